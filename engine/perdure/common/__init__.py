@@ -1,0 +1,1 @@
+"""What every layer needs: errors, text and JSON. Nothing here knows about scripts or runs."""

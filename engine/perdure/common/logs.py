@@ -1,0 +1,29 @@
+"""Logs, for perdure's own processes. A program that embeds perdure configures structlog itself."""
+
+import logging
+import os
+import sys
+
+import structlog
+from structlog import processors
+from structlog.stdlib import ProcessorFormatter
+from structlog.typing import Processor
+
+
+def configure_logs(*, as_json: bool = False) -> None:
+    """To standard error: readable at a terminal, and JSON Lines otherwise."""
+    level = logging.getLevelNamesMapping().get(os.environ.get("PERDURE_LOG_LEVEL", "").upper(), logging.INFO)
+    steps: list[Processor] = [processors.add_log_level, processors.TimeStamper(fmt="iso")]
+    if sys.stderr.isatty() and not as_json:
+        # The default tracebacks show local variables, and one of those may be the key.
+        steps.append(structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback))
+    else:
+        steps += [processors.format_exc_info, processors.JSONRenderer()]
+    structlog.configure(
+        processors=steps,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    handler = logging.StreamHandler()
+    handler.setFormatter(ProcessorFormatter(processors=[ProcessorFormatter.remove_processors_meta, *steps]))
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)

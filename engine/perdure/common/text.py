@@ -1,0 +1,69 @@
+"""Text from people and models, made safe for where it is going."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from perdure.common.errors import Refused
+
+HIDDEN_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read_text(path: Path, *, max_bytes: int) -> str:
+    """A file that a person saved, without its byte-order mark and with plain newlines."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise Refused(f"{path} is larger than the limit of {size_in_words(max_bytes)}. Make it smaller.")
+        with path.open(encoding="utf-8-sig") as file:
+            # A pipe reports no size, so the read is bounded too.
+            text = file.read(max_bytes + 1)
+    except UnicodeDecodeError:
+        raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise Refused(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(text) > max_bytes:
+        raise Refused(f"{path} is larger than the limit of {size_in_words(max_bytes)}. Make it smaller.")
+    return text
+
+
+def well_formed(text: str) -> str:
+    """Without lone surrogates, which no API, database or terminal accepts."""
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """With everything that could steer a terminal spelled out."""
+    return HIDDEN_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], well_formed(text))
+
+
+def one_line(text: str, width: int) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def without_middle(text: str, keep: int) -> str:
+    if len(text) <= keep:
+        return text
+    return f"{text[: keep // 2]}\n[{len(text) - keep} characters left out]\n{text[-(keep // 2) :]}"
+
+
+def byte_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
+def size_in_words(size: int) -> str:
+    return f"{size >> 20} MiB" if size >= 1 << 20 else f"{size >> 10} KiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(unknown: str, known: Iterable[str]) -> str:
+    """A sentence that offers the near names, or else the first few."""
+    names = sorted(set(known))
+    if near := difflib.get_close_matches(unknown, names, cutoff=0.6):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"Known: {', '.join(names[:20])}." if names else "There are none."

@@ -1,0 +1,70 @@
+"""JSON values, and the frozen dataclasses that travel as JSON."""
+
+import hashlib
+import json
+import math
+from typing import Any, TypeVar
+
+import msgspec
+
+from perdure.common.text import well_formed
+
+Json = Any
+JsonObject = dict[str, Any]
+T = TypeVar("T")
+
+MAX_VALUE_BYTES = 16 << 20
+# Far below the interpreter's recursion limit, so that every library on the way can walk a value.
+MAX_VALUE_DEPTH = 128
+
+
+def parse_json(text: str) -> Json:
+    """Standard JSON of bounded depth. Raises ValueError."""
+    too_deep = ValueError(f"it is nested more than {MAX_VALUE_DEPTH} levels deep")
+    try:
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise too_deep from None
+    if depth_of(value) > MAX_VALUE_DEPTH:
+        raise too_deep
+    return value
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
+
+
+def depth_of(value: Json) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
+    return depth
+
+
+def readable_json(value: Json, *, indent: int | None = None) -> str:
+    """JSON for a person or a model to read, with accents left as they are."""
+    return well_formed(json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def to_plain(value: object) -> Json:
+    return msgspec.to_builtins(value)
+
+
+def from_plain(plain: Json, kind: type[T]) -> T:
+    return msgspec.convert(plain, kind)
+
+
+def encode(value: object) -> str:
+    """ASCII JSON, which carries NUL and lone surrogates without loss."""
+    return json.dumps(to_plain(value), separators=(",", ":"))
+
+
+def decode(text: str | bytes, kind: type[T]) -> T:
+    return from_plain(json.loads(text), kind)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(to_plain(value), sort_keys=True).encode()).hexdigest()[:32]

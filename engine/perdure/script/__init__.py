@@ -1,0 +1,1 @@
+"""Scripts: finding, parsing and checking them, and the VM that interprets them. No Temporal here."""

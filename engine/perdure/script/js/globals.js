@@ -1,0 +1,129 @@
+// What a script sees: agent(), parallel(), pipeline() and the rest. Each sends requests through host.js.
+
+const MAX_LOG_LINE = 8000
+const MAX_TITLE = 200
+const PLAIN_OPTIONS = ['model', 'effort', 'provider', 'reasoningLevel', 'agentType', 'isolation', 'disallowedTools', 'stallMs']
+let currentPhase = config.phase
+let counters = {}
+
+const shortened = (value, length) => display(value).slice(0, length).toWellFormed()
+
+async function agent(prompt, given) {
+  const options = isObject(given) ? given : {}
+  const label = options.label ?? options.title
+  const schema = options.schema ?? options.outputSchema
+  const request = {
+    type: 'agent',
+    prompt: String(prompt ?? '').toWellFormed(),
+    label: label == null ? null : shortened(label, MAX_TITLE),
+    phase: options.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE),
+    options: stringify(Object.fromEntries(PLAIN_OPTIONS.map(name => [name, options[name] ?? undefined]))),
+  }
+  try {
+    if (schema) request.schema = stringify(schema) ?? '"a function"'
+  } catch (error) {
+    throw coded(new Error(`The schema is not JSON: ${error.message}`), 'invalid_schema')
+  }
+  counters.agentCalls++
+  counters.queuedAgents++
+  return await ask(request)
+}
+
+async function workflow(reference, args) {
+  return await ask({ type: 'workflow', reference: stringify(reference), args: stringify(args), phase: currentPhase })
+}
+
+function checkedItems(caller, items) {
+  if (!Array.isArray(items)) throw new TypeError(`${caller}() needs an array as its first argument.`)
+  if (items.length > config.maxItems) {
+    const message = `${caller}() was given ${items.length} items, and the limit is ${config.maxItems}. Raise it with --max-agents.`
+    throw coded(new RangeError(message), 'item_limit')
+  }
+  return Array.from(items)
+}
+
+async function orNull(where, index, work) {
+  try {
+    await undefined // the caller goes on before any item starts, as on Claude Code
+    return await work()
+  } catch (error) {
+    if (noteIfOutOfMemory(error)) throw error
+    send({ type: 'dropped', where: `${where}[${index}]`, error: describeError(error), recorded: recordedByHost.has(error) })
+    return null
+  }
+}
+
+async function parallel(given) {
+  const thunks = checkedItems('parallel', given)
+  if (thunks.some(thunk => typeof thunk !== 'function')) {
+    throw new TypeError('parallel() needs functions, not promises or values. Write () => agent(...).')
+  }
+  return await Promise.all(thunks.map((thunk, index) => orNull('parallel', index, thunk)))
+}
+
+async function pipeline(given, ...stages) {
+  const items = checkedItems('pipeline', given)
+  if (items.length && stages.some(stage => typeof stage !== 'function')) {
+    throw new TypeError('pipeline() needs a function for each stage: pipeline(items, stage1, stage2).')
+  }
+  const flow = async (item, index) => {
+    let value = await item
+    for (const stage of stages) {
+      if (value === null) break
+      value = await stage(value, item, index)
+    }
+    return value
+  }
+  return await Promise.all(items.map((item, index) => orNull('pipeline', index, () => flow(item, index))))
+}
+
+function phase(title) {
+  currentPhase = shortened(title, MAX_TITLE)
+  send({ type: 'phase', title: currentPhase })
+}
+
+const logAt = level => (...values) => {
+  send({ type: 'log', level, message: shortened(values.map(display).join(' '), MAX_LOG_LINE) })
+}
+
+const console = { warn: logAt('warning'), error: logAt('error') }
+for (const name of ['log', 'info', 'debug', 'trace', 'dir', 'table', 'group', 'count']) console[name] = logAt('info')
+for (const name of ['groupEnd', 'time', 'timeEnd', 'timeLog']) console[name] = () => {}
+console.assert = (holds, ...values) => holds || console.error('Assertion failed', ...values)
+
+function budget() {
+  const { agentCalls, activeAgents, queuedAgents, totalTokens } = counters
+  const { maxAgentCalls, maxConcurrentAgents } = config
+  return { agentCalls, activeAgents, queuedAgents, maxAgentCalls, maxConcurrentAgents, totalTokens }
+}
+budget.total = config.budget
+budget.spent = () => counters.spent
+budget.remaining = () => (config.budget === null ? Infinity : Math.max(0, config.budget - counters.spent))
+
+const openTimers = new Set()
+
+function setTimeout(callback, delay, ...given) {
+  const id = nextId++
+  const resolve = async () => {
+    openTimers.delete(id)
+    try {
+      await callback(...given)
+    } catch (error) {
+      if (!noteIfOutOfMemory(error)) console.error("A timer's callback threw", error)
+    }
+  }
+  openTimers.add(id)
+  waiting.set(id, { resolve })
+  send({ type: 'timer', id, ms: Math.ceil(Math.min(Math.max(Number(delay) || 0, 0), config.maxTimerMs)) })
+  return id
+}
+
+function clearTimeout(id) {
+  if (!openTimers.delete(id)) return
+  waiting.delete(id)
+  send({ type: 'clear', id })
+}
+
+Object.assign(globalThis, {
+  agent, budget, clearTimeout, console, log: logAt('info'), parallel, phase, pipeline, setTimeout, workflow,
+})
