@@ -1,0 +1,27 @@
+"""Whether a request suits its script. Clients ask before they start a run, and workers ask again."""
+
+from perdure.common.errors import Refused
+from perdure.common.values import parse_json
+from perdure.run.options import Request
+from perdure.script.model import Script
+
+
+def check_request(script: Script, request: Request) -> None:
+    options = request.options
+    if "network" in script.meta.needs and not (options.network or options.stub or options.permissions == "full-access"):
+        raise Refused(f"{script.meta.name} needs the network. Add --network.")
+    check_args(script, request.args_json)
+
+
+def check_args(script: Script, args_json: str | None) -> None:
+    if script.meta.input_schema is None:
+        return
+    from perdure.script.schema import Schema  # slow to import
+
+    schema = Schema(script.meta.input_schema)
+    if args_json is None and schema.faults({}) is None:
+        return  # it asks for nothing
+    if faults := schema.faults(None if args_json is None else parse_json(args_json), "args"):
+        raise Refused(
+            f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg."
+        )

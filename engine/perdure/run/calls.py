@@ -1,0 +1,126 @@
+"""What a run asks of a worker for one call, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from perdure.common.values import Json
+from perdure.run.options import Effort
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float = 0.0
+    cost_estimated: bool = False
+    requests: int = 0
+    retries: int = 0
+    lost_requests: int = 0
+    """Requests whose reply never arrived whole. `cost_usd` counts each at its worst case."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            round(self.cost_usd + other.cost_usd, 9),
+            self.cost_estimated or other.cost_estimated,
+            self.requests + other.requests,
+            self.retries + other.retries,
+            self.lost_requests + other.lost_requests,
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What a person can change while a run is open. Copies travel by many roads; the highest version holds."""
+
+    version: int = 0
+    paused: bool = False
+    max_cost: float | None = None
+
+
+@dataclass(frozen=True)
+class CallId:
+    run_key: str
+    number: int
+
+
+class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", tag_field="kind"):
+    prompt: str
+    model: str
+    effort: Effort | None = None
+    schema: Json = None
+    agent_type: str = "general-purpose"
+    isolated: bool = False
+    disallowed_tools: tuple[str, ...] = ()
+    stall_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    id: CallId
+    label: str
+    phase: str | None
+    task: AgentTask
+    identity: str
+    """Its key and occurrence, by which a resumed run finds it."""
+    controls: Controls = field(default_factory=Controls)
+    token_ceiling: int | None = None
+    """`--budget`, less what reused calls had spent."""
+    continues: CallId | None = None
+    """An earlier run's unfinished call, whose transcript this one goes on from."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    message: str
+
+
+class CallFailed(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(code, message)
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a call gave up its worker with its work unfinished."""
+
+    code: Literal["paused", "stopped", "max_cost", "credentials"]
+    message: str = ""
+    controls_version: int = 0
+
+
+class CallHeld(Exception):
+    def __init__(self, hold: Hold) -> None:
+        super().__init__(hold.message)
+        self.hold = hold
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    commit: str
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    status: Literal["succeeded", "failed", "cancelled", "skipped", "held"]
+    value: Json = None
+    failure: Failure | None = None
+    hold: Hold | None = None
+    usage: Usage = Usage()
+    wrote: bool = False
+    """Whether it may have changed the files where it ran."""
+    branches: tuple[Branch, ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,64 @@
+"""Where the parts of a run put their commands and events."""
+
+from collections.abc import Callable
+
+from perdure.common.values import Json, JsonObject, to_plain
+from perdure.run.messages import Chore, Command, DropErrand, Errand
+from perdure.run.summary import Tally
+
+MAX_LOG_LINES = 100_000
+
+
+class Outbox:
+    def __init__(self, tally: Tally) -> None:
+        self.now = 0.0
+        """When the input in hand arrived, in seconds since the epoch."""
+        self.commands: list[Command] = []
+        self.events: list[JsonObject] = []
+        self._tally = tally
+        self._errands: dict[int, tuple[Errand, Callable[[Json], None]]] = {}
+        self._errands_made = 0
+        self._events_made = 0
+        self._log_lines = 0
+        self._warned: set[str] = set()
+
+    def event(self, kind: str, /, **details: object) -> None:
+        self._events_made += 1
+        given = {name: to_plain(value) for name, value in details.items() if value is not None}
+        event = {"seq": self._events_made, "at": self.now, "type": kind, **given}
+        self._tally.add(event)
+        self.events.append(event)
+
+    def log(self, level: str, message: str) -> None:
+        self._log_lines += 1
+        if self._log_lines <= MAX_LOG_LINES:
+            self.event("log", level=level, message=message)
+        elif self._log_lines == MAX_LOG_LINES + 1:
+            self.event("log", level="warning", message=f"Log lines past the first {MAX_LOG_LINES:,} are left out.")
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.log("warning", message)
+
+    def send_errand(self, chore: Chore, then: Callable[[Json], None]) -> int:
+        self._errands_made += 1
+        errand = Errand(self._errands_made, chore)
+        self._errands[errand.id] = errand, then
+        self.commands.append(errand)
+        return errand.id
+
+    def drop_errand(self, errand_id: int) -> None:
+        if self._errands.pop(errand_id, None):
+            self.commands.append(DropErrand(errand_id))
+
+    def finish_errand(self, errand_id: int, result: Json) -> None:
+        if waiting := self._errands.pop(errand_id, None):
+            waiting[1](result)
+
+    @property
+    def open_errands(self) -> list[Errand]:
+        return [errand for errand, _ in self._errands.values()]
+
+    def has_errands(self, *, but: int | None = None) -> bool:
+        return len(self._errands) > (but in self._errands)

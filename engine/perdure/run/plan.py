@@ -1,0 +1,61 @@
+"""Everything that a run depends on, resolved once at its start and recorded. It never holds a secret."""
+
+from dataclasses import dataclass, field
+
+from perdure.run.options import Effort, Options
+from perdure.script.model import Reference, Script
+
+SHELL_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+@dataclass(frozen=True)
+class AgentType:
+    name: str
+    instructions: str = ""
+    tools: tuple[str, ...] | None = None
+    """None allows them all."""
+    disallowed_tools: tuple[str, ...] = ()
+    read_only: bool = False
+    model: str | None = None
+    effort: Effort | None = None
+    max_turns: int | None = None
+    isolated: bool = False
+    fault: str | None = None
+    """Why its file cannot be used."""
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: str
+    base_commit: str | None
+    """None in a repository with no commits."""
+    has_uncommitted_changes: bool = False
+
+
+@dataclass(frozen=True)
+class Child:
+    reference: Reference
+    script: Script
+
+
+@dataclass(frozen=True)
+class Plan:
+    run_id: str
+    key: str
+    """Temporal's first execution id. The store's rows hang on it, because run ids can be used again."""
+    chain: str
+    """The key of the run that this one's resumes go back to."""
+    script: Script
+    options: Options
+    """With absolute paths, and the model and dialect filled in."""
+    args_json: str | None = None
+    script_path: str = ""
+    children: tuple[Child, ...] = ()
+    agent_types: dict[str, AgentType] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    project_instructions: str = ""
+    checkout: Checkout | None = None
+    shell: dict[str, str] = field(default_factory=dict)
+    """The starting shell's PATH and virtual environment."""
+    ui_url: str | None = None
+    warnings: tuple[str, ...] = ()

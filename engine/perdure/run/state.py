@@ -1,0 +1,189 @@
+"""One run, from its first input to its summary. The same inputs always give the same commands and events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from perdure.common.text import counted
+from perdure.common.values import Json, JsonObject
+from perdure.run.agenda import Agenda
+from perdure.run.calls import Controls, Hold
+from perdure.run.frames import StepGuard, UnrecordedGuard
+from perdure.run.interpreter import Interpreter
+from perdure.run.messages import (
+    Began,
+    Breathe,
+    CallReturned,
+    Command,
+    ErrandDone,
+    Input,
+    Pause,
+    RevokeCalls,
+    Skip,
+    Sleep,
+    Stop,
+    Unpause,
+)
+from perdure.run.outbox import Outbox
+from perdure.run.plan import Plan
+from perdure.run.reuse import Earlier, Reuse
+from perdure.run.summary import RunError, Status, Summary, Tally
+
+_ACTIONS_IN_ONE_BREATH = 500
+
+
+@dataclass(frozen=True)
+class _Ending:
+    status: Status
+    result: Json = None
+    error: RunError | None = None
+
+
+class Run:
+    def __init__(self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None) -> None:
+        self.plan = plan
+        self.has_ended = False
+        self._tally = Tally(plan.run_id)
+        self._outbox = Outbox(self._tally)
+        self._agenda = Agenda()
+        reuse = Reuse(earlier, plan.options)
+        self._scripts = Interpreter(plan, reuse, self._outbox, self._agenda, guard or UnrecordedGuard(), self._returned)
+        self._calls = self._scripts.scheduler
+        self._ending: _Ending | None = None
+        self._breath: int | None = None
+        self._deadline: int | None = None
+
+    @property
+    def controls(self) -> Controls:
+        return self._calls.controls
+
+    @property
+    def is_ending(self) -> bool:
+        return self._ending is not None
+
+    def summary(self) -> Summary:
+        return replace(self._tally.summary(), result=self._ending.result if self._ending and self.has_ended else None)
+
+    def open_commands(self) -> list[Command]:
+        """What has been commanded and not answered. A run rebuilt from its inputs carries on with these."""
+        return [*self._calls.running_calls, *self._outbox.open_errands]
+
+    def apply(self, message: Input, at: float) -> tuple[list[Command], list[JsonObject]]:
+        if self.has_ended:
+            return [], []
+        self._outbox.now = at
+        self._receive(message)
+        self._work()
+        outbox = self._outbox
+        given, outbox.commands, outbox.events = (outbox.commands, outbox.events), [], []
+        return given
+
+    def _receive(self, message: Input) -> None:
+        match message:
+            case Began():
+                self._begin()
+            case CallReturned(number, outcome):
+                self._agenda.add_live(partial(self._calls.returned, number, outcome))
+                if outcome.hold:
+                    self._held(outcome.hold)
+            case ErrandDone(errand, result) if errand in (self._breath, self._deadline):
+                self._outbox.finish_errand(errand, result)
+            case ErrandDone(errand, result):
+                self._agenda.add_live(partial(self._outbox.finish_errand, errand, result))
+            case Skip(number):
+                self._calls.skip(number)
+            case Pause():
+                self._pause("A person paused it.")
+            case Unpause(max_cost):
+                self._unpause(max_cost)
+            case Stop():
+                self._end(_Ending("stopped"))
+
+    def _work(self) -> None:
+        for _ in range(_ACTIONS_IN_ONE_BREATH):
+            if not self._agenda or self._breath is not None:
+                break
+            self._agenda.pop()()
+        if self._agenda:
+            if self._breath is None:
+                self._breath = self._outbox.send_errand(Breathe(), self._breathed)
+            return
+        self._calls.dispatch()
+        if self._calls.has_open_calls:
+            return
+        if self._ending is None and not self._outbox.has_errands(but=self._deadline):
+            self._returned(None, self._scripts.stuck_error())
+        if self._ending and not self._outbox.has_errands():
+            self._close(self._ending)
+
+    def _breathed(self, _: Json) -> None:
+        self._breath = None
+
+    def _begin(self) -> None:
+        plan, meta = self.plan, self.plan.script.meta
+        self._outbox.event(
+            "run_started",
+            name=meta.name,
+            description=meta.description,
+            phases=[phase.title for phase in meta.phases],
+            stub=plan.options.stub,
+            resumed_from=plan.options.resume,
+            script_path=plan.script_path,
+            ui_url=plan.ui_url,
+        )
+        for warning in plan.warnings:
+            self._outbox.warn_once(warning)
+        if (timeout := plan.options.timeout) is not None:
+            error = RunError("timeout", f"The run reached its limit of {timeout:g} s. Raise it with --timeout.")
+            self._deadline = self._outbox.send_errand(
+                Sleep(self._outbox.now + timeout), lambda _: self._returned(None, error)
+            )
+        self._scripts.begin()
+
+    # Pausing
+
+    def _held(self, hold: Hold) -> None:
+        if hold.code == "stopped":
+            self._end(_Ending("stopped"))
+        elif hold.code == "paused" or hold.controls_version < self.controls.version:
+            return  # known already, or mended since
+        elif self.plan.options.unattended:
+            self._returned(None, RunError(hold.code, hold.message))
+        else:
+            self._pause(hold.message, hold.code)
+
+    def _pause(self, reason: str, cause: str = "paused") -> None:
+        if not self.controls.paused and self._ending is None:
+            self._calls.controls = replace(self.controls, version=self.controls.version + 1, paused=True)
+            self._outbox.event("run_paused", reason=reason, cause=cause)
+
+    def _unpause(self, max_cost: float | None) -> None:
+        if self._ending is None:
+            cap = self.controls.max_cost if max_cost is None else max_cost
+            self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
+            self._outbox.event("run_unpaused", max_cost=cap)
+
+    # Ending
+
+    def _returned(self, result: Json, error: RunError | None) -> None:
+        self._end(_Ending("failed", error=error) if error else _Ending("completed", result))
+
+    def _end(self, ending: _Ending) -> None:
+        """The run closes once its open calls have stopped."""
+        if self._ending is not None:
+            return
+        self._ending = ending
+        self._scripts.close()
+        for errand in self._outbox.open_errands:
+            if not isinstance(errand.chore, RevokeCalls | Breathe):
+                self._outbox.drop_errand(errand.id)
+
+    def _close(self, ending: _Ending) -> None:
+        status, reason = ending.status, ending.error and ending.error.message
+        if status == "completed" and self._tally.is_degraded:
+            failures = self._tally.summary().totals["failures"]
+            status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
+        elif status == "stopped":
+            reason = "It was stopped on request."
+        self._outbox.event("run_ended", status=status, reason=reason, error=ending.error)
+        self.has_ended = True

@@ -1,0 +1,114 @@
+"""Turns what a script passed to `agent()` into a task, or into the reason why it cannot run."""
+
+from collections.abc import Callable
+from typing import cast
+
+from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
+from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, parse_json
+from perdure.run.calls import AgentTask, CallFailed
+from perdure.run.options import EFFORTS, Effort
+from perdure.run.plan import AgentType, Plan
+
+PROVIDERS = ("anthropic",)
+
+
+def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> AgentTask:
+    """Raises CallFailed."""
+    if byte_size(request["prompt"]) > MAX_VALUE_BYTES:
+        limit = size_in_words(MAX_VALUE_BYTES)
+        raise CallFailed("prompt_limit", f"The prompt is larger than the limit of {limit}. Have the agent read a file.")
+    if not request["prompt"].strip() or request["prompt"] == "[object Object]":
+        warn("agent() was given no prompt. Its first argument should be text.")
+    options = _parsed(request["options"], "invalid_option", "An option")
+    _check_selection(options)
+    agent_type = _agent_type(_text(options, "agentType"), plan)
+    model = next(name for name in (_text(options, "model"), agent_type.model, "inherit") if name)
+    stall = options.get("stallMs")
+    return AgentTask(
+        prompt=request["prompt"],
+        model=(plan.options.model or "") if model == "inherit" else plan.aliases.get(model, model),
+        effort=_effort(options, warn) or agent_type.effort or plan.options.effort,
+        schema=_parsed(request["schema"], "invalid_schema", "The schema") if "schema" in request else None,
+        agent_type=agent_type.name,
+        isolated=_is_isolated(options.get("isolation"), agent_type, plan, warn),
+        disallowed_tools=_tool_names(options.get("disallowedTools", [])),
+        stall_seconds=stall / 1000 if isinstance(stall, int | float) and stall > 0 else None,
+    )
+
+
+def agent_key(task: AgentTask, plan: Plan) -> str:
+    """Equal for calls that ask the same thing. Stored runs are resumed by it, so its recipe never changes."""
+    kind = plan.agent_types[task.agent_type]
+    definition = (kind.name, kind.instructions, kind.tools, kind.disallowed_tools, kind.read_only)
+    selection = ("stub" if plan.options.stub else "anthropic", task.model, task.effort)
+    bounds = (task.isolated, plan.options.permissions, plan.options.network, sorted(task.disallowed_tools))
+    return digest(("agent", task.prompt, selection, task.schema, definition, bounds))
+
+
+def _parsed(text: str, code: str, what: str) -> Json:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise CallFailed(code, f"{what} cannot be used: {error}.") from None
+
+
+def _text(options: JsonObject, name: str) -> str | None:
+    value = options.get(name)
+    if value is not None and not isinstance(value, str):
+        raise CallFailed("invalid_option", f"The option {name} must be a string.")
+    return value and well_formed(value)
+
+
+def _check_selection(options: JsonObject) -> None:
+    if "provider" not in options and "reasoningLevel" not in options:
+        return
+    provider, model, level = (_text(options, name) for name in ("provider", "model", "reasoningLevel"))
+    if not (provider and model and level):
+        raise CallFailed("invalid_option", "Give provider, model and reasoningLevel together, or only model.")
+    if provider not in PROVIDERS:
+        raise CallFailed("unknown_provider", f"There is no provider {provider!r}. {suggestion(provider, PROVIDERS)}")
+    if level not in EFFORTS:
+        raise CallFailed("invalid_option", f"There is no reasoningLevel {level!r}. {suggestion(level, EFFORTS)}")
+
+
+def _agent_type(name: str | None, plan: Plan) -> AgentType:
+    name = "general-purpose" if name is None else name
+    found = plan.agent_types.get(name) or plan.agent_types.get(name.rpartition(":")[2])
+    if found is None:
+        message = f"There is no agentType {name!r}. {suggestion(name, plan.agent_types)} Add yours in .claude/agents."
+        raise CallFailed("unknown_agent_type", message)
+    if found.fault:
+        raise CallFailed("unknown_agent_type", found.fault)
+    return found
+
+
+def _effort(options: JsonObject, warn: Callable[[str], None]) -> Effort | None:
+    effort = options.get("reasoningLevel", options.get("effort"))
+    if effort is None or effort in EFFORTS:
+        return cast(Effort | None, effort)
+    warn(f"The effort {effort!r:.40} is ignored. Use one of {', '.join(EFFORTS)}.")
+    return None
+
+
+def _is_isolated(isolation: Json, agent_type: AgentType, plan: Plan, warn: Callable[[str], None]) -> bool:
+    if isolation == "remote":
+        raise CallFailed("invalid_option", "isolation: 'remote' is not available. Use 'worktree'.")
+    if isolation and isolation not in ("worktree", "none"):
+        warn(f"The isolation {isolation!r:.40} is ignored. The only kind is 'worktree'.")
+    if not (isolation == "worktree" or (isolation is None and agent_type.isolated)):
+        return False
+    if plan.checkout is None:
+        raise CallFailed(
+            "no_repository", f"A worktree needs a git repository. Run git init in {plan.options.workspace}."
+        )
+    if plan.checkout.base_commit is None:
+        raise CallFailed("no_repository", f"A worktree needs a commit to start from. Make one in {plan.checkout.root}.")
+    if plan.checkout.has_uncommitted_changes:
+        warn("The checkout has uncommitted changes, which agents in worktrees will not see.")
+    return True
+
+
+def _tool_names(names: Json) -> tuple[str, ...]:
+    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
+        raise CallFailed("invalid_option", "The option disallowedTools must be an array of names, such as ['Bash'].")
+    return tuple(names)

@@ -1,0 +1,253 @@
+"""Carries a run's commands out as activities and timers, and feeds their results back in history's order."""
+
+import asyncio
+from collections import deque
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError
+
+from perdure.common.text import one_line, well_formed
+from perdure.common.values import JsonObject
+from perdure.run.calls import Call, Failure, Outcome
+from perdure.run.messages import (
+    Began,
+    Breathe,
+    CallReturned,
+    CheckValue,
+    Command,
+    DropCall,
+    DropErrand,
+    Errand,
+    ErrandDone,
+    EventBatch,
+    Input,
+    LoadChild,
+    RevokeCalls,
+    Sleep,
+)
+from perdure.run.state import Run
+from perdure.script.vm import Crowded
+from perdure.temporal import names
+from perdure.temporal.guard import RecordedGuard
+from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Rollover, pack, unpack
+
+# Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
+_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
+_FOREVER = timedelta(days=3650)
+_ERRANDS = {LoadChild: names.LOAD_CHILD, CheckValue: names.CHECK_VALUE, RevokeCalls: names.REVOKE}
+_MAX_RIDING_EVENTS = 24
+# The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
+_MAX_TASK_BYTES = 2 << 20
+_MAX_OPEN_ACTIVITIES = 1000
+_COMMAND_BYTES = 500
+
+
+def start_activity(name: str, *arguments: object, summary: str | None = None) -> "asyncio.Future[RawValue]":
+    return workflow.start_activity(
+        name,
+        args=arguments,
+        result_type=RawValue,
+        summary=summary,
+        start_to_close_timeout=_FOREVER,
+        heartbeat_timeout=names.HEARTBEAT_TIMEOUT,
+        retry_policy=_RETRY,
+        cancellation_type=workflow.ActivityCancellationType.TRY_CANCEL,
+    )
+
+
+class Driver:
+    def __init__(self, state: Rollover, inbox: deque[Input]) -> None:
+        self._prepared, self._inbox = state.prepared, inbox
+        self._guard = RecordedGuard()
+        self.run = Run(state.prepared.plan, state.prepared.earlier, self._guard)
+        self._journal: list[tuple[float, Input]] = []
+        self._commands: deque[Command] = deque()
+        self._calls: dict[int, asyncio.Future[Any]] = {}
+        self._errands: dict[int, asyncio.Future[Any]] = {}
+        self._open_activities = 0
+        self._task_bytes = (0, 0)
+        """The history's length in this workflow task, and the bytes commanded in it."""
+        self._unsent: list[JsonObject] = []
+        self._unconfirmed: dict[int, JsonObject] = {}
+        self._is_recording = False
+        self._changed = False
+        if state.journal:
+            self._rebuild(state.journal)
+        else:
+            inbox.appendleft(Began())
+
+    def _rebuild(self, journal: tuple[tuple[float, Input], ...]) -> None:
+        self._guard.is_rebuilding = True
+        for at, message in journal:
+            self.run.apply(message, at)
+        self._guard.is_rebuilding = False
+        self._journal = list(journal)
+        self._commands += self.run.open_commands()
+
+    async def drive(self) -> Rollover | None:
+        """Until the run has ended, or its history has grown so that it should continue as new."""
+        while True:
+            self._take_inbox()
+            if self.run.has_ended:
+                closing = Closing(self._batch([*self._unconfirmed.values()]), self.run.summary())
+                await start_activity(names.CLOSE, pack(closing))
+                return None
+            if self._should_roll_over():
+                # Results that arrive meanwhile are journalled; their events need the store as well.
+                await self._record_everything()
+                if not self.run.has_ended:
+                    return Rollover(self._prepared, tuple(self._journal))
+                continue
+            self._carry_out()
+            self._record()
+            self._changed = False
+            await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
+
+    def _take_inbox(self) -> None:
+        while self._inbox:
+            self._apply(self._inbox.popleft(), workflow.time())
+
+    def _apply(self, message: Input, at: float) -> None:
+        try:
+            commands, events = self.run.apply(message, at)
+        except Crowded as error:
+            self._guard.crowded(error)
+            raise
+        self._journal.append((at, message))
+        self._commands += commands
+        self._unsent += events
+        self._unconfirmed.update((event["seq"], event) for event in events)
+
+    def _should_roll_over(self) -> bool:
+        return workflow.info().is_continue_as_new_suggested() and not self.run.is_ending
+
+    # Commands
+
+    def _carry_out(self) -> None:
+        while self._commands and self._has_room():
+            match self._commands.popleft():
+                case Call() as call:
+                    self._start_call(call)
+                case Errand() as errand:
+                    self._start_errand(errand)
+                case DropCall(number):
+                    self._drop(self._calls.pop(number, None))
+                case DropErrand(errand_id):
+                    self._drop(self._errands.pop(errand_id, None))
+
+    @staticmethod
+    def _drop(future: "asyncio.Future[Any] | None") -> None:
+        if future:
+            future.cancel()
+
+    def _has_room(self) -> bool:
+        if self._task_bytes[0] != (length := workflow.info().get_current_history_length()):
+            self._task_bytes = length, 0
+        return self._task_bytes[1] < _MAX_TASK_BYTES and self._open_activities < _MAX_OPEN_ACTIVITIES
+
+    def _count(self, *payloads: RawValue) -> None:
+        sizes = (len(raw.payload.data) for raw in payloads)
+        inline = sum(size for size in sizes if size < EXTERNAL_FROM_BYTES)
+        self._task_bytes = self._task_bytes[0], self._task_bytes[1] + inline + _COMMAND_BYTES
+
+    def _start_call(self, call: Call) -> None:
+        riding = self._take_unsent() if len(self._unsent) <= _MAX_RIDING_EVENTS else []
+        arguments = [pack(call), pack(self._batch(riding))]
+        self._count(*arguments)
+        heading = {"label": call.label, "model": call.task.model}
+        if len(arguments[0].payload.data) >= EXTERNAL_FROM_BYTES:  # the UI will show only a claim to it
+            heading["prompt_start"] = well_formed(call.task.prompt[:500])
+        title = one_line(f"{call.phase}: {call.label}" if call.phase else call.label, 200)
+        summary = title.encode()[:190].decode(errors="ignore")
+        self._calls[call.id.number] = future = self._start(names.AGENT, pack(heading), *arguments, summary=summary)
+        future.add_done_callback(partial(self._call_done, call.id.number, riding))
+
+    def _call_done(self, number: int, riding: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:
+        error = None if future.cancelled() else future.exception()
+        if future.cancelled() or error:
+            self._unsent += riding
+        else:
+            self._confirm(riding)
+        if self._calls.get(number) is not future:
+            return
+        del self._calls[number]
+        if isinstance(error, ActivityError):  # only an operator can make an attempt final
+            outcome = Outcome("failed", failure=Failure("internal", f"Its activity was ended: {error.cause}"))
+        else:
+            outcome = unpack(future.result(), Outcome)
+        self._inbox.append(CallReturned(number, outcome))
+
+    def _start_errand(self, errand: Errand) -> None:
+        future: asyncio.Future[Any]
+        match errand.chore:
+            case Sleep(until):
+                self._count()
+                future = asyncio.ensure_future(workflow.sleep(max(until - workflow.time(), 0.001)))
+            case Breathe():
+                future = self._start(names.RECORD, pack(self._batch([])))
+            case chore:
+                self._count(argument := pack(chore))
+                future = self._start(_ERRANDS[type(chore)], argument)
+        self._errands[errand.id] = future
+        future.add_done_callback(partial(self._errand_done, errand))
+
+    def _errand_done(self, errand: Errand, future: "asyncio.Future[Any]") -> None:
+        failed = future.cancelled() or future.exception() is not None
+        if self._errands.pop(errand.id, None) is None:
+            return
+        if failed:
+            self._commands.append(errand)
+        else:
+            self._inbox.append(ErrandDone(errand.id, future.result() and unpack(future.result(), object)))
+
+    def _start(self, name: str, *arguments: RawValue, summary: str | None = None) -> "asyncio.Future[RawValue]":
+        def done(_: object) -> None:
+            self._open_activities -= 1
+            self._changed = True
+
+        self._open_activities += 1
+        future = start_activity(name, *arguments, summary=summary)
+        future.add_done_callback(done)
+        return future
+
+    # Events
+
+    def _batch(self, events: list[JsonObject]) -> EventBatch:
+        return EventBatch(self.run.plan.key, tuple(events), self.run.controls)
+
+    def _take_unsent(self) -> list[JsonObject]:
+        events, self._unsent = self._unsent, []
+        return events
+
+    def _confirm(self, events: list[JsonObject]) -> None:
+        for event in events:
+            self._unconfirmed.pop(event["seq"], None)
+
+    def _record(self) -> None:
+        """Sends the events that found no call to ride on. It also brings the next task when commands are left."""
+        needs_next_task = self._commands and self._open_activities < _MAX_OPEN_ACTIVITIES
+        if self._is_recording or not (self._unsent or needs_next_task):
+            return
+        events = self._take_unsent()
+
+        def done(future: "asyncio.Future[RawValue]") -> None:
+            self._is_recording = False
+            if future.cancelled() or future.exception():
+                self._unsent += events
+            else:
+                self._confirm(events)
+
+        self._is_recording = True
+        self._start(names.RECORD, pack(self._batch(events))).add_done_callback(done)
+
+    async def _record_everything(self) -> None:
+        while self._unconfirmed and not self.run.has_ended:
+            self._take_unsent()
+            events = [*self._unconfirmed.values()]
+            await start_activity(names.RECORD, pack(self._batch(events)))
+            self._confirm(events)
+            self._take_inbox()

@@ -1,0 +1,22 @@
+"""Names that live in histories and in other people's programs, and so never change."""
+
+from datetime import timedelta
+
+WORKFLOW = "PerdureRun"
+TASK_QUEUE = "perdure"
+
+PREPARE = "perdure.prepare"
+AGENT = "perdure.agent"
+LOAD_CHILD = "perdure.load_child"
+CHECK_VALUE = "perdure.check_value"
+REVOKE = "perdure.revoke"
+RECORD = "perdure.record"
+CLOSE = "perdure.close"
+
+REFUSED = "Refused"
+"""The failure type of a run that never began."""
+RUN_FAILED = "RunFailed"
+
+TASK_TIMEOUT = timedelta(seconds=15)
+"""Longer than a script's CPU limit."""
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)

@@ -1,0 +1,60 @@
+"""What the workflow and its activities send each other, as readable JSON."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from perdure.common.values import Json, decode, encode
+from perdure.run.messages import EventBatch, Input
+from perdure.run.plan import Plan
+from perdure.run.reuse import Earlier
+from perdure.run.summary import Summary
+
+T = TypeVar("T")
+
+EXTERNAL_FROM_BYTES = 16 << 10
+_INTERNAL_MARK = "perdure"
+
+
+@dataclass(frozen=True)
+class Start:
+    run_id: str
+    run_key: str
+    request: Json
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    earlier: tuple[Earlier, ...] = ()
+
+
+@dataclass(frozen=True)
+class Closing:
+    batch: EventBatch
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Rollover:
+    """What one execution hands to the next, which rebuilds the run from it."""
+
+    prepared: Prepared
+    journal: tuple[tuple[float, Input], ...] = ()
+    """Every input so far, with its time."""
+    inbox: tuple[Input, ...] = ()
+
+
+def pack(value: object) -> RawValue:
+    """Marked as perdure's own, so that it goes to the store when it is large. No other payload ever does."""
+    return RawValue(Payload(metadata={"encoding": b"json/plain", _INTERNAL_MARK: b"1"}, data=encode(value).encode()))
+
+
+def unpack(raw: RawValue, kind: type[T]) -> T:
+    return decode(raw.payload.data or b"null", kind)
+
+
+def is_internal(payload: Payload) -> bool:
+    return _INTERNAL_MARK in payload.metadata
