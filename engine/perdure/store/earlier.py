@@ -1,0 +1,64 @@
+"""Reads what earlier runs leave to one that resumes them. It needs nothing from Temporal."""
+
+from sqlalchemy import Connection, select
+
+from perdure.common.values import JsonObject, decode, from_plain
+from perdure.run.calls import CallId, Outcome
+from perdure.run.reuse import Earlier
+from perdure.store import events, runs
+from perdure.store.tables import calls
+
+
+def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
+    """A run that ended early passes on what it never came to, unless it changed files that those calls saw."""
+    reader = _Reader(connection)
+    records: dict[str, Earlier] = {}
+    row = runs.by_key(connection, run_key)
+    while row:
+        for record in reader.records(row.key):
+            records.setdefault(record.identity, record)
+        if any(outcome and outcome.wrote for _, outcome in reader.rows(row.key).values()):
+            break
+        row = runs.by_key(connection, row.resumed_from) if row.resumed_from else None
+    return tuple(records.values())
+
+
+class _Reader:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._rows: dict[str, dict[int, tuple[str, Outcome | None]]] = {}
+
+    def rows(self, run_key: str) -> dict[int, tuple[str, Outcome | None]]:
+        """The identity and outcome of each call that a worker took up."""
+        if run_key not in self._rows:
+            query = select(calls.c.number, calls.c.identity, calls.c.outcome).where(calls.c.run_key == run_key)
+            self._rows[run_key] = {
+                number: (identity, decode(outcome, Outcome) if outcome else None)
+                for number, identity, outcome in self._connection.execute(query.order_by(calls.c.number))
+                if identity
+            }
+        return self._rows[run_key]
+
+    def records(self, run_key: str) -> list[Earlier]:
+        """Events give the order. Calls that a terminated run never heard back from come last."""
+        queued: dict[int, JsonObject] = {}
+        settled = []
+        for event in events.after(self._connection, run_key):
+            match event:
+                case {"type": "timer_fired", "identity": identity}:
+                    settled.append(Earlier(identity))
+                case {"type": "call_queued", "call": number, "identity": _}:
+                    queued[number] = event
+                case {"type": "call_ended", "status": "skipped", "call": number} if number in queued:
+                    settled.append(Earlier(queued[number]["identity"], outcome=Outcome("skipped")))
+                case {"type": "call_ended", "source": source}:
+                    settled.append(self._stored(from_plain(source, CallId)))
+                case {"type": "call_ended", "call": number} if number in self.rows(run_key):
+                    settled.append(self._stored(CallId(run_key, number)))
+        started = [self._stored(CallId(run_key, number)) for number in self.rows(run_key)]
+        sources = [event.get("why_live", {}).get("continues") for event in queued.values()]
+        return [*settled, *started, *(self._stored(from_plain(source, CallId)) for source in sources if source)]
+
+    def _stored(self, source: CallId) -> Earlier:
+        identity, outcome = self.rows(source.run_key)[source.number]
+        return Earlier(identity, source, outcome)

@@ -1,0 +1,84 @@
+"""One call's transcript and spending, as the worker that holds its lease writes them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+
+from perdure.common.values import JsonObject
+from perdure.run.calls import Outcome, Usage
+from perdure.run.spending import NANO, Amount, Quote
+from perdure.store import calls
+from perdure.store.calls import Acquired, Addition, Lease
+from perdure.store.database import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SIBLING_POLL_SECONDS = 0.05
+
+
+class CallRecord:
+    """Entries that are added wait for the next write, so that a turn costs few commits.
+
+    Any write raises LeaseLost if another worker has taken over.
+    """
+
+    def __init__(self, store: Store, acquired: Acquired) -> None:
+        self.store = store
+        self.lease = acquired.lease
+        self.entries = acquired.transcript
+        self._usage = acquired.usage
+        self._written = len(self.entries)
+        self._writing: asyncio.Future[object] | None = None
+
+    def add(self, kind: str, /, **details: object) -> JsonObject:
+        self.entries.append(entry := {"type": kind, "at": time.time(), **details})
+        return entry
+
+    def latest(self, kind: str) -> JsonObject | None:
+        return next((entry for entry in reversed(self.entries) if entry["type"] == kind), None)
+
+    async def flush(self) -> None:
+        await self._write(calls.append)
+
+    async def flush_if_wanted(self) -> None:
+        """For just before something is changed. Raises Revoked."""
+        await self._write(calls.append, if_wanted=True)
+
+    async def reserve(self, quote: Quote) -> Amount:
+        """Raises Revoked, CallHeld or CallFailed when the call may not spend."""
+        pause = _SIBLING_POLL_SECONDS
+        while (reservation := await self._write(calls.reserve, quote)) is None:
+            await asyncio.sleep(pause)
+            pause = min(1.5 * pause, 1.0)
+        return reservation
+
+    async def settle(self, held: Amount, usage: Usage) -> None:
+        spent = held if usage.lost_requests else Amount(usage.output_tokens, round(usage.cost_usd * NANO))
+        self._usage += usage
+        await self._write(calls.settle, held, spent, self._usage)
+
+    async def note_wait(self, cause: str, seconds: float) -> None:
+        await self.store.write(calls.note_wait, self.lease, cause, time.time() + seconds)
+
+    async def release(self, outcome: Outcome | None) -> Outcome | None:
+        return await self._write(calls.release, outcome)
+
+    async def _write(
+        self, query: Callable[Concatenate[Connection, Lease, Addition, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        # A write goes through even if the call is cancelled meanwhile, and the next one has to know.
+        if self._writing and not self._writing.done():
+            await asyncio.wait([self._writing])
+
+        async def write() -> T:
+            addition = Addition(self._written, self.entries[self._written :])
+            result = await self.store.write(query, self.lease, addition, *args, **kwargs)
+            self._written += len(addition.entries)
+            return result
+
+        self._writing = writing = asyncio.ensure_future(write())  # type: ignore[assignment]
+        return await asyncio.shield(writing)
