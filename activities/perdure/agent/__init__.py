@@ -1,0 +1,1 @@
+"""An agent: the turn loop, its transcript, structured output, and the model behind it."""

@@ -1,0 +1,175 @@
+"""The Messages API, through the Anthropic SDK. All of its errors are sorted here."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
+
+import anthropic
+import httpx2
+
+from perdure.agent.credentials import NO_KEY, key_from
+from perdure.agent.models import traits_of
+from perdure.agent.provider import ProviderError, Reply, Request
+from perdure.agent.stream import ReplyBuilder
+from perdure.common.clock import awake_timeout
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject, readable_json
+
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CONNECT_SECONDS = 15
+_LONGEST_RETRY_AFTER = 3600.0
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_NO_CREDIT = re.compile(r"credit balance|usage limits|spend(ing)? (limit|cap)", re.I)
+_TOO_LONG = re.compile(r"prompt is too long|context (window|limit|size|length)", re.I)
+
+
+class AnthropicProvider:
+    def __init__(self, api_key_command: str | None) -> None:
+        self._api_key_command = api_key_command
+        self._client: anthropic.AsyncAnthropic | None = None
+        self._connecting = asyncio.Lock()
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
+        self._http = anthropic.DefaultAsyncHttpxClient(limits=limits)
+
+    def forget_credentials(self, api_key_command: str | None) -> None:
+        self._api_key_command, self._client = api_key_command, None
+
+    async def complete(self, request: Request, on_content: Callable[[], None]) -> Reply:
+        was_cached = self._client is not None
+        client = await self._connected()
+        try:
+            return await self._stream(client, request, on_content)
+        except ProviderError as error:
+            if error.kind != "credentials":
+                raise
+            if self._client is client:
+                self._client = None
+            if not (was_cached and self._api_key_command):
+                raise
+        return await self._stream(await self._connected(), request, on_content)  # the command's key may have expired
+
+    async def _connected(self) -> anthropic.AsyncAnthropic:
+        async with self._connecting:
+            if self._client is None:
+                client = self._new_client(None)
+                if not (client.api_key or client.auth_token or client.credentials):
+                    if self._api_key_command is None:
+                        raise ProviderError("credentials", NO_KEY)
+                    client = self._new_client(await key_from(self._api_key_command))
+                if not re.fullmatch(r"[!-~]*", client.api_key or client.auth_token or ""):
+                    raise ProviderError(
+                        "credentials", "The key holds a space, a line break or an odd character. Copy it again."
+                    )
+                self._client = client
+            return self._client
+
+    def _new_client(self, api_key: str | None) -> anthropic.AsyncAnthropic:
+        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+        try:
+            return anthropic.AsyncAnthropic(api_key=api_key, max_retries=0, timeout=timeout, http_client=self._http)
+        except anthropic.AnthropicError as error:
+            raise ProviderError("credentials", f"The Anthropic SDK's credentials cannot be used: {error}") from None
+
+    async def _stream(
+        self, client: anthropic.AsyncAnthropic, request: Request, on_content: Callable[[], None]
+    ) -> Reply:
+        builder = ReplyBuilder()
+        try:
+            async with awake_timeout(request.stall_seconds) as heard:
+                # The SDK's typed layer costs more CPU than all the rest of a turn, so the events are read raw.
+                body = readable_json(_body(request)).encode()
+                response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
+                try:
+                    async for sent in anthropic.AsyncStream.raw_events(response):
+                        heard()
+                        event = json.loads(sent.data) if sent.data.startswith("{") else {}
+                        if "error" in (sent.event, event.get("type")):
+                            raise _sorted_error(client, None, event, may_be_billed=builder.has_content)
+                        builder.add(event)
+                        if builder.has_content:
+                            on_content()
+                finally:
+                    await response.aclose()
+            failure = "The model's stream ended early."
+        except anthropic.APIStatusError as error:
+            raise _sorted_error(client, error.response, error.body) from None
+        except TimeoutError:
+            failure = f"The model was silent for {request.stall_seconds:g} s."
+        except (anthropic.APIConnectionError, httpx2.TransportError) as error:
+            cause = error.__cause__ if isinstance(error, anthropic.APIConnectionError) else error
+            if isinstance(
+                cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol | httpx2.ProxyError
+            ):
+                raise ProviderError(
+                    "outage", f"No connection to {client.base_url.host or 'ANTHROPIC_BASE_URL'}: {cause!r}"
+                ) from None
+            failure = f"The connection to the model was dropped ({type(cause).__name__})."
+        except anthropic.AnthropicError as error:
+            raise ProviderError("credentials", f"The Anthropic SDK could not sign in: {error}") from None
+        except (ValueError, KeyError, httpx2.DecodingError):
+            failure = "The model's stream was garbled."
+        if reply := builder.reply():
+            return reply
+        raise ProviderError("outage", failure, may_be_billed=True)
+
+
+def _body(request: Request) -> JsonObject:
+    traits = traits_of(request.model)
+    *earlier, last = request.messages
+    if last["role"] == "user":
+        last = {**last, "content": [*last["content"][:-1], last["content"][-1] | _CACHED]}
+    body = {
+        "model": request.model,
+        "max_tokens": request.max_tokens,
+        "stream": True,
+        "system": [{"type": "text", "text": request.system, **_CACHED}],
+        "messages": [*earlier, last],
+    }
+    if request.tools:
+        body["tools"] = request.tools
+    if traits.thinks_adaptively:
+        body["thinking"] = {"type": "adaptive"}
+    if effort := traits.nearest_effort(request.effort):
+        body["output_config"] = {"effort": effort}
+    return body
+
+
+def _sorted_error(
+    client: anthropic.AsyncAnthropic, response: httpx2.Response | None, body: Json, *, may_be_billed: bool = False
+) -> ProviderError:
+    """An error in mid-stream has no status of its own, only a type."""
+    details = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else {"message": body}
+    status = response.status_code if response else _STATUS_OF_TYPE.get(str(details.get("type")), 500)
+    said = str(details.get("message"))
+    if key := client.api_key or client.auth_token:
+        said = said.replace(key, "[the key]") if len(key) >= 8 else said
+    message = f"{status} {details.get('type', 'error')}: {one_line(said, 500)}"
+    if status in (401, 402, 403) or (status == 400 and _NO_CREDIT.search(said)):
+        return ProviderError("credentials", f"The provider refused the key or the account: {message}")
+    if status == 413 or (status == 400 and _TOO_LONG.search(said)):
+        return ProviderError("too_long", message)
+    if status in (408, 409, 429) or status >= 500:
+        wait = _retry_after(response.headers.get("retry-after", "")) if response else 0.0
+        return ProviderError(
+            "outage", message, retry_after=min(wait, _LONGEST_RETRY_AFTER), may_be_billed=may_be_billed
+        )
+    return ProviderError("rejected", message, may_be_billed=may_be_billed)
+
+
+def _retry_after(header: str) -> float:
+    if re.fullmatch(r"\d+(\.\d+)?", header):
+        return float(header)
+    moment = parsedate_tz(header)
+    return max(0.0, mktime_tz(moment) - time.time()) if moment else 0.0

@@ -1,0 +1,158 @@
+"""Where an agent stands, read from its transcript alone, so that any worker can go on from it.
+
+The entries, by `type`:
+
+    opening       the prompt, and the digest of the system prompt and tools as first sent
+    reply         what the model said
+    tool_started  a tool is about to run
+    tool_result   what it gave; `output` holds a result that met the schema, and `miss` marks one that did not
+    note          what perdure said to the model; `miss` marks a reminder to deliver the result
+    compaction    a summary that stands in for all that came before
+    resumed       a later run took the call up, with fresh allowances
+
+Other types (`error`, `tree`, `tree_saved`) are no part of the conversation.
+"""
+
+import json
+
+from perdure.agent.prompts import prompt
+from perdure.common.text import without_middle
+from perdure.common.values import JsonObject, readable_json
+
+CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
+_BYTES_IN_A_TOKEN = 3
+_LONGEST_RECORDED_BLOCK = 6000
+
+
+class Conversation:
+    def __init__(self, entries: list[JsonObject]) -> None:
+        self.messages: list[JsonObject] = []
+        self.open_reply: JsonObject | None = None
+        """The last reply, unless a note or a summary has followed it."""
+        self.started: dict[str, bool] = {}
+        """Its tool calls that have begun, and whether each can write."""
+        self.results: dict[str, JsonObject] = {}
+        self.carried_text = ""
+        """The earlier parts of an answer that was cut off."""
+        self.turns = 0
+        self.misses = 0
+        self.is_overfull = False
+        self._entries, self._read = entries, 0
+        self._task: JsonObject = {}
+        self._counted_tokens = 0
+        self._uncounted_bytes = 0
+        self._preamble_bytes = 0
+        self.catch_up()
+
+    @property
+    def most_input_tokens(self) -> int:
+        """What the provider last counted, and a token for every byte since."""
+        return self._counted_tokens + self._uncounted_bytes
+
+    @property
+    def likely_input_tokens(self) -> int:
+        return self._counted_tokens + self._uncounted_bytes // _BYTES_IN_A_TOKEN
+
+    @property
+    def can_compact(self) -> bool:
+        return len(self.messages) > 1
+
+    def catch_up(self) -> None:
+        for entry in self._entries[self._read :]:
+            self._add(entry)
+        self._read = len(self._entries)
+
+    def as_text(self, length: int) -> str:
+        """For a summary."""
+        lines = [
+            f"[{message['role']}] {without_middle(_block_text(block), _LONGEST_RECORDED_BLOCK if turn else length)}"
+            for turn, message in enumerate(self.messages)
+            for block in message["content"]
+            if "thinking" not in block["type"]
+        ]
+        return without_middle("\n\n".join(lines), length)
+
+    def _add(self, entry: JsonObject) -> None:
+        self.misses += entry.get("miss", False)
+        match entry["type"]:
+            case "opening":
+                self._task, self._preamble_bytes = _text_block(entry["prompt"]), entry["preamble_bytes"]
+                self._restart()
+            case "reply":
+                self._add_reply(entry)
+            case "tool_started":
+                self.started[entry["id"]] = entry["writes"]
+            case "tool_result":
+                self.results[entry["id"]] = entry
+                failed = {"is_error": True} if entry.get("is_error") else {}
+                self._say({"type": "tool_result", "tool_use_id": entry["id"], "content": entry["content"], **failed})
+            case "note":
+                if self.open_reply:
+                    is_cut = self.open_reply["stop_reason"] in CUT_SHORT and not tool_calls(self.open_reply)
+                    self.carried_text = self.carried_text + text_of(self.open_reply) if is_cut else ""
+                self.open_reply = None
+                self._say(_text_block(entry["text"]))
+            case "compaction":
+                self._restart(_text_block(prompt("compacted").format(summary=text_of(entry))))
+            case "resumed":
+                self.turns = self.misses = 0
+
+    def _restart(self, *after_task: JsonObject) -> None:
+        self.messages, self.open_reply, self.is_overfull = [], None, False
+        self._counted_tokens, self._uncounted_bytes = 0, self._preamble_bytes
+        for block in (self._task, *after_task):
+            self._say(block)
+
+    def _add_reply(self, reply: JsonObject) -> None:
+        self.open_reply, self.started, self.results = reply, {}, {}
+        self.turns += 1
+        self.is_overfull = reply["stop_reason"] == "model_context_window_exceeded"
+        if reply["stop_reason"] == "tool_use":
+            self.carried_text = ""
+        self.messages.append({"role": "assistant", "content": _sendable(reply) or [_text_block("(nothing)")]})
+        self._counted_tokens = sum(count for name, count in reply["usage"].items() if name.endswith("_tokens"))
+        self._uncounted_bytes = 0
+
+    def _say(self, block: JsonObject) -> None:
+        if not self.messages or self.messages[-1]["role"] != "user":
+            self.messages.append({"role": "user", "content": []})
+        self.messages[-1]["content"].append(block)
+        self._uncounted_bytes += len(json.dumps(block))
+
+
+def text_of(reply: JsonObject) -> str:
+    return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+
+
+def tool_calls(reply: JsonObject) -> list[JsonObject]:
+    return [block for block in reply["content"] if block["type"] == "tool_use"]
+
+
+def _text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text if text.strip() else "(nothing)"}
+
+
+def _sendable(reply: JsonObject) -> list[JsonObject]:
+    """Without what the API would refuse: blank text, unsigned thinking, and tool calls that will get no result."""
+    kept = []
+    for block in reply["content"]:
+        match block["type"]:
+            case "text" if not block["text"].strip():
+                continue
+            case "thinking" if not block.get("signature"):
+                continue
+            case "tool_use" if reply["stop_reason"] != "tool_use":
+                continue
+            case "tool_use":
+                kept.append({**block, "input": block.get("input") or {}})
+            case _:
+                kept.append(block)
+    if kept and "thinking" in kept[-1]["type"]:  # it may not be a message's last block
+        kept.append(_text_block(""))
+    return kept
+
+
+def _block_text(block: JsonObject) -> str:
+    if block["type"] == "tool_use":
+        return f"{block['name']}({readable_json(block['input'])})"
+    return str(block.get("text") or block.get("content") or "")

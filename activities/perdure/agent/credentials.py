@@ -1,0 +1,49 @@
+"""Where the provider's key comes from. It stays in memory, and is never recorded."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from perdure.agent.provider import ProviderError
+from perdure.workspace.process import run_process
+
+NO_KEY = (
+    "There is no key for the model. Export ANTHROPIC_API_KEY, or set api_key_command in config.toml. "
+    "To try a script without one, add --stub."
+)
+_PREFIX = "ANTHROPIC_"
+_SOURCES = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID", "CONFIG_DIR")
+_COMMAND_SECONDS = 60
+
+
+def provider_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_PREFIX) and value}
+
+
+def has_credentials(environment: Mapping[str, str]) -> bool:
+    """Whether the Anthropic SDK would find any, without the time that importing it takes."""
+    profiles = Path.home() / ".config" / "anthropic" / "configs"
+    return any(environment.get(_PREFIX + name) for name in _SOURCES) or any(profiles.glob("*.json"))
+
+
+def adopt(variables: Mapping[str, str]) -> None:
+    """Makes these the process's only provider variables."""
+    for name in provider_variables(os.environ):
+        del os.environ[name]
+    os.environ.update(variables)
+
+
+async def key_from(command: str) -> str:
+    try:
+        finished = await run_process(
+            ["sh", "-c", command], cwd=Path.home(), env=os.environ, timeout=_COMMAND_SECONDS, keep=20_000
+        )
+    except OSError as error:
+        raise ProviderError("credentials", f"api_key_command could not be run: {error}.") from None
+    key = finished.stdout.strip()
+    if finished.exit_code or len(key.split()) != 1:
+        # What it printed is left out, since it may hold the key.
+        raise ProviderError(
+            "credentials", f"api_key_command gave no key (exit code {finished.exit_code}). Run it by hand to see why."
+        )
+    return key

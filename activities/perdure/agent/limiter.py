@@ -1,0 +1,76 @@
+"""Lets all the agents that use one model wait out an outage together."""
+
+import asyncio
+import random
+import time
+from dataclasses import dataclass
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+_SLOW_PROBE_SECONDS = 5.0
+_WIDE_OPEN = 64
+
+
+def backoff(failures: int) -> float:
+    return min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 10), _LONGEST_PAUSE) * random.uniform(0.8, 1.0)
+
+
+@dataclass(eq=False)
+class Admission:
+    outage: int
+    """Requests that were in flight together count as one failure."""
+
+
+class Limiter:
+    """After a failure one request probes. Each answer lets one more be unanswered at a time, until all may."""
+
+    def __init__(self) -> None:
+        self.cause = ""
+        self._outage = 0
+        self._failures = 0
+        self._until = 0.0
+        self._window: int | None = None
+        self._probes: set[Admission] = set()
+        self._line = asyncio.Lock()
+        self._moved = asyncio.Event()
+
+    @property
+    def is_holding(self) -> bool:
+        return self._window is not None and (self.seconds_left > 0 or len(self._probes) >= self._window)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._until - time.monotonic())
+
+    async def admit(self) -> Admission:
+        async with self._line:
+            while self.is_holding:
+                self._moved.clear()
+                pause = self.seconds_left
+                try:
+                    await asyncio.wait_for(self._moved.wait(), pause or _SLOW_PROBE_SECONDS)
+                except TimeoutError:
+                    if not pause:
+                        self._probes.clear()  # one slow reply must not hold everyone
+            self._probes.add(admission := Admission(self._outage))
+            return admission
+
+    def answered(self, admission: Admission) -> None:
+        if admission in self._probes and self._window is not None:
+            self._failures = 0
+            self._window = self._window + 1 if self._window < _WIDE_OPEN else None
+        self.leave(admission)
+
+    def failed(self, admission: Admission, cause: str, retry_after: float) -> None:
+        if admission.outage == self._outage:
+            self._outage += 1
+            self._failures += 1
+            retry_after = max(retry_after, backoff(self._failures))
+            self._probes.clear()
+        self.cause, self._window = cause, 1
+        self._until = max(self._until, time.monotonic() + retry_after)
+        self._moved.set()
+
+    def leave(self, admission: Admission) -> None:
+        if admission in self._probes:
+            self._probes.remove(admission)
+            self._moved.set()

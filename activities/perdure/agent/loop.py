@@ -1,0 +1,177 @@
+"""The turn loop. Every step is decided by the transcript, so a fresh start and a recovery are the same code."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_calls
+from perdure.agent.models import traits_of
+from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
+from perdure.agent.preamble import Preamble
+from perdure.agent.prompts import prompt
+from perdure.agent.provider import Request
+from perdure.agent.requester import Requester, TooLong
+from perdure.common.text import byte_size, suggestion
+from perdure.common.values import Json, JsonObject
+from perdure.run.calls import AgentTask, CallFailed
+from perdure.store.record import CallRecord
+from perdure.tools import TOOLS
+from perdure.tools.tool import ToolError, Workbench
+
+REQUEST_OVERHEAD_TOKENS = 1000
+"""What the API adds to a request, such as its own words on tools."""
+_STALL_SECONDS = 300.0
+_FULL_FRACTION = 0.8
+_SUMMARY_TOKENS = 16_000
+_SHORTEST_RECORD = 2000
+
+
+@dataclass(frozen=True)
+class Allowance:
+    turns: int
+    turn_remedy: str
+    schema_tries: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Json
+
+
+class Agent:
+    def __init__(
+        self,
+        task: AgentTask,
+        preamble: Preamble,
+        output: StructuredOutput | None,
+        allowance: Allowance,
+        record: CallRecord,
+        requester: Requester,
+        bench: Workbench,
+    ) -> None:
+        self._preamble, self._output, self._allowance = preamble, output, allowance
+        self._record, self._requester, self._bench = record, requester, bench
+        self._conversation = Conversation(record.entries)
+        self._traits = traits_of(task.model)
+        reply_tokens, stall = self._traits.reply_tokens(task.effort), task.stall_seconds or _STALL_SECONDS
+        self._request = Request(task.model, task.effort, preamble.system, preamble.tools, [], reply_tokens, stall)
+
+    async def run(self) -> Json:
+        while True:
+            if (reply := self._conversation.open_reply) and (answer := await self._follow_up(reply)):
+                return answer.value
+            self._check_allowance()
+            await self._take_turn()
+
+    async def _follow_up(self, reply: JsonObject) -> Answer | None:
+        stop, calls = reply["stop_reason"], tool_calls(reply)
+        if stop == "refusal":
+            raise CallFailed(
+                "refusal", f"The model refused. {reply.get('stop_detail') or text_of(reply)[:300]}".strip()
+            )
+        if stop == "tool_use" and calls:
+            return await self._use_tools(calls)
+        if stop == "pause_turn":
+            return None
+        if calls or stop == "schema_enforcement_failed":
+            self._add("note", text=prompt("cut_tool"), miss=stop == "schema_enforcement_failed")
+        elif stop in CUT_SHORT:
+            self._add("note", text=prompt("cut_text"))
+        elif stop not in ("end_turn", "stop_sequence", "tool_use"):
+            raise CallFailed(
+                "unknown_stop", f"The model stopped for a reason that is new to perdure: {stop!r}. Upgrade it."
+            )
+        elif self._output:
+            self._add("note", text=prompt("no_output"), miss=True)
+        else:
+            return Answer(self._conversation.carried_text + text_of(reply))
+        return None
+
+    def _check_allowance(self) -> None:
+        conversation, allowance = self._conversation, self._allowance
+        if conversation.misses >= allowance.schema_tries:
+            last = next((entry for entry in reversed(self._record.entries) if entry.get("miss")), {})
+            cause = last.get("faults", f"it did not call {OUTPUT_TOOL}")
+            raise CallFailed(
+                "schema_tries", f"The agent gave no valid result in {allowance.schema_tries} tries: {cause}."
+            )
+        if conversation.turns >= allowance.turns:
+            raise CallFailed(
+                "turn_limit", f"The agent reached its limit of {allowance.turns} turns. {allowance.turn_remedy}"
+            )
+
+    async def _take_turn(self) -> None:
+        conversation = self._conversation
+        room = _FULL_FRACTION * self._traits.context_tokens
+        if conversation.can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
+            await self._compact()
+        try:
+            request = replace(self._request, messages=conversation.messages)
+            await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, "reply")
+        except TooLong as error:
+            if not conversation.can_compact:
+                raise CallFailed("provider_rejected", f"The prompt does not fit the model: {error}") from None
+            await self._compact()
+        conversation.catch_up()
+
+    async def _compact(self) -> None:
+        """The summary is asked for in a request of its own, which fits however full the conversation is."""
+        length = 2 * self._traits.context_tokens
+        while length >= _SHORTEST_RECORD:
+            text = self._conversation.as_text(length)
+            messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
+            tokens = min(_SUMMARY_TOKENS, self._request.max_tokens)
+            request = replace(self._request, system=prompt("compact"), tools=[], messages=messages, max_tokens=tokens)
+            try:
+                await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, "compaction")
+            except TooLong:
+                length = min(length, len(text)) // 2
+            else:
+                return self._conversation.catch_up()
+        raise CallFailed("provider_rejected", "The conversation does not fit the model, and neither does a part of it.")
+
+    async def _use_tools(self, calls: list[JsonObject]) -> Answer | None:
+        results = self._conversation.results
+        for call in calls:
+            if call["id"] not in results:
+                self._add("tool_result", id=call["id"], **await self._use(call))
+                if self._conversation.started.get(call["id"]):
+                    await self._record.flush()
+        return next((Answer(result["output"]) for result in results.values() if "output" in result), None)
+
+    async def _use(self, call: JsonObject) -> JsonObject:
+        name, offered = call["name"], [tool["name"] for tool in self._preamble.tools]
+        if name not in offered:
+            return {"content": f"There is no tool {name!r}. {suggestion(name, offered)}", "is_error": True}
+        if self._output and name == OUTPUT_TOOL:
+            return await self._deliver(self._output, call["input"])
+        if call["input"] is None:
+            return {"content": "The input was not a JSON object.", "is_error": True}
+        if self._conversation.started.get(call["id"]):
+            return {"content": prompt("unknown_outcome"), "is_error": True}
+
+        tool = TOOLS[name]
+        self._add("tool_started", id=call["id"], name=name, writes=tool.writes)
+        if tool.writes:
+            await self._record.flush_if_wanted()
+        try:
+            return {"content": await tool.use(self._bench, call["input"])}
+        except ToolError as error:
+            return {"content": str(error) or "It failed.", "is_error": True}
+
+    @staticmethod
+    async def _deliver(output: StructuredOutput, given: JsonObject | None) -> JsonObject:
+        value, faults = (
+            (None, "it is not a JSON object") if given is None else await asyncio.to_thread(output.read, given)
+        )
+        if faults:
+            return {
+                "content": prompt("bad_output").format(faults=faults),
+                "is_error": True,
+                "miss": True,
+                "faults": faults,
+            }
+        return {"content": "Delivered.", "output": value}
+
+    def _add(self, kind: str, /, **details: object) -> None:
+        self._record.add(kind, **details)
+        self._conversation.catch_up()

@@ -1,0 +1,49 @@
+"""What each Claude model accepts. Gateways and clouds have no Models API, so it is worked out from the id."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from perdure.run.options import EFFORTS, Effort
+
+ALIASES = {
+    "haiku": "claude-haiku-5-5",
+    "sonnet": "claude-sonnet-5-6",
+    "opus": "claude-opus-5-6",
+    "fable": "claude-fable-5-2",
+}
+DEFAULT_MODEL = "sonnet"
+
+_LINE = re.compile(r"haiku|sonnet|opus|fable|mythos")
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
+
+
+@dataclass(frozen=True)
+class Traits:
+    line: str | None
+    efforts: tuple[Effort, ...]
+    thinks_adaptively: bool
+    max_tokens: int
+    context_tokens: int
+
+    def nearest_effort(self, wanted: Effort | None) -> Effort | None:
+        allowed = [effort for effort in self.efforts if wanted and EFFORTS.index(effort) <= EFFORTS.index(wanted)]
+        return allowed[-1] if allowed else None
+
+    def reply_tokens(self, effort: Effort | None) -> int:
+        """Each request reserves this many, so it is no higher than is usually needed. A longer reply is continued."""
+        return min(self.max_tokens, 64_000 if effort in ("xhigh", "max") else 32_000)
+
+
+@lru_cache(maxsize=256)
+def traits_of(model: str) -> Traits:
+    line = found[0] if (found := _LINE.search(model)) else None
+    if not (numbered := _VERSION.search(model)):
+        return Traits(line, EFFORTS, False, 32_000, 200_000)
+    version = int(numbered[1]), int(numbered[2] or 0)
+    if version >= (4, 7):
+        return Traits(line, EFFORTS, True, 128_000, 1_000_000)
+    if version == (4, 6):
+        return Traits(line, ("low", "medium", "high", "max"), True, 128_000, 1_000_000)
+    efforts = EFFORTS[:3] if (line, version) == ("opus", (4, 5)) else ()
+    return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000)

@@ -1,0 +1,79 @@
+"""What tokens cost: the user's own prices, else those of genai-prices, else the dearest of the model's line."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import lru_cache
+from typing import Any
+
+from perdure.agent.models import traits_of
+from perdure.run.calls import Usage
+
+_CACHE_READ_FACTOR, _CACHE_WRITE_FACTOR = 0.1, 1.25
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Dollars for one token."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    is_estimate: bool = False
+
+
+class Prices:
+    def __init__(self, own: Mapping[str, Price]) -> None:
+        self._own = own
+
+    def rates(self, model: str, input_tokens: int) -> Rates:
+        """Some models charge more for a long request."""
+        if own := self._own.get(model):
+            read = own.input * _CACHE_READ_FACTOR if own.cache_read is None else own.cache_read
+            write = own.input * _CACHE_WRITE_FACTOR if own.cache_write is None else own.cache_write
+            return Rates(own.input / 1e6, own.output / 1e6, read / 1e6, write / 1e6)
+        prices, is_estimate = _published(model, date.today())
+
+        def dearest(kind: str) -> float:
+            return max(
+                _rate(getattr(price, f"{kind}_mtok", None) or price.input_mtok, input_tokens) for price in prices
+            )
+
+        return Rates(dearest("input"), dearest("output"), dearest("cache_read"), dearest("cache_write"), is_estimate)
+
+    def priced(self, model: str, usage: Usage) -> Usage:
+        rates = self.rates(model, usage.total_tokens - usage.output_tokens)
+        cost = (
+            usage.input_tokens * rates.input
+            + usage.output_tokens * rates.output
+            + usage.cache_read_tokens * rates.cache_read
+            + usage.cache_write_tokens * rates.cache_write
+        )
+        return replace(usage, cost_usd=round(cost, 9), cost_estimated=rates.is_estimate)
+
+
+@lru_cache(maxsize=256)
+def _published(model: str, _today: date) -> tuple[list[Any], bool]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    known = next(provider for provider in get_snapshot().providers if provider.id == "anthropic").models
+    line = traits_of(model).line or ""
+    exact = [entry for entry in known if entry.is_match(model.lower())][:1]
+    candidates = exact or [entry for entry in known if line in entry.id]
+    return [entry.get_prices(datetime.now(UTC)) for entry in candidates or known], not exact
+
+
+def _rate(price: Any, input_tokens: int) -> float:
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if input_tokens > tier.start]
+    return float(reached[-1] if reached else getattr(price, "base", price)) / 1e6

@@ -1,0 +1,95 @@
+"""Gets one reply: reserves its worst case, waits out outages, and records what it cost."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from perdure.agent.limiter import Limiter, backoff
+from perdure.agent.prices import Prices
+from perdure.agent.provider import Provider, ProviderError, Reply, Request
+from perdure.common.values import JsonObject, to_plain
+from perdure.run.calls import Call, CallFailed, CallHeld, Hold, Usage
+from perdure.run.options import Options
+from perdure.run.spending import NANO, Quote
+from perdure.store.calls import lost_usage
+from perdure.store.record import CallRecord
+
+
+class TooLong(Exception):
+    """The request does not fit the model."""
+
+
+@dataclass
+class Models:
+    """What all the agents on a worker share."""
+
+    provider: Provider
+    prices: Prices
+    limiters: defaultdict[str, Limiter] = field(default_factory=lambda: defaultdict(Limiter))
+
+
+class Requester:
+    def __init__(self, models: Models, record: CallRecord, call: Call, options: Options) -> None:
+        self._models, self._record, self._call, self._options = models, record, call, options
+
+    async def send(self, request: Request, most_input_tokens: int, entry_type: str) -> JsonObject:
+        """Gives the reply's entry, once it is in the store. Raises TooLong, CallFailed or CallHeld."""
+        failures = 0
+        while True:
+            try:
+                return await self._try(request, self._quote(request, most_input_tokens), entry_type)
+            except ProviderError as error:
+                failures += 1
+                self._raise_unless_worth_retrying(error, failures)
+                pause = max(backoff(failures), error.retry_after)
+                await self._record.note_wait(str(error), max(pause, self._models.limiters[request.model].seconds_left))
+                await asyncio.sleep(pause)
+
+    def _quote(self, request: Request, input_tokens: int) -> Quote:
+        rates = self._models.prices.rates(request.model, input_tokens)
+        input_cost = input_tokens * max(rates.input, rates.cache_write, rates.cache_read) * NANO
+        return Quote(
+            request.max_tokens, input_cost, rates.output * NANO, self._call.token_ceiling, self._options.concurrency
+        )
+
+    async def _try(self, request: Request, quote: Quote, entry_type: str) -> JsonObject:
+        limiter = self._models.limiters[request.model]
+        if limiter.is_holding:
+            await self._record.note_wait(limiter.cause, limiter.seconds_left)
+        admission = await limiter.admit()
+        try:
+            held = await self._record.reserve(quote)
+            try:
+                sized = replace(request, max_tokens=held.tokens)
+                reply = await self._models.provider.complete(sized, partial(limiter.answered, admission))
+            except ProviderError as error:
+                if error.kind == "outage":
+                    limiter.failed(admission, str(error), error.retry_after)
+                self._record.add("error", kind=error.kind, message=str(error))
+                usage = lost_usage(held) if error.may_be_billed else Usage(requests=1)
+                await self._record.settle(held, replace(usage, retries=int(error.kind == "outage")))
+                raise
+        finally:
+            limiter.leave(admission)
+        usage = self._models.prices.priced(request.model, reply.usage)
+        entry = self._record.add(entry_type, **_described(reply), usage=to_plain(usage))
+        await self._record.settle(held, usage)
+        return entry
+
+    def _raise_unless_worth_retrying(self, error: ProviderError, failures: int) -> None:
+        retries = self._options.retries
+        match error.kind:
+            case "too_long":
+                raise TooLong(str(error))
+            case "rejected":
+                raise CallFailed("provider_rejected", f"The provider rejected the request: {error}")
+            case "credentials":
+                raise CallHeld(Hold("credentials", str(error), self._call.controls.version))
+            case "outage" if retries is not None and failures > retries:
+                raise CallFailed("retries_exhausted", f"{error} It was tried {failures} times. Raise --retries.")
+
+
+def _described(reply: Reply) -> JsonObject:
+    detail = {"stop_detail": reply.stop_detail} if reply.stop_detail else {}
+    return {"content": reply.content, "stop_reason": reply.stop_reason, **detail}

@@ -1,0 +1,52 @@
+import asyncio
+
+from perdure.common.text import counted, size_in_words, well_formed
+from perdure.common.values import JsonObject
+from perdure.tools.tool import Tool, ToolError, Workbench, file_changes
+
+_MAX_FILE_BYTES = 64 << 20
+
+
+def _with_crlf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+
+
+def _change(bench: Workbench, given: JsonObject) -> str:
+    """Works on bytes, so that whatever is not replaced stays exactly as it was."""
+    path = given["file_path"]
+    old, new = (well_formed(given[name]).encode() for name in ("old_string", "new_string"))
+    if not old or old == new:
+        raise ToolError("old_string must not be empty, and must differ from new_string. Make a new file with Write.")
+    with file_changes:
+        with bench.files.open(path) as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+        if len(data) > _MAX_FILE_BYTES:
+            raise ToolError(f"{path} is larger than {size_in_words(_MAX_FILE_BYTES)}. Change it with a command.")
+        # Read shows no carriage returns, so the model sends none.
+        if b"\r\n" in data and (data.count(b"\r\n") == data.count(b"\n") or old not in data):
+            old, new = _with_crlf(old), _with_crlf(new)
+        count = data.count(old)
+        if count == 0:
+            raise ToolError(f"old_string is not in {path}. Read the file again, and copy the text exactly.")
+        if count > 1 and not given.get("replace_all"):
+            raise ToolError(f"old_string is in {path} {count} times. Add surrounding lines, or set replace_all.")
+        bench.files.replace(path, data.replace(old, new))
+    return f"Made {counted(count, 'replacement')} in {path}."
+
+
+async def _edit(bench: Workbench, given: JsonObject) -> str:
+    return await asyncio.to_thread(_change, bench, given)
+
+
+EDIT = Tool(
+    "Edit",
+    {
+        "file_path": {"type": "string"},
+        "old_string": {"type": "string"},
+        "new_string": {"type": "string"},
+        "replace_all": {"type": "boolean"},
+    },
+    ("file_path", "old_string", "new_string"),
+    _edit,
+    writes=True,
+)

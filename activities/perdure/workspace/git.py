@@ -1,0 +1,138 @@
+"""The engine's own git commands. None runs a hook, a filter or a monitor, since an agent could have planted one."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from perdure.script.find import project_folders
+
+_INERT = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "commit.gpgSign": "false",
+}
+# A git folder's own files that name programs to run, or say where such files are.
+_CONTROL_FILES = ("config", "config.worktree", "commondir", "hooks")
+
+
+class GitError(Exception):
+    pass
+
+
+def run_git(
+    *arguments: str,
+    cwd: Path,
+    env: Mapping[str, str] | None = None,
+    settings: Mapping[str, str] = _INERT,
+    stdin: str = "",
+    ok: tuple[int, ...] = (0,),
+) -> str:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "ANTHROPIC_"))}
+    configured = {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    for index, (key, value) in enumerate(settings.items()):
+        configured |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=cwd,
+            env=inherited | configured | dict(env or {}),
+            input=os.fsencode(stdin),
+            capture_output=True,
+        )
+    except OSError as error:
+        raise GitError(f"git could not be run in {cwd}: {error.strerror}") from None
+    if done.returncode not in ok:
+        raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def control_paths(git_dir: Path) -> list[Path]:
+    return [git_dir / name for name in _CONTROL_FILES]
+
+
+@dataclass(frozen=True)
+class Repository:
+    """The user's checkout."""
+
+    root: Path
+    git_dir: Path
+    common_dir: Path
+
+    @staticmethod
+    def around(folder: Path) -> "Repository | None":
+        """Found without git, which would follow a `commondir` file that a command had just planted."""
+        root = project_folders(folder)[-1]
+        marker = root / ".git"
+        if marker.is_dir():
+            return Repository(root, marker.resolve(), marker.resolve()) if (marker / "HEAD").exists() else None
+        if not marker.is_file():
+            return None
+        git_dir = (root / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()).resolve()
+        pointer = git_dir / "commondir"
+        common = (git_dir / os.fsdecode(pointer.read_bytes()).strip()).resolve() if pointer.exists() else git_dir
+        return (
+            Repository(root, git_dir, common) if (common / "objects").is_dir() and (git_dir / "HEAD").exists() else None
+        )
+
+    def git(
+        self, *arguments: str, settings: Mapping[str, str] = _INERT, stdin: str = "", ok: tuple[int, ...] = (0,)
+    ) -> str:
+        places = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir, "GIT_WORK_TREE": self.root}
+        env = {name: str(path) for name, path in places.items()}
+        return run_git(*arguments, cwd=self.root, env=env, settings=settings, stdin=stdin, ok=ok)
+
+    def commit_of(self, revision: str) -> str | None:
+        return self.git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", ok=(0, 1)) or None
+
+    def has_uncommitted_changes(self) -> bool:
+        filters = {key.rpartition(".")[0] for _, key, _ in self.configuration if key.startswith("filter.")}
+        off = {
+            f"{name}.{part}": value
+            for name in filters
+            for part, value in (("clean", ""), ("process", ""), ("required", "false"))
+        }
+        return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=_INERT | off))
+
+    def setting(self, key: str) -> str | None:
+        return next((value for _, name, value in reversed(self.configuration) if name == key), None)
+
+    @cached_property
+    def configuration(self) -> list[tuple[Path, str, str]]:
+        """Each setting's file, key and value."""
+        fields = self.git("config", "--list", "--show-origin", "-z", settings={}).split("\0")[:-1]
+        pairs = zip(fields[::2], (field.partition("\n") for field in fields[1::2]), strict=True)
+        return [(self.root / origin.removeprefix("file:"), key, value) for origin, (key, _, value) in pairs]
+
+    def trusted_paths(self) -> list[Path]:
+        """What decides which programs git runs for the user. It may not all exist."""
+        nested = [
+            head.parent for kind in ("worktrees/*", "modules/**") for head in self.common_dir.glob(f"{kind}/HEAD")
+        ]
+        git_dirs = {
+            self.common_dir,
+            *(folder for folder in nested if (folder / "config").exists() or (folder / "commondir").exists()),
+        }
+        paths = [path for git_dir in git_dirs for path in control_paths(git_dir)]
+        hooks = [self.common_dir / "hooks"]
+        for origin, key, value in self.configuration:
+            paths.append(origin)
+            if key.startswith("include") and key.endswith(".path"):
+                paths.append(origin.parent / os.path.expanduser(value))
+            elif key == "core.hookspath":
+                hooks.append(self.root / os.path.expanduser(value))
+        # husky points git at .husky/_, whose hooks run the files one folder up.
+        hooks += [folder.parent for folder in hooks if folder.parts[-2:] == (".husky", "_")]
+        paths += [
+            *hooks,
+            *(hook for folder in hooks if folder.is_dir() for hook in folder.iterdir() if hook.is_symlink()),
+        ]
+        paths += [self.root / ".git"] if (self.root / ".git").is_file() else []
+        resolved = {Path(os.path.realpath(path)) for path in paths} - {self.root, Path(os.devnull)}
+        return sorted(
+            path for path in resolved if path.is_relative_to(self.root) or path.is_relative_to(self.common_dir)
+        )

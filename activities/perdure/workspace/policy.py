@@ -1,0 +1,127 @@
+"""Turns a run's grants into bounds and an environment for its agents."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.run.plan import Plan
+from perdure.workspace.bounds import Access, Bounds, Rule
+from perdure.workspace.git import Repository
+from perdure.workspace.trees import Tree
+
+CAN_REMAP = sys.platform == "linux"
+"""Whether the sandbox can show one folder at another's path."""
+
+_SECRETS_IN_HOME = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".pgpass"),
+    *(".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml", ".vault-token"),
+    *(".config/gh", ".config/gcloud", ".config/anthropic", ".config/temporalio", ".config/op", ".anthropic"),
+    *(".claude.json", ".claude/.credentials.json", ".claude/settings.json", ".codex", ".cache/huggingface/token"),
+    *(".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains"),
+    "Library/Application Support/temporalio",
+    # Keys are exported in these, and typed into those.
+    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish"),
+    *(".bash_history", ".zsh_history", ".local/share/fish"),
+)
+_SECRET_PATH_VARIABLES = (
+    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE"),
+    *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
+)
+# Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
+_MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev",)
+_PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
+_NETWORK_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+)
+_BORROWED_OBJECTS = Path("/run/perdure/objects")
+
+
+@dataclass(frozen=True)
+class Site:
+    """The worker's own places."""
+
+    private: tuple[Path, ...]
+    """Its home and store, which agents may not see."""
+    programs: Path
+    trees: Path
+    temp: Path
+
+
+def temp_folder(plan: Plan, site: Site) -> Path:
+    """Shared by a run's agents and its resumes, because scripts pass files through /tmp."""
+    return site.temp / plan.chain
+
+
+def bounds_for(plan: Plan, site: Site, repository: Repository | None, tree: Tree | None, *, read_only: bool) -> Bounds:
+    options = plan.options
+    workspace, temp = Path(options.workspace), temp_folder(plan, site)
+    temp.mkdir(parents=True, exist_ok=True)
+    read_only |= options.permissions == "read-only"
+    is_confined = read_only or options.permissions != "full-access"
+    if tree and not (CAN_REMAP and is_confined):
+        workspace = tree.path / workspace.relative_to(tree.origin.root)
+    if not is_confined:
+        return Bounds(workspace, temp, [], network=True, confined=False)
+
+    access: Access = "read" if read_only else "write"
+    seen_temp = Path("/tmp") if CAN_REMAP else temp
+    rules = [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
+    rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in _needed(plan, site))]
+    rules += [Rule(Path(path), access) for path in options.writable]
+    rules += _tree_rules(tree, access) if tree else _workspace_rules(workspace, repository, access)
+    rules += [Rule(path, "hidden") for path in _secrets(site)]
+    return Bounds(workspace, seen_temp, rules, network=options.network or options.permissions == "full-access")
+
+
+def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
+    """`granted` holds the values of `--env`."""
+    if bounds.confined:
+        names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
+        inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
+    else:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ANTHROPIC_")}
+    unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+    return {**inherited, **plan.shell, **unattended, **granted}
+
+
+def _workspace_rules(workspace: Path, repository: Repository | None, access: Access) -> list[Rule]:
+    if repository is None:
+        return [Rule(workspace, access)]
+    rules = [Rule(repository.root, "read"), Rule(workspace, access), Rule(repository.common_dir, access)]
+    return rules + [Rule(path, "read") for path in repository.trusted_paths() if access == "write"]
+
+
+def _tree_rules(tree: Tree, access: Access) -> list[Rule]:
+    """The tree stands at the checkout's path, so that editable installs and workspace links lead into it."""
+    root = tree.origin.root if CAN_REMAP else tree.path
+    rules = [Rule(root, access, tree.path)]
+    rules += [Rule(root / path.relative_to(tree.path), "read", path) for path in tree.trusted_paths()]
+    if CAN_REMAP:
+        # That hides the objects which the tree borrows, so they are shown elsewhere.
+        rules.append(Rule(_BORROWED_OBJECTS, "read", tree.origin.common_dir / "objects"))
+        rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(_BORROWED_OBJECTS)))
+        rules += [Rule(root / folder, "scratch", root / folder) for folder in tree.borrowed_folders()]
+    return rules
+
+
+def _needed(plan: Plan, site: Site) -> list[Path]:
+    """What commands need, and a masked folder would hide."""
+    listed = [
+        *plan.shell.get("PATH", "").split(os.pathsep),
+        *(plan.shell.get(n, "") for n in ("VIRTUAL_ENV", "CONDA_PREFIX")),
+    ]
+    folders = [Path(path) for path in listed if os.path.isabs(path)]
+    folders += [folder.parent for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
+    files = [Path.home() / ".gitconfig", Path("/etc/resolv.conf").resolve()]
+    masked = [Path(path) for path in ("/tmp", "/var/tmp", "/run")] if CAN_REMAP else []
+    hidden = [path for path in (*folders, *files) if any(path.is_relative_to(top) and path != top for top in masked)]
+    return [path for path in (*hidden, site.programs.resolve()) if path.exists()]
+
+
+def _secrets(site: Site) -> list[Path]:
+    named = [Path(os.environ[name]) for name in _SECRET_PATH_VARIABLES if os.environ.get(name)]
+    paths = (*(Path.home() / name for name in _SECRETS_IN_HOME), *named, *site.private)
+    return [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]

@@ -1,0 +1,81 @@
+"""Runs one command, with bounded output, so that neither it nor its children outlive the call or the worker."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.common.clock import awake_timeout
+
+# Standard input is a pipe from the worker. However the worker dies, the pipe closes and the group is killed.
+_LIFELINE = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+_DRAIN_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool
+
+
+class _Capture:
+    """The start and the end of a stream."""
+
+    def __init__(self, keep: int) -> None:
+        self._half, self._head, self._tail, self._size = keep // 2, bytearray(), bytearray(), 0
+
+    def add(self, data: bytes) -> None:
+        self._size += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: -self._half]
+
+    def text(self) -> str:
+        missing = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{missing:,} bytes left out]\n".encode() if missing else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class _Watcher(asyncio.SubprocessProtocol):
+    def __init__(self, keep: int) -> None:
+        self.streams = {1: _Capture(keep), 2: _Capture(keep)}
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd].add(data)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+async def run_process(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float, keep: int) -> Finished:
+    """Keeps `keep` bytes of each stream."""
+    transport, watcher = await asyncio.get_running_loop().subprocess_exec(
+        lambda: _Watcher(keep), "/bin/sh", "-c", _LIFELINE, "sh", *argv, cwd=cwd, env=env, start_new_session=True
+    )
+    timed_out = False
+    try:
+        try:
+            async with awake_timeout(timeout):
+                await watcher.exited.wait()
+        except TimeoutError:
+            timed_out = True
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(transport.get_pid(), signal.SIGKILL)
+            await watcher.exited.wait()
+        with suppress(TimeoutError):  # a child that left the group may hold the pipes
+            await asyncio.wait_for(watcher.drained.wait(), _DRAIN_SECONDS)
+    finally:
+        transport.close()
+    code = transport.get_returncode() or 0
+    return Finished(128 - code if code < 0 else code, watcher.streams[1].text(), watcher.streams[2].text(), timed_out)
