@@ -1,0 +1,67 @@
+"""What all commands share: `--json`, exit codes, and how text reaches the terminal."""
+
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perdure.common.errors import PerdureError, Unreachable
+from perdure.common.text import printable
+from perdure.common.values import to_plain
+
+if TYPE_CHECKING:
+    from perdure.client import Client
+
+EXIT_CODES = {"completed": 0, "failed": 1, "degraded": 3, "stopped": 4, "paused": 5, "waiting": 5, "running": 6}
+NOT_STARTED = 2
+OUT_OF_REACH = 6
+
+
+def tell(text: str) -> None:
+    """Progress and explanations, to standard error."""
+    click.echo(printable(text), err=True)
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(to_plain(value), indent=2 if sys.stdout.isatty() else None))
+
+
+async def connect() -> "Client":
+    from perdure.client import Client
+
+    return await Client.connect(on_notice=tell)
+
+
+def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """The function takes `as_json`, may be async, and may return an exit code."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @functools.wraps(function)
+        def invoke(**given: Any) -> None:
+            try:
+                code = function(**given)
+                if inspect.iscoroutine(code):
+                    import asyncio
+
+                    code = asyncio.run(code)
+            except PerdureError as error:
+                is_outage = isinstance(error, Unreachable)
+                tell(f"perdure: {error}")
+                if given["as_json"]:
+                    show_json({"error": {"code": "unreachable" if is_outage else "refused", "message": str(error)}})
+                code = OUT_OF_REACH if is_outage else NOT_STARTED
+            sys.exit(code)
+
+        made = click.command(name)(invoke)
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        return made
+
+    return decorate

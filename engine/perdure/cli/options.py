@@ -1,0 +1,101 @@
+"""The flags that say what to run and how, and their way into a run's plain input."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from perdure.common.errors import Refused
+from perdure.common.text import read_text
+from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
+from perdure.run.options import EFFORTS, PERMISSIONS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+source_options = _together(
+    click.argument("source", required=False),
+    click.option("--file", metavar="PATH", help="Take the script from this file."),
+    click.option("--name", help="Take the saved or bundled workflow of this name."),
+    click.option("--script", metavar="TEXT", help="Take this text as the script."),
+    click.option("--args", "args_text", metavar="JSON|@FILE", help="The script's args."),
+    click.option("--arg", "arg_pairs", metavar="KEY=VALUE", multiple=True, help="One key of args."),
+    click.option("--workspace", metavar="DIR", help="Where agents work.  [default: here]"),
+)
+
+run_options = _together(
+    click.option("--detach", is_flag=True, help="Return once the run has started."),
+    click.option("--stub/--no-stub", default=None, help="Answer with samples: no key, no tools, no cost."),
+    click.option("--id", "run_id", metavar="ID", help="The run's id. Starting twice gives one run."),
+    click.option("--model", help="haiku, sonnet, opus, fable or a full id.  [default: sonnet]"),
+    click.option("--effort", type=click.Choice(EFFORTS)),
+    click.option("--dialect", type=click.Choice(["claude", "bb"]), help="[default: bb under .bb/, else claude]"),
+    click.option("--concurrency", type=int, help="Agents at once.  [default: 16]"),
+    click.option("--max-agents", type=int, help="Agent calls in the run.  [default: 1000]"),
+    click.option("--max-turns", type=int, help="Turns of one agent.  [default: 200]"),
+    click.option("--budget", metavar="TOKENS", help="A ceiling on output tokens, such as 500k. Calls past it throw."),
+    click.option("--max-cost", type=float, metavar="USD", help="A ceiling on cost. The run pauses at it."),
+    click.option("--timeout", metavar="TIME", help="Fail the run after this long, such as 8h."),
+    click.option("--retries", type=int, help="Give a request up after this many retries.  [default: never]"),
+    click.option("--unattended/--attended", default=None, help="Fail where the run would otherwise pause."),
+    click.option("--reuse", type=click.Choice(["causal", "prefix"]), help="What a resume reuses.  [default: causal]"),
+    click.option("--permissions", type=click.Choice(PERMISSIONS), help="[default: workspace-write]"),
+    click.option("--network/--no-network", default=None, help="Let commands reach the network, loopback included."),
+    click.option("--writable", metavar="DIR", multiple=True, help="Let agents write here too."),
+    click.option("--env", metavar="NAME", multiple=True, help="Let commands see this variable."),
+)
+
+
+def plain_input(flags: JsonObject, *, earlier_args: Json = None, needs_source: bool = True) -> JsonObject:
+    given = {name: value for name, value in flags.items() if value is not None and value != ()}
+    source, text, pairs = given.pop("source", None), given.pop("args_text", None), given.pop("arg_pairs", ())
+    sources = sum(name in given for name in ("file", "name", "script")) + (source is not None)
+    if sources > 1 or (needs_source and not sources):
+        raise Refused("Say what to run, once: a file or a workflow's name, or else --file, --name or --script.")
+    if source is not None:
+        is_file = source.endswith(".js") or "/" in source or Path(source[:255]).is_file()
+        given["file" if is_file else "name"] = source
+    if text is not None:
+        given["args"] = _args(text)
+    if pairs:
+        base = given.get("args", earlier_args if isinstance(earlier_args, dict) else {})
+        if not isinstance(base, dict):
+            raise Refused("--arg sets a key, so --args must be a JSON object.")
+        given["args"] = base | dict(map(_pair, pairs))
+    return given
+
+
+def _args(given: str) -> Json:
+    is_file = given.startswith("@")
+    text = read_text(Path(given[1:]).expanduser(), max_bytes=MAX_VALUE_BYTES) if is_file else given
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        remedy = (
+            "Mend the file."
+            if is_file
+            else """Write it like '{"key": "value"}' or '"plain text"', or use --arg key=value."""
+        )
+        raise Refused(f"{given[1:] if is_file else '--args'} is not valid JSON: {error}. {remedy}") from None
+
+
+def _pair(given: str) -> tuple[str, Json]:
+    """A value is JSON only where that loses nothing, so `1.10` and `007` stay text."""
+    key, equals, text = given.partition("=")
+    if not (key and equals):
+        raise Refused(f"--arg {given!r} has no key or no value. Write it as KEY=VALUE.")
+    try:
+        value = parse_json(text)
+    except ValueError:
+        return key, text
+    return key, value if isinstance(value, dict | list | str) or readable_json(value) == text else text

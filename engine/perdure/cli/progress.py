@@ -1,0 +1,71 @@
+"""A run's progress on standard error: a live table at a terminal, and otherwise one plain line for each change."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from perdure.cli.common import tell
+from perdure.client import Update
+from perdure.common.text import one_line
+from perdure.common.values import JsonObject, from_plain
+from perdure.run.summary import RunError
+
+_WIDTH = 300
+
+
+class Narrator:
+    """Puts events into words. The routine ones are for where no table shows them."""
+
+    def __init__(self, *, routine: bool) -> None:
+        self._routine = routine
+        self._labels: dict[int, str] = {}
+        self._cause: str | None = None
+
+    def lines(self, update: Update) -> list[str]:
+        lines = [line for event in update.events if (line := self._line(event, update.summary.run_id))]
+        summary = update.summary
+        cause = summary.waiting.cause if summary.waiting else summary.reason
+        if summary.status == "running" and summary.reason and cause != self._cause and self._routine:
+            lines.append(summary.reason)
+        self._cause = cause
+        return lines
+
+    def _line(self, event: JsonObject, run_id: str) -> str | None:
+        match event:
+            case {"type": "run_started"}:
+                return f"run {run_id}" + (f"  {event['ui_url']}" if "ui_url" in event else "")
+            case {"type": "log", "level": level, "message": message}:
+                return str(message) if level == "info" else f"{level}: {message}"
+            case {"type": "script_error", "where": where, "error": error}:
+                return f"{where} failed: {from_plain(error, RunError)}"
+            case {"type": "call_queued", "call": number, "label": label}:
+                self._labels[number] = f"#{number} {one_line(label, 80)}"
+                if "why_live" in event and self._routine:
+                    return f"{self._labels[number]}: runs live. {event['why_live']['message']}"
+            case {"type": "call_ended", "call": number, "failure": failure}:
+                return f"{self._labels.pop(number)}: failed. {one_line(failure['message'], _WIDTH)}"
+            case {"type": "call_ended", "call": number, "status": status}:
+                line = f"{self._labels.pop(number)}: {'reused' if 'source' in event else status}"
+                return line if self._routine else None
+            case {"type": "call_started", "call": number} if self._routine:
+                return f"{self._labels[number]}: started"
+            case {"type": "phase", "title": title} if self._routine:
+                return f"phase {one_line(title, _WIDTH)}"
+        return None
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[Update], None]]:
+    if sys.stderr.isatty():
+        from perdure.cli.live import live_table
+
+        with live_table(Narrator(routine=False).lines) as display:
+            yield display
+        return
+    narrator = Narrator(routine=True)
+
+    def print_lines(update: Update) -> None:
+        if lines := narrator.lines(update):
+            tell("\n".join(lines))
+
+    yield print_lines

@@ -1,0 +1,114 @@
+"""up, down and worker."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perdure.cli.common import command, show, show_json, tell
+from perdure.common.errors import Refused
+from perdure.run.options import PERMISSIONS
+
+if TYPE_CHECKING:
+    from perdure.local.state import Services
+
+
+@command("up")
+@click.option("--foreground", is_flag=True, help="Stay here, and stop the services on Ctrl-C.")
+@click.option("--restart", is_flag=True, help="Replace them, with this shell's credentials and version.")
+@click.option("--install", "as_service", is_flag=True, help="Have systemd or launchd start them after a reboot.")
+async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -> None:
+    """Start the local Temporal server and worker, and bring back every open run."""
+    from perdure.client import workers
+    from perdure.client.backend import Backend
+    from perdure.local import install, services
+    from perdure.local.home import Home
+    from perdure.store import tickets
+
+    home = Home.open()
+    backend = Backend(home, tell)
+    await backend.store.write(tickets.serve_folder, os.getcwd())
+    if as_service:
+        install.check_installable(home, backend.config)
+        path, advice = install.install(home)
+        tell("\n".join(filter(None, [f"Installed {path}", advice])))
+    if restart or as_service:
+        await services.shut_down(home)
+    if as_service:
+        install.start(home)
+        await services.await_up(home)
+    elif foreground:
+        from perdure.local.supervisor import supervise
+
+        return await supervise(home, implicit=False)
+    await services.ensure_up(home, implicit=False)
+    running = await workers.up_to_date_worker(backend, needs_key=True)
+    if running.is_implicit:
+        await services.hand_over(home, {"stay": True})
+    return _show_services(running, as_json)
+
+
+def _show_services(running: "Services", as_json: bool) -> None:
+    from perdure.temporal.names import TASK_QUEUE
+
+    pids = dict.fromkeys(("supervisor", "server", "worker")) | {
+        name: each.pid for name, each in running.processes.items()
+    }
+    if as_json:
+        where = {"address": running.address, "namespace": running.namespace, "task_queue": TASK_QUEUE}
+        show_json({**where, "ui_url": running.ui_url, "pids": pids})
+    else:
+        show(
+            f"Up: Temporal at {running.address}, task queue {TASK_QUEUE}"
+            + (f", UI at {running.ui_url}" if running.ui_url else "")
+        )
+
+
+@command("down")
+async def down(as_json: bool) -> None:
+    """Stop the local services. Open runs go on at the next start."""
+    from perdure.local.home import Home
+    from perdure.local.services import shut_down
+
+    was_up = await shut_down(Home.open())
+    if as_json:
+        show_json({"was_up": was_up})
+    else:
+        show("The local services are down. Any open runs go on with: perdure up" if was_up else "Nothing was running.")
+
+
+@command("worker")
+@click.option(
+    "--permissions",
+    type=click.Choice(PERMISSIONS),
+    default="workspace-write",
+    show_default=True,
+    help="The most that a run may have.",
+)
+@click.option("--network", is_flag=True, help="Allow runs that ask for the network.")
+@click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
+@click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
+@click.option(
+    "--workspace", "workspaces", metavar="DIR", multiple=True, help="Serve only these folders.  [default: any]"
+)
+@click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
+async def worker(as_json: bool, workspaces: tuple[str, ...], **grants: Any) -> None:
+    """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
+    from perdure.common.logs import configure_logs
+    from perdure.local.home import Home
+    from perdure.local.large_payloads import data_converter
+    from perdure.local.server import configured_temporal, connect
+    from perdure.worker.admitting import Terms
+    from perdure.worker.ceiling import Ceiling
+    from perdure.worker.resources import Resources
+    from perdure.worker.serving import serve
+
+    if (temporal := configured_temporal()) is None:
+        raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
+    configure_logs(as_json=as_json)
+    resources = Resources(Home.open())
+    client = await connect(temporal, converter=data_converter(resources.store))
+    await serve(client, resources, Terms(Ceiling(workspaces=workspaces or None, **grants)))
+
+
+COMMANDS = (up, down, worker)

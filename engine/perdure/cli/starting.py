@@ -1,0 +1,84 @@
+"""run, resume and validate."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from perdure.cli.common import command, connect, show, show_json
+from perdure.cli.options import plain_input, run_options, source_options
+from perdure.common.errors import Refused
+
+
+@command("run")
+@source_options
+@run_options
+@click.option("--resume", "earlier", metavar="RUN", help="The same as: perdure resume RUN")
+async def run(earlier: str | None, **flags: Any) -> int:
+    """Start a run, show its progress, and print its result.
+
+    SOURCE is a file, or the name of a saved or bundled workflow.
+    """
+    return await _start(earlier, **flags)
+
+
+@command("resume")
+@click.argument("earlier", metavar="RUN")
+@source_options
+@run_options
+async def resume(earlier: str, **flags: Any) -> int:
+    """Start a new run that reuses an ended run's work.
+
+    It has RUN's options, unless you give others, and RUN's script file as it now is.
+    """
+    return await _start(earlier, **flags)
+
+
+async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: str | None, **flags: Any) -> int:
+    from perdure.cli.attending import announce, attend, interrupts
+
+    given = None if earlier else plain_input(flags)
+    client = await connect()
+    with interrupts() as interrupted:
+        if given is not None:
+            handle = await client.start(id=run_id, **given)
+        else:
+            before = client.run(earlier or "")
+            given = plain_input(flags, earlier_args=(await before.request()).get("args"), needs_source=False)
+            handle = await before.resume(id=run_id, **given)
+        if detach and not interrupted.is_set():
+            return await announce(handle, as_json=as_json)
+        return await attend(handle, as_json=as_json, stop_on=interrupted)
+
+
+@command("validate")
+@source_options
+def validate(as_json: bool, **flags: Any) -> None:
+    """Make every static check of a script. It needs no server and no key."""
+    from perdure.run.admission import check_args
+    from perdure.run.options import read_request
+    from perdure.script.find import resolve_script
+
+    given = plain_input(flags)
+    request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
+    script = resolve_script(request.source, Path(request.options.workspace).resolve())
+    if script.warnings:
+        raise Refused("\n".join(map(str, script.warnings)))
+    if request.args_json is not None:
+        check_args(script, request.args_json)
+    meta = script.meta
+    if as_json:
+        show_json(
+            {
+                "valid": True,
+                "name": meta.name,
+                "description": meta.description,
+                "phases": meta.phases,
+                "script_path": script.path,
+            }
+        )
+    else:
+        show(f"{meta.name} is valid: {script.path}")
+
+
+COMMANDS = (run, resume, validate)

@@ -1,0 +1,9 @@
+"""Starts and follows runs from Python. The command line is a thin layer on this."""
+
+from perdure.client.client import Client, RunListing
+from perdure.client.handle import RunHandle
+from perdure.client.reader import Update
+from perdure.common.errors import PerdureError, Refused, Unreachable
+from perdure.run.summary import Summary
+
+__all__ = ["Client", "PerdureError", "Refused", "RunHandle", "RunListing", "Summary", "Unreachable", "Update"]

@@ -1,0 +1,90 @@
+"""Tries each thing that a run depends on."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.client import workers
+from perdure.client.backend import Backend
+from perdure.common.errors import PerdureError, Refused
+from perdure.common.text import counted
+from perdure.local.home import Home
+from perdure.local.programs import RIPGREP, TEMPORAL, working_sandbox
+from perdure.local.services import running_services
+from perdure.store import runs
+from perdure.workspace.git import GitError, run_git
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+async def check_up() -> list[Finding]:
+    try:
+        backend = Backend(Home.open(), print)
+    except PerdureError as error:
+        return [Finding("home", False, str(error))]
+    checks = {
+        "store": _store,
+        "temporal": _temporal,
+        "worker": _worker,
+        "key": _key,
+        "sandbox": _sandbox,
+        "ripgrep": _ripgrep,
+        "git": _git,
+    }
+    return [
+        Finding("home", True, str(backend.home.path)),
+        *[await _finding(name, check, backend) for name, check in checks.items()],
+    ]
+
+
+async def _finding(name: str, check: Callable[[Backend], Awaitable[str]], backend: Backend) -> Finding:
+    try:
+        return Finding(name, True, await check(backend))
+    except (PerdureError, GitError) as error:
+        return Finding(name, False, str(error))
+
+
+async def _store(backend: Backend) -> str:
+    return f"{backend.store.files[0]}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
+
+
+async def _temporal(backend: Backend) -> str:
+    if backend.is_down:
+        return f"{await TEMPORAL.ensure()}, which starts with the first run"
+    async with backend.temporal() as client:
+        await client.count_workflows()
+        return f"answering at {client.service_client.config.target_host}"
+
+
+async def _worker(backend: Backend) -> str:
+    if not await workers.uses_local_worker(backend):
+        return "another worker serves the task queue"
+    if (services := running_services(backend.home)) is None:
+        if await backend.store.read(runs.unended):
+            raise Refused("Runs are open, and the local services are down. Bring them back: perdure up")
+        return "starts with the first run"
+    if "worker" not in services.processes or not services.processes["worker"].is_alive:
+        raise Refused(f"It keeps exiting. See {backend.home.log_file('worker')}")
+    return f"perdure {services.version}, logging to {backend.home.log_file('worker')}"
+
+
+async def _key(backend: Backend) -> str:
+    workers.check_key(backend)
+    return "found, and not tried"
+
+
+async def _sandbox(_backend: Backend) -> str:
+    return f"{(await working_sandbox()).program} confines commands"
+
+
+async def _ripgrep(_backend: Backend) -> str:
+    return str(await RIPGREP.ensure())
+
+
+async def _git(_backend: Backend) -> str:
+    return run_git("--version", cwd=Path("/"))

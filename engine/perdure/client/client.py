@@ -1,0 +1,73 @@
+"""The entry point."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from perdure.client.backend import Backend
+from perdure.client.handle import RunHandle
+from perdure.client.reader import Reader
+from perdure.client.starting import start_run
+from perdure.common.values import Json
+from perdure.local.home import Home
+from perdure.store import runs
+
+
+@dataclass(frozen=True)
+class RunListing:
+    run_id: str
+    name: str
+    status: str
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class Client:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @classmethod
+    async def connect(
+        cls, *, home: str | os.PathLike[str] | None = None, on_notice: Callable[[str], None] = warnings.warn
+    ) -> Self:
+        """The local services start with the first run, not here."""
+        return cls(Backend(Home.open(home), on_notice))
+
+    async def start(
+        self,
+        *,
+        name: str | None = None,
+        file: str | os.PathLike[str] | None = None,
+        script: str | None = None,
+        id: str | None = None,
+        **options: Json,
+    ) -> RunHandle:
+        """Takes `args`, `workspace`, and the options of `perdure run` in snake_case. Raises Refused or Unreachable."""
+        given = {"name": name, "file": file, "script": script, **options}
+        return RunHandle(self._backend, await start_run(self._backend, given, id))
+
+    def run(self, run_id: str) -> RunHandle:
+        """By its id, a unique prefix, or `last`."""
+        return RunHandle(self._backend, run_id)
+
+    async def list(self, *, limit: int = 20) -> list[RunListing]:
+        """Newest first."""
+        listed = []
+        for row in await self._backend.store.read(runs.recent, limit):
+            status = row.status if row.ended_at else (await Reader(self._backend, row).check()).status
+            ended = datetime.fromtimestamp(row.ended_at, UTC) if row.ended_at else None
+            listed.append(RunListing(row.run_id, row.name, status, datetime.fromtimestamp(row.started_at, UTC), ended))
+        return listed
+
+    def close(self) -> None:
+        """Runs go on."""
+        self._backend.store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()

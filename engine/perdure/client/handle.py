@@ -1,0 +1,152 @@
+"""One run, as a program holds it."""
+
+import asyncio
+import math
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.client import workers
+from perdure.client.backend import RPC_TIMEOUT, Backend
+from perdure.client.foreign import ForeignReader
+from perdure.client.reader import Reader, Update
+from perdure.client.starting import start_run
+from perdure.common.errors import Refused
+from perdure.common.values import Json, JsonObject
+from perdure.local.services import hand_over
+from perdure.run.options import SOURCE_FIELDS
+from perdure.run.summary import Summary
+from perdure.store import ledger, runs
+from perdure.store.runs import RunRow
+
+
+class RunHandle:
+    """`id` may be a prefix or `last` until the first method has found the run."""
+
+    def __init__(self, backend: Backend, run: RunRow | str) -> None:
+        self._backend = backend
+        self._row = None if isinstance(run, str) else run
+        self.id = run if isinstance(run, str) else run.run_id
+
+    async def status(self) -> Summary:
+        """It starts nothing, and works with no worker."""
+        return await (await self._reader()).check()
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
+        """From the run's start to its end. If the local services are down, it brings them back."""
+        reader = await self._reader()
+        if self._row:
+            await workers.wake_if_open(self._backend, self._row)
+        async with aclosing(reader.follow()) as following:
+            async for update in following:
+                yield update
+
+    async def events(self) -> AsyncIterator[JsonObject]:
+        async with aclosing(self.updates()) as updates:
+            async for update in updates:
+                for event in update.events:
+                    yield event
+
+    async def wait(self) -> Summary:
+        """Until the run has ended, or cannot go on without a person."""
+        async with aclosing(self.updates()) as updates:
+            return await anext(update.summary async for update in updates if update.summary.status != "running")
+
+    async def stop(self) -> Summary:
+        """Returns once its calls have stopped. What they had finished is kept for `resume`."""
+        if (summary := await (await self._reader()).check(settle=True)).has_ended:
+            return summary
+        if self._row:
+            await self._backend.store.write(ledger.mark_stopping, self._row.key)
+        await workers.wake(self._backend)
+        async with self._backend.temporal() as client:
+            try:
+                await client.get_workflow_handle(self.id).cancel(rpc_timeout=RPC_TIMEOUT)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+        async with aclosing(self.updates()) as updates:
+            return await anext(update.summary async for update in updates if update.summary.has_ended)
+
+    async def pause(self) -> Summary:
+        """Requests and commands in flight finish; nothing new starts."""
+        if (summary := await self._open_summary()).status == "paused":
+            return summary
+        return await self._signal("pause", None)
+
+    async def unpause(self, *, max_cost: float | None = None) -> Summary:
+        """Also hands the caller's credentials, and the run's `--env` values, to the local worker."""
+        if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
+            raise Refused(f"--max-cost is {max_cost}. Give an amount in dollars.")
+        await self._open_summary()
+        if self._row and await workers.uses_local_worker(self._backend):
+            await workers.hand_over_credentials(self._backend)
+            names = (await self.request()).get("env", ())
+            if values := {name: os.environ[name] for name in names if name in os.environ}:
+                await hand_over(self._backend.home, {"run_id": self.id, "env": values})
+        return await self._signal("unpause", {"max_cost": max_cost})
+
+    async def request(self) -> JsonObject:
+        """The input that started the run."""
+        request: JsonObject = await self._backend.store.read(runs.request_of, await self._stored_row())
+        return request
+
+    async def resume(self, *, id: str | None = None, **changes: Json) -> "RunHandle":
+        """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
+        row, store = await self._stored_row(), self._backend.store
+        await workers.wake_if_open(self._backend, row)
+        if not (summary := await Reader(self._backend, row).check(settle=True)).has_ended:
+            going_on = (
+                f"perdure unpause {self.id}" if summary.status == "paused" else f"perdure result {self.id} --wait"
+            )
+            raise Refused(
+                f"{self.id} is still {summary.status}. Go on: {going_on}\nOr end it first: perdure stop {self.id}"
+            )
+        plan, request = await store.read(runs.plan_of, row.key), await self.request()
+        changes = {name: value for name, value in changes.items() if value is not None or name == "args"}
+        source = {"name": request["name"]} if request.get("name") else {"file": plan.script_path}
+        kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse")}
+        # The model is pinned, so that a newer default or alias does not make every call look edited.
+        kept |= {"workspace": plan.options.workspace, "model": plan.options.model, "resume": self.id}
+        kept["max_cost"] = (await store.read(ledger.account, row.key)).controls.max_cost
+        given = {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else source), **changes}
+        return RunHandle(self._backend, await start_run(self._backend, given, id))
+
+    async def _reader(self) -> Reader | ForeignReader:
+        if self._row is None:
+            try:
+                await self._stored_row()
+            except Refused:
+                if self._backend.existing and await (foreign := ForeignReader(self._backend, self.id)).exists():
+                    return foreign
+                raise
+        return Reader(self._backend, await self._stored_row())
+
+    async def _stored_row(self) -> RunRow:
+        self._row = self._row or await self._backend.store.read(runs.find, self.id)
+        self.id = self._row.run_id
+        return self._row
+
+    async def _open_summary(self) -> Summary:
+        if (summary := await self.status()).has_ended:
+            raise Refused(f"{self.id} has ended: it is {summary.status}. To go on from it: perdure resume {self.id}")
+        await workers.wake(self._backend)
+        return summary
+
+    async def _signal(self, name: str, details: Json) -> Summary:
+        """Returns once the run has acted on it."""
+        version = await self._controls_version()
+        async with self._backend.temporal() as client:
+            await client.get_workflow_handle(self.id).signal(name, details, rpc_timeout=RPC_TIMEOUT)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RPC_TIMEOUT.total_seconds()):
+                while version is not None and await self._controls_version() == version:
+                    await asyncio.sleep(0.02)
+        return await self.status()
+
+    async def _controls_version(self) -> int | None:
+        if self._row is None or await self._backend.store.read(runs.has_ended, self._row.key):
+            return None
+        return (await self._backend.store.read(ledger.account, self._row.key)).controls.version

@@ -1,0 +1,163 @@
+"""Reads a run from the store, and squares that with what Temporal says of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import Connection
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.client.backend import Backend
+from perdure.common.errors import Unreachable
+from perdure.common.values import JsonObject, to_plain
+from perdure.run.calls import Usage
+from perdure.run.summary import Summary, Tally, Wait
+from perdure.store import calls, events, runs
+from perdure.store.runs import RunRow
+
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
+_CHECK_SECONDS = 1.0
+_TOLERATED_ATTEMPTS = 3
+_FAILING = "Workers keep failing to step this run, and Temporal keeps retrying. The worker's log has the cause."
+_LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
+
+
+@dataclass(frozen=True)
+class Update:
+    events: list[JsonObject]
+    """Those since the last update."""
+    summary: Summary
+    running: dict[int, str]
+    """The label of each running call."""
+
+
+@dataclass(frozen=True)
+class _Gone:
+    reason: str
+    is_certain: bool
+    """False if the client may just be asking the wrong Temporal."""
+
+
+class Reader:
+    def __init__(self, backend: Backend, row: RunRow) -> None:
+        self._backend, self._row = backend, row
+        self._tally = Tally(row.run_id)
+        self._cursor = 0
+        self._is_failing = False
+
+    async def check(self, *, settle: bool = False) -> Summary:
+        """With `settle`, a run that Temporal does not know is recorded as stopped."""
+        if stored := await self._backend.store.read(runs.summary_of, self._row.key):
+            return stored
+        try:
+            gone = await self._ask_temporal()
+        except Unreachable as error:
+            summary = (await self._read()).summary
+            return summary if summary.has_ended else replace(summary, reason=f"{summary.reason or ''} {error}".strip())
+        update = await self._read()
+        return (
+            await self._end_as_stopped(gone, settle=settle) if gone and not update.summary.has_ended else update.summary
+        )
+
+    async def follow(self) -> AsyncGenerator[Update, None]:
+        """Until the run ends. An update comes at least five times a second."""
+        watch, pause = asyncio.create_task(self._until_gone()), _QUICKEST_POLL
+        try:
+            while True:
+                is_gone = watch.done()
+                update = await self._read()
+                if is_gone and not update.summary.has_ended:
+                    update = Update(update.events, await self._end_as_stopped(watch.result(), settle=False), {})
+                yield update
+                if update.summary.has_ended:
+                    return
+                pause = min(1.1 * pause, _SLOWEST_POLL)
+                await asyncio.wait([watch], timeout=pause)
+        finally:
+            if not watch.cancel():
+                watch.exception()
+
+    async def _read(self) -> Update:
+        def query(connection: Connection) -> tuple[list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
+            fresh = events.after(connection, key, self._cursor)
+            if stored := runs.summary_of(connection, key):
+                return fresh, stored, {}, None
+            return fresh, None, calls.open_usage(connection, key), _wait(calls.commonest_wait(connection, key))
+
+        key = self._row.key
+        fresh, stored, spent, wait = await self._backend.store.read(query)
+        self._cursor += len(fresh)
+        if stored:
+            return Update(fresh, stored, {})
+        for event in fresh:
+            self._tally.add(event)
+        for number, usage in spent.items():
+            self._tally.add_open_usage(number, usage)
+        summary = replace(self._tally.summary(), name=self._row.name, waiting=wait)
+        if wait and summary.status == "running":
+            summary = replace(summary, reason=f"Waiting for the provider until {wait.until}: {wait.cause}")
+        if self._is_failing:
+            summary = replace(summary, reason=_FAILING)
+        running = {number: call.label for number, call in self._tally.open_calls.items() if call.state == "running"}
+        return Update(fresh, summary, running)
+
+    async def _until_gone(self) -> _Gone:
+        patience = _REMOTE_PATIENCE if self._backend.existing else _LOCAL_PATIENCE
+        last_hope = time.monotonic()
+        while True:
+            try:
+                if gone := await self._ask_temporal():
+                    return gone
+                last_hope = time.monotonic()
+            except Unreachable as error:
+                if not (self._backend.existing or self._backend.is_down):
+                    last_hope = time.monotonic()  # the supervisor will bring the server back
+                elif time.monotonic() - last_hope > patience:
+                    raise Unreachable(
+                        f"{error}\nThe run lives on. Follow it: perdure result {self._row.run_id} --wait"
+                    ) from None
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    async def _ask_temporal(self) -> _Gone | None:
+        unknown = _Gone("Temporal no longer has this run.", is_certain=False)
+        async with self._backend.temporal(patient=False) as client:
+            handle = client.get_workflow_handle(self._row.run_id)
+            try:
+                described = await handle.describe(rpc_timeout=timedelta(seconds=3))
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    return unknown
+                raise
+            if described.raw_info.first_run_id != self._row.key:
+                return unknown
+            if described.status in _OPEN:
+                self._is_failing = described.raw_description.pending_workflow_task.attempt > _TOLERATED_ATTEMPTS
+                return None
+            try:
+                await handle.result()
+            except WorkflowFailureError as error:
+                how = described.status.name.lower().replace("_", " ") if described.status else "ended"
+                return _Gone(f"It was {how} in Temporal: {error.cause}", is_certain=True)
+            return _Gone("It ended in Temporal, and its worker wrote to another store.", is_certain=False)
+
+    async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
+        spent = await self._backend.store.read(calls.all_usage, self._row.key)
+        for number in list(self._tally.open_calls):
+            usage = to_plain(spent.get(number, Usage()))
+            self._tally.add({"type": "call_ended", "call": number, "status": "cancelled", "usage": usage})
+        self._tally.add({"type": "run_ended", "status": "stopped", "reason": gone.reason})
+        summary = replace(self._tally.summary(), name=self._row.name)
+        if gone.is_certain or settle:
+            await self._backend.store.write(runs.close, self._row.key, summary)
+        return summary
+
+
+def _wait(found: tuple[str, float, int] | None) -> Wait | None:
+    if found is None:
+        return None
+    cause, until, count = found
+    return Wait(cause, datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds"), count)

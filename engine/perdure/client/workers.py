@@ -1,0 +1,96 @@
+"""Sees to it that a worker is there for a client's runs, with the right version and credentials."""
+
+import os
+import time
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from perdure.agent.credentials import NO_KEY, provider_variables
+from perdure.client.backend import RPC_TIMEOUT, Backend
+from perdure.client.reader import Reader
+from perdure.common.errors import Refused
+from perdure.local.services import ensure_up, hand_over, running_services, shut_down
+from perdure.local.state import Services, fingerprint, this_version
+from perdure.store import runs
+from perdure.store.runs import RunRow
+from perdure.temporal import names
+
+_POLL_SECONDS = 75  # a worker's poll lasts a minute
+
+
+async def uses_local_worker(backend: Backend) -> bool:
+    """With an existing Temporal, only if no other worker is there."""
+    if backend.existing is None:
+        return True
+    services = running_services(backend.home)
+    if services and services.address == backend.existing["target_host"]:
+        return True
+    if await _has_other_workers(backend):
+        return False
+    if services:
+        address = backend.existing["target_host"]
+        raise Refused(
+            f"No worker serves {address}, and the local one serves {services.address}. Move it: perdure up --restart"
+        )
+    return True
+
+
+async def wake(backend: Backend) -> None:
+    """Makes sure that something is there to run the open runs."""
+    if await uses_local_worker(backend):
+        await ensure_up(backend.home, implicit=True)
+
+
+def check_key(backend: Backend) -> None:
+    services = running_services(backend.home)
+    if not (fingerprint(os.environ) or backend.config.api_key_command or (services and services.credentials)):
+        raise Refused(NO_KEY)
+
+
+async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
+    """The local services, with this version of perdure and, unless others are in use, the caller's credentials."""
+    services = await ensure_up(backend.home, implicit=True)
+    if services.version != this_version():
+        if await _running_run(backend):
+            backend.notify(
+                f"The worker is perdure {services.version}, and is busy. To upgrade it: perdure up --restart"
+            )
+        else:
+            await shut_down(backend.home)
+            services = await ensure_up(backend.home, implicit=services.is_implicit)
+    if needs_key and fingerprint(os.environ) not in (None, services.credentials):
+        if services.credentials and (busy := await _running_run(backend)):
+            raise Refused(
+                f"The worker is running {busy} with other credentials than yours. "
+                "Wait for it, or move every run to yours: perdure up --restart"
+            )
+        await hand_over_credentials(backend)
+    return services
+
+
+async def hand_over_credentials(backend: Backend) -> None:
+    if fingerprint(os.environ) or backend.config.api_key_command:
+        await hand_over(backend.home, {"credentials": provider_variables(os.environ)})
+
+
+async def _running_run(backend: Backend) -> str | None:
+    for row in await backend.store.read(runs.unended):
+        if (await Reader(backend, row).check()).status == "running":
+            return row.run_id
+    return None
+
+
+async def _has_other_workers(backend: Backend) -> bool:
+    async with backend.temporal() as client:
+        queue, kind = TaskQueue(name=names.TASK_QUEUE), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
+        pollers = (await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)).pollers
+    recent = (poller for poller in pollers if poller.last_access_time.seconds > time.time() - _POLL_SECONDS)
+    return any(poller.identity != backend.home.worker_identity for poller in recent)
+
+
+async def wake_if_open(backend: Backend, row: RunRow) -> None:
+    if not await backend.store.read(runs.has_ended, row.key):
+        await wake(backend)

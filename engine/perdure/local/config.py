@@ -1,0 +1,56 @@
+"""The user's settings. Flags beat variables, which beat config.toml."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+
+import msgspec
+from sqlalchemy import URL
+
+from perdure.agent.prices import Price
+from perdure.common.errors import Refused
+from perdure.common.text import read_text, suggestion
+from perdure.common.values import from_plain
+from perdure.local.home import Home
+from perdure.run.options import seconds_in
+
+_MAX_BYTES = 1 << 20
+_VARIABLES = {"store": "PERDURE_STORE", "model": "PERDURE_MODEL", "ui_url": "PERDURE_UI_URL"}
+
+
+@dataclass(frozen=True)
+class Config:
+    store: str | None = None
+    model: str | None = None
+    aliases: dict[str, str] = field(default_factory=dict)
+    prices: dict[str, Price] = field(default_factory=dict)
+    api_key_command: str | None = None
+    retention: str = "30d"
+    """How long the local Temporal keeps an ended run. The store keeps it for good."""
+    ui_url: str | None = None
+    """The UI of an existing Temporal, for links."""
+
+    def store_url(self, home: Home) -> str | URL:
+        return self.store or URL.create("sqlite", database=str(home.store_file))
+
+
+def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Config:
+    path = home.config_file
+    try:
+        settings = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES)) if path.exists() else {}
+        known = [setting.name for setting in fields(Config)]
+        for name in settings.keys() - set(known):
+            raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
+        config = from_plain(settings, Config)
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise Refused(f"{path} is not valid: {error}. Mend it.") from None
+    if seconds_in("retention", config.retention) < 3600:
+        raise Refused(f"retention in {path} is under an hour, which Temporal refuses. Write it like 30d.")
+    for model, price in config.prices.items():
+        if not all(
+            0 <= (amount or 0) < 1e6 for amount in (price.input, price.output, price.cache_read, price.cache_write)
+        ):
+            raise Refused(f"The price of {model} in {path} is out of range. Give dollars for a million tokens.")
+    given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
+    return replace(config, **given)  # type: ignore[arg-type]

@@ -1,0 +1,52 @@
+"""Where perdure keeps its state. Two homes share nothing but fetched programs."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from perdure.common.errors import Refused
+from perdure.common.values import digest
+
+
+def default_home() -> Path:
+    return platformdirs.user_state_path("perdure")
+
+
+def programs_folder() -> Path:
+    return platformdirs.user_cache_path("perdure") / "programs"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @staticmethod
+    def open(path: str | os.PathLike[str] | None = None) -> "Home":
+        chosen = Path(path or os.environ.get("PERDURE_HOME") or default_home()).expanduser().resolve()
+        try:
+            chosen.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if chosen.stat().st_mode & 0o077:
+                chosen.chmod(0o700)
+        except OSError as error:
+            raise Refused(f"Cannot use {chosen} as perdure's home: {error.strerror}. Set PERDURE_HOME.") from None
+        return Home(chosen)
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def store_file(self) -> Path:
+        return self.path / "store.db"
+
+    @property
+    def worker_identity(self) -> str:
+        """How the local worker shows among a task queue's pollers."""
+        return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
+
+    def log_file(self, service: str) -> Path:
+        (folder := self.path / "logs").mkdir(exist_ok=True)
+        return folder / f"{service}.log"

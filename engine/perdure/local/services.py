@@ -1,0 +1,104 @@
+"""Starts, steers and stops a home's supervisor from another process."""
+
+import asyncio
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+from filelock import AsyncFileLock
+
+from perdure.common.errors import Unreachable
+from perdure.common.values import JsonObject
+from perdure.local.home import Home
+from perdure.local.processes import end_processes
+from perdure.local.programs import TEMPORAL
+from perdure.local.server import configured_temporal
+from perdure.local.state import Services, read_services, send_handover
+
+_ANSWER_SECONDS = 90
+
+
+def running_services(home: Home) -> Services | None:
+    services = read_services(home)
+    return services if services and services.is_up and services.is_ready else None
+
+
+async def ensure_up(home: Home, *, implicit: bool) -> Services:
+    if services := running_services(home):
+        return services
+    async with _turn(home):
+        if (services := read_services(home)) and services.is_up:  # starting, or on its way down
+            await _until(home, lambda now: now.is_ready or not now.is_up)
+        if services := running_services(home):
+            return services
+        if configured_temporal() is None:
+            await TEMPORAL.ensure()
+        supervisor = _spawn(home, implicit=implicit)
+        await _until(home, lambda now: now.is_up and now.is_ready, gave_up=lambda: supervisor.poll() is not None)
+        if services := running_services(home):
+            return services
+    raise _not_started(home)
+
+
+async def shut_down(home: Home) -> bool:
+    """Whether anything was running. Open runs stay open, and go on at the next start."""
+    async with _turn(home):
+        services = read_services(home)
+        if services is None or not any(process.is_alive for process in services.processes.values()):
+            return False
+        await end_processes(services.processes)
+        await end_processes((read_services(home) or services).processes)
+        return True
+
+
+async def hand_over(home: Home, message: JsonObject) -> None:
+    """Gives the supervisor, and through it the worker, `credentials`, a run's `env`, or the word to `stay`."""
+    receipt = secrets.token_hex(8)
+    async with _turn(home):
+        try:
+            send_handover(home, {**message, "id": receipt})
+        except OSError:
+            raise _not_started(home) from None
+        await _until(home, lambda now: now.last_handover == receipt)
+
+
+def _turn(home: Home) -> AsyncFileLock:
+    return AsyncFileLock(home.path / "commands.lock")
+
+
+def _spawn(home: Home, *, implicit: bool) -> subprocess.Popen[bytes]:
+    with home.log_file("supervisor").open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "perdure.local.supervisor", *(["--implicit"] if implicit else [])],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=home.path,
+            env={**os.environ, "PERDURE_HOME": str(home.path)},
+            start_new_session=True,
+        )
+
+
+async def _until(home: Home, holds: Callable[[Services], bool], gave_up: Callable[[], bool] = lambda: False) -> None:
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    while not ((services := read_services(home)) and holds(services)) and not gave_up():
+        if time.monotonic() > deadline:
+            raise _not_started(home)
+        await asyncio.sleep(0.01)
+
+
+def _not_started(home: Home) -> Unreachable:
+    path = home.log_file("supervisor")
+    last_lines = path.read_text(errors="replace").splitlines()[-3:] if path.exists() else []
+    return Unreachable(
+        "\n".join(["The local services are not answering.", *last_lines, f"See {path}, then: perdure up --restart"])
+    )
+
+
+async def await_up(home: Home) -> Services:
+    """For a supervisor that something else is starting."""
+    await _until(home, lambda now: now.is_up and now.is_ready)
+    return await ensure_up(home, implicit=False)

@@ -1,0 +1,87 @@
+"""What the supervisor tells other processes, in a file in the home, and what they can tell it."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from perdure.agent.credentials import has_credentials, provider_variables
+from perdure.common.values import JsonObject, decode, digest, encode
+from perdure.local.home import Home
+from perdure.local.server import Ports
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    birth: float
+    """Ids are used again, above all after a reboot."""
+
+    @staticmethod
+    def of(pid: int) -> "Process":
+        # Measured from boot, since the wall clock can be set.
+        return Process(pid, psutil.Process(pid).create_time() - psutil.boot_time())
+
+    @property
+    def is_alive(self) -> bool:
+        with suppress(psutil.Error):
+            is_same = abs(Process.of(self.pid).birth - self.birth) < 1.5
+            return is_same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        return False
+
+
+@dataclass(frozen=True)
+class Services:
+    address: str
+    namespace: str
+    ui_url: str | None
+    ports: Ports | None
+    """None with an existing Temporal."""
+    version: str
+    credentials: str | None
+    """A fingerprint, from which they cannot be recovered."""
+    is_implicit: bool
+    is_ready: bool = False
+    processes: dict[str, Process] = field(default_factory=dict)
+    last_handover: str = ""
+
+    @property
+    def is_up(self) -> bool:
+        return "supervisor" in self.processes and self.processes["supervisor"].is_alive
+
+
+def this_version() -> str:
+    return version("perdure")
+
+
+def fingerprint(environment: Mapping[str, str]) -> str | None:
+    return digest(provider_variables(environment)) if has_credentials(environment) else None
+
+
+def read_services(home: Home) -> Services | None:
+    try:
+        return decode((home.path / "services.json").read_bytes(), Services)
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_services(home: Home, services: Services) -> None:
+    (draft := home.path / "services.json.new").write_text(encode(services))
+    draft.replace(home.path / "services.json")
+
+
+def handover_pipe(home: Home) -> Path:
+    """A named pipe, so that secrets reach the supervisor without touching the disk."""
+    return home.path / "handover"
+
+
+def send_handover(home: Home, message: JsonObject) -> None:
+    descriptor = os.open(handover_pipe(home), os.O_WRONLY | os.O_NONBLOCK)  # fails at once if nobody reads
+    os.set_blocking(descriptor, True)
+    with open(descriptor, "w") as pipe:
+        pipe.write(json.dumps(message) + "\n")

@@ -1,0 +1,1 @@
+"""The worker: perdure's workflow and activities on a Temporal task queue."""

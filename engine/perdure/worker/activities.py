@@ -1,0 +1,129 @@
+"""perdure's activities. Each is a thin door to the keeper, the store or the script checks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+from temporalio import activity
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.common.errors import Refused
+from perdure.common.values import to_plain
+from perdure.run.calls import Call, CallId
+from perdure.run.frames import located
+from perdure.run.messages import CheckValue, EventBatch, LoadChild, LoadedChild, RevokeCalls
+from perdure.run.summary import RunError
+from perdure.script.find import resolve_child
+from perdure.script.model import ScriptError
+from perdure.script.schema import Schema
+from perdure.store import events, runs
+from perdure.temporal import names
+from perdure.temporal.payloads import Closing, Start, pack, unpack
+from perdure.worker.admitting import Terms, admit
+from perdure.worker.keeper import Keeper
+from perdure.worker.resources import Resources
+from perdure.workspace.policy import temp_folder
+
+HEARTBEAT_SECONDS = 0.5
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+class Activities:
+    def __init__(self, resources: Resources, keeper: Keeper, terms: Terms) -> None:
+        self._resources, self._keeper, self._terms = resources, keeper, terms
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [self.prepare, self.agent, self.load_child, self.check_value, self.revoke, self.record, self.close]
+
+    @activity.defn(name=names.PREPARE)
+    async def prepare(self, start: RawValue) -> RawValue:
+        try:
+            return await _answer(
+                admit(unpack(start, Start), activity.info().namespace, self._terms, self._resources, self._keeper)
+            )
+        except Refused as refused:
+            raise ApplicationError(str(refused), type=names.REFUSED, non_retryable=True) from None
+        except Exception as error:  # nothing has been paid for yet, and a start must not hang
+            raise ApplicationError(f"The run could not be prepared: {error!r}", non_retryable=True) from error
+
+    @activity.defn(name=names.AGENT)
+    async def agent(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
+        call = unpack(raw_call, Call)
+        is_run_open = partial(_is_open, activity.client(), activity.info().workflow_id or "", call.id.run_key)
+        return await _answer(self._keeper.attend(call, unpack(batch, EventBatch), is_run_open))
+
+    @activity.defn(name=names.LOAD_CHILD)
+    async def load_child(self, raw: RawValue) -> RawValue:
+        return await _answer(self._load_child(unpack(raw, LoadChild)))
+
+    @activity.defn(name=names.CHECK_VALUE)
+    async def check_value(self, raw: RawValue) -> RawValue:
+        return await _answer(asyncio.to_thread(_faults, unpack(raw, CheckValue)))
+
+    @activity.defn(name=names.REVOKE)
+    async def revoke(self, raw: RawValue) -> RawValue:
+        chore = unpack(raw, RevokeCalls)
+        return await _answer(self._keeper.revoke([CallId(chore.run_key, number) for number in chore.numbers]))
+
+    @activity.defn(name=names.RECORD)
+    async def record(self, batch: RawValue) -> RawValue:
+        return await _answer(self._resources.store.write(events.record, unpack(batch, EventBatch)))
+
+    @activity.defn(name=names.CLOSE)
+    async def close(self, closing: RawValue) -> RawValue:
+        return await _answer(self._close(unpack(closing, Closing)))
+
+    async def _load_child(self, chore: LoadChild) -> LoadedChild:
+        workspace = Path((await self._resources.runner(chore.run_key)).plan.options.workspace)
+        try:
+            return LoadedChild(await asyncio.to_thread(resolve_child, chore.reference, workspace))
+        except ScriptError as error:
+            return LoadedChild(error=to_plain(located(RunError("invalid_script", error.message), error.location)))
+        except (Refused, OSError) as error:
+            return LoadedChild(error=to_plain(RunError("unknown_workflow", str(error))))
+
+    async def _close(self, closing: Closing) -> None:
+        def write(connection: Connection) -> None:
+            events.record(connection, closing.batch)
+            runs.close(connection, key, closing.summary)
+
+        key = closing.batch.run_key
+        with suppress(OSError):  # it stays if agents left anything in it
+            temp_folder((await self._resources.runner(key)).plan, self._resources.site).rmdir()
+        await self._resources.store.write(write)
+        self._resources.forget(key)
+
+
+async def _answer(work: Awaitable[object]) -> RawValue:
+    """Heartbeats meanwhile, which is also how an attempt learns that it has ended."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[0]:
+            activity.heartbeat()
+    finally:
+        task.cancel()
+    return pack(task.result())
+
+
+def _faults(check: CheckValue) -> str | None:
+    schema = Schema(check.schema)
+    if check.name == "args" and check.value is None and schema.faults({}) is None:
+        return None
+    return schema.faults(check.value, check.name)
+
+
+async def _is_open(client: Client, run_id: str, run_key: str) -> bool:
+    """In doubt it is, since stopping a healthy call would waste what was paid for."""
+    try:
+        described = await client.get_workflow_handle(run_id).describe(rpc_timeout=timedelta(seconds=5))
+    except RPCError as error:
+        return error.status != RPCStatusCode.NOT_FOUND
+    return described.status in _OPEN and described.raw_info.first_run_id == run_key

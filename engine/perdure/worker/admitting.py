@@ -1,0 +1,93 @@
+"""A run's first step, whoever started it: checks the request, makes the plan, and records both."""
+
+import asyncio
+import os
+from dataclasses import dataclass, replace
+from urllib.parse import quote
+
+from sqlalchemy import Connection
+
+from perdure.common.errors import Refused
+from perdure.run.options import Options, read_request
+from perdure.run.plan import Plan
+from perdure.store import calls, earlier, runs, tickets
+from perdure.store.runs import RunRow
+from perdure.temporal.payloads import Prepared, Start
+from perdure.worker.ceiling import Ceiling
+from perdure.worker.keeper import Keeper
+from perdure.worker.planning import make_plan, with_real_paths
+from perdure.worker.resources import Resources
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a worker treats the runs that come to it."""
+
+    ceiling: Ceiling
+    is_local: bool = False
+    """The local worker also honours its owner's tickets, and serves only the folders that the owner has used."""
+    ui_url: str | None = None
+
+
+async def admit(start: Start, namespace: str, terms: Terms, resources: Resources, keeper: Keeper) -> Prepared:
+    """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
+    store = resources.store
+    if (row := await store.read(runs.by_key, start.run_key)) is None:
+        plan, resumed = await _plan(start, terms, resources)
+        ui_url = terms.ui_url or resources.config.ui_url
+        link = ui_url and f"{ui_url.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(start.run_id, safe='')}"
+        resumed_key = resumed.key if resumed else None
+        if resumed_key:  # a terminated run can leave calls running, and trees unsaved
+            await keeper.revoke(await store.read(calls.unfinished, resumed_key))
+        await store.write(_record, replace(plan, ui_url=link), start, resumed_key)
+    else:
+        resumed_key = row.resumed_from
+    runner = await resources.runner(start.run_key)
+    return Prepared(runner.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
+
+
+async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan, RunRow | None]:
+    request = read_request(start.request)
+    if terms.is_local and not os.path.isabs(request.options.workspace):
+        raise Refused('Give "workspace", as an absolute path.')
+    options = with_real_paths(request.options)
+    shell = await resources.store.read(tickets.shell_for, start.run_id, start.request) if terms.is_local else None
+    if shell is None:
+        options = await _within_ceiling(options, terms, resources)
+    request = replace(request, options=options)
+    plan = await asyncio.to_thread(
+        make_plan, start.run_id, start.run_key, request, resources.home, resources.reload_config(), shell or os.environ
+    )
+    if not options.stub:
+        resources.check_credentials()
+        await resources.equipment(plan)
+    if options.resume is None:
+        return plan, None
+    resumed = await resources.store.read(runs.find, options.resume)
+    return _following(plan, resumed, await resources.store.read(runs.plan_of, resumed.key)), resumed
+
+
+async def _within_ceiling(options: Options, terms: Terms, resources: Resources) -> Options:
+    ceiling = terms.ceiling
+    if terms.is_local:
+        ceiling = replace(ceiling, workspaces=tuple(await resources.store.read(tickets.served_folders)))
+    ceiling.check(options)
+    return replace(options, max_cost=ceiling.max_cost) if options.max_cost is None else options
+
+
+def _following(plan: Plan, resumed: RunRow, before: Plan) -> Plan:
+    if resumed.ended_at is None:
+        raise Refused(
+            f"{resumed.run_id} has not ended. To go on with it: perdure up, or perdure unpause. To end it: perdure stop"
+        )
+    if before.options.workspace != plan.options.workspace:
+        raise Refused(f"{resumed.run_id} worked in {before.options.workspace}, and so must a run that resumes it.")
+    checkout = plan.checkout
+    if checkout and before.checkout and before.checkout.base_commit:
+        checkout = replace(checkout, base_commit=before.checkout.base_commit)
+    return replace(plan, chain=before.chain, checkout=checkout, options=replace(plan.options, resume=resumed.run_id))
+
+
+def _record(connection: Connection, plan: Plan, start: Start, resumed_key: str | None) -> None:
+    runs.create(connection, plan, start.request, resumed_key)
+    tickets.spend(connection, start.run_id)

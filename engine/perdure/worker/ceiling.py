@@ -1,0 +1,48 @@
+"""The most that a worker grants to a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.common.errors import Refused
+from perdure.run.options import PERMISSIONS, Options, Permissions
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    permissions: Permissions = "workspace-write"
+    network: bool = False
+    writable: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    workspaces: tuple[str, ...] | None = None
+    """The folders that it serves, with all below them. None serves any."""
+    max_cost: float | None = None
+
+    def check(self, options: Options) -> None:
+        asked = [
+            *(
+                [f"--permissions {options.permissions}"]
+                if PERMISSIONS.index(options.permissions) > PERMISSIONS.index(self.permissions)
+                else []
+            ),
+            *(["--network"] if options.network and not self.network else []),
+            *(f"--writable {path}" for path in options.writable if not _is_within(path, self.writable)),
+            *(f"--env {name}" for name in options.env if name not in self.env),
+            *(
+                [f"--max-cost {options.max_cost:g}"]
+                if self.max_cost is not None and (options.max_cost or 0) > self.max_cost
+                else []
+            ),
+        ]
+        if asked:
+            wanted = " ".join(asked)
+            raise Refused(f"This worker does not grant {wanted}. Use perdure run, or start: perdure worker {wanted}")
+        if self.workspaces is not None and not _is_within(options.workspace, self.workspaces):
+            raise Refused(
+                f"This worker does not serve {options.workspace}. "
+                "Type perdure up there, or give it to perdure worker --workspace."
+            )
+
+
+def _is_within(path: str, folders: Sequence[str]) -> bool:
+    return any(Path(path).is_relative_to(Path(folder).resolve()) for folder in folders)

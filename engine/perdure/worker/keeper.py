@@ -1,0 +1,154 @@
+"""The calls that this worker is running.
+
+A sleep, a retry or a rollover each end an activity attempt while its call is healthy. So a call runs in a task
+of the worker's own, under a lease in the store, and attempts only attach to it.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import structlog
+from sqlalchemy import Connection
+
+from perdure.run.calls import Call, CallId, Outcome
+from perdure.run.messages import EventBatch
+from perdure.store import calls, events
+from perdure.store.calls import Acquired, HeldElsewhere, Lease, LeaseLost, Revoked
+from perdure.store.record import CallRecord
+from perdure.worker.performing import conclude, perform
+from perdure.worker.resources import Resources
+
+_TICK_SECONDS = 1.0
+_GRACE_SECONDS = 2.0
+"""How long an overdue lease is watched before it is taken: its holder may just have woken from the same sleep."""
+
+log = structlog.get_logger()
+
+
+class WorkerStopping(Exception):
+    pass
+
+
+@dataclass
+class _Kept:
+    task: asyncio.Task[Outcome]
+    lease: Lease | None = None
+    work: asyncio.Task[Outcome] | None = None
+    """The part that can be interrupted."""
+    interrupted: Literal["revoked", "lost", "stopping"] | None = None
+    attempts: int = 0
+    watch: asyncio.Task[None] | None = None
+
+    def interrupt(self, why: Literal["revoked", "lost", "stopping"]) -> None:
+        if self.interrupted is None:
+            self.interrupted = why
+            if self.work:
+                self.work.cancel()
+
+
+class Keeper:
+    def __init__(self, resources: Resources) -> None:
+        self._resources, self._store = resources, resources.store
+        self._owner = secrets.token_hex(8)
+        self._kept: dict[CallId, _Kept] = {}
+
+    async def attend(self, call: Call, batch: EventBatch, is_run_open: Callable[[], Awaitable[bool]]) -> Outcome:
+        is_new = call.id not in self._kept
+        kept = self._keep(call.id, call, batch)
+        kept.attempts += 1
+        try:
+            if not is_new:
+                await self._store.write(events.record, batch)
+            return await asyncio.shield(kept.task)
+        finally:
+            kept.attempts -= 1
+            if not kept.task.done() and (kept.watch is None or kept.watch.done()):
+                kept.watch = asyncio.create_task(self._watch_unattended(call.id, kept, is_run_open))
+
+    async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
+        """Returns when each has stopped, on whichever worker, and has been cleared up after."""
+        await self._store.write(calls.revoke, call_ids)
+
+        async def stopped(call_id: CallId) -> Outcome:
+            while True:
+                kept = self._keep(call_id, None, None)
+                kept.interrupt("revoked")
+                if (outcome := await asyncio.shield(kept.task)).status != "held":
+                    return outcome
+
+        return await asyncio.gather(*map(stopped, call_ids))
+
+    async def renew_leases(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            if leased := [(kept, kept.lease) for kept in self._kept.values() if kept.lease]:
+                revoked = await self._store.write(calls.renew, self._owner)
+                for kept, lease in leased:
+                    if lease not in revoked:
+                        kept.interrupt("lost")
+                    elif revoked[lease]:
+                        kept.interrupt("revoked")
+
+    async def hand_back(self, patience: float) -> None:
+        """Frees every lease, so that the next worker need not wait for it."""
+        for kept in self._kept.values():
+            kept.interrupt("stopping")
+        if self._kept:
+            await asyncio.wait([kept.task for kept in self._kept.values()], timeout=patience)
+
+    def _keep(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> _Kept:
+        if call_id not in self._kept:
+            self._kept[call_id] = _Kept(asyncio.create_task(self._hold(call_id, call, batch)))
+            self._kept[call_id].task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._kept[call_id]
+
+    async def _hold(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> Outcome:
+        kept = self._kept[call_id]
+        try:
+            acquired = await self._acquire(call_id, call, batch, kept)
+            if isinstance(acquired, Outcome):
+                return acquired
+            kept.lease, record = acquired.lease, CallRecord(self._store, acquired)
+            outcome = Outcome("cancelled")
+            if call and not acquired.is_revoked and kept.interrupted is None:
+                kept.work = asyncio.create_task(perform(call, record, self._resources))
+                await asyncio.wait([kept.work])
+                with suppress(Revoked, asyncio.CancelledError):
+                    outcome = kept.work.result()
+            if outcome.status == "cancelled" and kept.interrupted == "lost":
+                raise LeaseLost
+            if outcome.status == "cancelled" and kept.interrupted == "stopping":
+                await record.release(None)
+                raise WorkerStopping
+            return await conclude(outcome, record, self._resources)
+        finally:
+            del self._kept[call_id]
+
+    async def _acquire(
+        self, call_id: CallId, call: Call | None, batch: EventBatch | None, kept: _Kept
+    ) -> Acquired | Outcome:
+        def attempt(connection: Connection, overdue: float | None) -> Acquired | HeldElsewhere | Outcome:
+            if batch:
+                events.record(connection, batch)
+            return calls.acquire(connection, call_id, call, self._owner, overdue=overdue)
+
+        overdue = None
+        while isinstance(found := await self._store.write(attempt, overdue), HeldElsewhere):
+            if kept.interrupted == "stopping":
+                raise WorkerStopping
+            overdue = found.lease_until if found.lease_until < time.time() else None
+            await asyncio.sleep(_GRACE_SECONDS if overdue else _TICK_SECONDS / 4)
+        return found
+
+    async def _watch_unattended(self, call_id: CallId, kept: _Kept, is_run_open: Callable[[], Awaitable[bool]]) -> None:
+        """An attempt is not told why it ends. If no other follows, the run may have been terminated."""
+        while not kept.task.done() and kept.attempts == 0 and kept.interrupted is None:
+            if not await is_run_open():
+                log.info("call.orphaned", run=call_id.run_key, call=call_id.number)
+                await self.revoke([call_id])
+            await asyncio.wait([kept.task], timeout=_TICK_SECONDS / 2)

@@ -1,0 +1,110 @@
+"""What a worker's activities share. The costly parts are made when first needed."""
+
+import asyncio
+import importlib
+import os
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from perdure.agent.credentials import NO_KEY, adopt, has_credentials
+from perdure.agent.prices import Prices
+from perdure.agent.requester import Models
+from perdure.agent.runner import AgentRunner, Equipment
+from perdure.common.errors import Refused
+from perdure.local.config import Config, load_config
+from perdure.local.home import Home, default_home, programs_folder
+from perdure.local.programs import RIPGREP, working_sandbox
+from perdure.run.plan import Plan
+from perdure.store import runs
+from perdure.store.database import Store
+from perdure.workspace.policy import Site
+from perdure.workspace.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from perdure.agent.anthropic_provider import AnthropicProvider
+
+_CACHED_RUNS = 200
+
+log = structlog.get_logger()
+
+
+class Resources:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.config = load_config(home)
+        self.store = Store(
+            self.config.store_url(home), on_outage=lambda error: log.warning("store.waiting", cause=str(error))
+        )
+        private = (home.path, default_home(), *self.store.files)
+        self.site = Site(private, programs_folder(), home.path / "trees", home.path / "tmp")
+        self._runners: OrderedDict[str, AgentRunner] = OrderedDict()
+        self._granted: dict[str, Mapping[str, str]] = {}
+        self._provider: AnthropicProvider | None = None
+        self._models: Models | None = None
+        self._sandbox: Sandbox | None = None
+        self._sandbox_failed = False
+        self._ripgrep: Path | None = None
+        self._setting_up = asyncio.Lock()
+
+    def reload_config(self) -> Config:
+        """For each new run, so that a changed price or alias needs no restart."""
+        if (config := load_config(self.home)) != self.config:
+            self.config, self._models = config, None
+        return config
+
+    def take_credentials(self, variables: Mapping[str, str]) -> None:
+        """Running calls change over too. What was learnt about outages may not hold for the new account."""
+        adopt(variables)
+        with suppress(Refused):  # the client has reported it
+            self.reload_config()
+        if self._provider:
+            self._provider.forget_credentials(self.config.api_key_command)
+        if self._models:
+            self._models.limiters.clear()
+
+    def take_env(self, run_id: str, values: Mapping[str, str]) -> None:
+        self._granted[run_id] = values
+
+    def granted(self, plan: Plan) -> dict[str, str]:
+        known = {**os.environ, **self._granted.get(plan.run_id, {})}
+        return {name: known[name] for name in plan.options.env if name in known}
+
+    def check_credentials(self) -> None:
+        if not (has_credentials(os.environ) or self.config.api_key_command):
+            raise Refused(NO_KEY)
+
+    async def runner(self, run_key: str) -> AgentRunner:
+        if run_key not in self._runners:
+            plan = await self.store.read(runs.plan_of, run_key)
+            self._runners.setdefault(run_key, AgentRunner(plan, self.site))
+            if len(self._runners) > _CACHED_RUNS:
+                self._runners.popitem(last=False)
+        return self._runners[run_key]
+
+    def forget(self, run_key: str) -> None:
+        self._runners.pop(run_key, None)
+
+    async def equipment(self, plan: Plan) -> Equipment:
+        """Raises Refused if the run needs a sandbox and there is none."""
+        async with self._setting_up:
+            self._ripgrep = self._ripgrep or await RIPGREP.ensure()
+            needs_sandbox = plan.options.permissions != "full-access"
+            if self._sandbox is None and (needs_sandbox or not self._sandbox_failed):
+                try:
+                    self._sandbox = await working_sandbox()
+                except Refused:
+                    self._sandbox_failed = True
+                    if needs_sandbox:
+                        raise
+            if self._provider is None:
+                module = await asyncio.to_thread(importlib.import_module, "perdure.agent.anthropic_provider")
+                self._provider = module.AnthropicProvider(self.config.api_key_command)
+            if self._models is None:
+                self._provider.forget_credentials(self.config.api_key_command)
+                self._models = Models(self._provider, Prices(self.config.prices))
+            return Equipment(self._models, self._sandbox, self._ripgrep, self.granted(plan))
