@@ -92,6 +92,12 @@ def renew(connection: Connection, owner: str) -> dict[Lease, bool]:
     return {Lease(CallId(run_key, number), epoch): revoked for run_key, number, epoch, revoked in rows}
 
 
+def free_leases(connection: Connection, worker_identity: str) -> None:
+    """Of every process that has had this identity. The next holder charges what they had reserved."""
+    held = calls.c.owner.startswith(f"{worker_identity}/", autoescape=True)
+    connection.execute(update(calls).where(held).values(owner=None))
+
+
 def revoke(connection: Connection, call_ids: Sequence[CallId]) -> None:
     for call_id in call_ids:
         connection.execute(_CREATE, _new_row(call_id))  # so that an attempt which is on its way finds it revoked

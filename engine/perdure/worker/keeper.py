@@ -52,9 +52,9 @@ class _Kept:
 
 
 class Keeper:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, resources: Resources, worker_identity: str) -> None:
         self._resources, self._store = resources, resources.store
-        self._owner = secrets.token_hex(8)
+        self._owner = f"{worker_identity}/{secrets.token_hex(4)}"
         self._kept: dict[CallId, _Kept] = {}
 
     async def attend(self, call: Call, batch: EventBatch, is_run_open: Callable[[], Awaitable[bool]]) -> Outcome:

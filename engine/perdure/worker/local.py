@@ -15,6 +15,7 @@ from perdure.local.server import configured_temporal, connect
 from perdure.local.state import read_services
 from perdure.worker.admitting import Terms
 from perdure.worker.ceiling import Ceiling
+from perdure.worker.recovery import take_over_from_predecessor
 from perdure.worker.resources import Resources
 from perdure.worker.serving import serve
 
@@ -43,6 +44,7 @@ async def _main() -> None:
             break
         except Unreachable:
             await asyncio.sleep(0.05)
+    await take_over_from_predecessor(client, resources.store)
     await serve(client, resources, Terms(Ceiling(), is_local=True, ui_url=services.ui_url))
     handovers.cancel()
 

@@ -50,7 +50,7 @@ def make_worker(client: Client, activities: Activities, *, cached_runs: int) -> 
 
 async def serve(client: Client, resources: Resources, terms: Terms) -> None:
     """Until SIGTERM or SIGINT. Its calls are then handed back, for the next worker to go on with."""
-    keeper = Keeper(resources)
+    keeper = Keeper(resources, client.identity)
     cached_runs = int(os.environ.get("PERDURE_CACHED_RUNS") or 200)
     worker = make_worker(client, Activities(resources, keeper, terms), cached_runs=cached_runs)
     stop = asyncio.Event()

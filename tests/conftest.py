@@ -1,0 +1,47 @@
+import os
+from unittest import mock
+
+import pytest
+
+from support.lab import Folder, Lab, scratch_environment
+
+
+@pytest.fixture(autouse=True)
+def _scratch_environment(tmp_path_factory):
+    """No test sees the caller's home, keys or endpoints."""
+    with mock.patch.dict(os.environ, scratch_environment(tmp_path_factory.mktemp("machine")), clear=True):
+        yield
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "work space")
+
+
+@pytest.fixture(scope="session", params=["cached", "uncached"])
+def _shared_lab(request, tmp_path_factory):
+    """With the workflow cache off, every workflow task replays the run from its start."""
+    cache = {"PERDURE_CACHED_RUNS": "0"} if request.param == "uncached" else {}
+    lab = Lab(tmp_path_factory.mktemp("lab"), TZ="Asia/Tokyo", **cache)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def lab(_scratch_environment, _shared_lab, folder):
+    """Services that other tests share, with a fresh workspace and model."""
+    os.environ.update(_shared_lab.env)
+    _shared_lab.workspace = folder
+    _shared_lab.model.reset()
+    yield _shared_lab
+    assert _shared_lab.model.faults == []
+
+
+@pytest.fixture
+def own_lab(_scratch_environment, tmp_path):
+    """For tests that start, kill or configure the services."""
+    lab = Lab(tmp_path)
+    os.environ.update(lab.env)
+    yield lab
+    lab.close()
+    assert lab.model.faults == []

@@ -1,0 +1,139 @@
+"""The workflow as Temporal and its plain clients see it."""
+
+import asyncio
+
+import pytest
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+
+from perdure.local.state import read_services
+from support.lab import script, until
+from support.model import say
+
+
+def plain(lab, action):
+    """A bare client, in a folder where the owner has typed `perdure up`."""
+
+    async def act():
+        return await action(await Client.connect(address))
+
+    address = lab.json("up")["address"]
+    return asyncio.run(act())
+
+
+def start(client, lab, body, **more):
+    given = {"script": script(body), "workspace": str(lab.workspace.path), **more}
+    return client.start_workflow(
+        "PerdureRun", given, id=f"plain-{lab.workspace.path.parent.name}", task_queue="perdure"
+    )
+
+
+def test_a_plain_client_starts_queries_signals_and_reads_a_run(lab):
+    async def scenario(client):
+        handle = await start(client, lab, "return [args, await agent('a'), 'x'.repeat(300000)]", args=1)
+        until(lambda: lab.model.requests)
+        assert (await handle.query("status"))["calls"]["running"] == 1
+        await handle.signal("skip", {"call": 1})
+        return await handle.result()
+
+    lab.model.answer = lab.model.hold
+    summary = plain(lab, scenario)
+    assert (summary["status"], summary["result"]) == ("completed", [1, None, "x" * 300_000])
+
+
+def test_a_result_too_large_for_temporal_is_left_to_the_store(lab):
+    async def scenario(client):
+        return await (await start(client, lab, "return 'x'.repeat(3e6)")).result()
+
+    summary = plain(lab, scenario)
+    assert (summary["result"], summary["result_omitted"]) == (None, True)
+    assert lab.status(summary["run_id"]).result == "x" * 3_000_000
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({}, "not defined"),
+        ({"permissions": "full-access"}, "does not grant --permissions full-access"),
+        ({"network": True, "env": ["HOME"]}, "does not grant --network --env HOME"),
+        ({"workspace": "/usr"}, "does not serve /usr"),
+        ({"name": "too"}, "exactly one of"),
+    ],
+)
+def test_a_failed_or_refused_run_fails_the_workflow(lab, more, said):
+    async def scenario(client):
+        with pytest.raises(WorkflowFailureError) as caught:
+            await (await start(client, lab, "missing()", **more)).result()
+        return caught.value.cause
+
+    failure = plain(lab, scenario)
+    assert said in failure.message
+    assert [summary["status"] for summary in failure.details] == ([] if more else ["failed"])
+
+
+def test_cancelling_stops_the_run(lab):
+    async def scenario(client):
+        handle = await start(client, lab, "await agent('a')")
+        until(lambda: lab.model.requests)
+        await handle.cancel()
+        with pytest.raises(WorkflowFailureError):
+            await handle.result()
+        return (await handle.describe()).status
+
+    lab.model.answer = lab.model.hold
+    assert plain(lab, scenario) == WorkflowExecutionStatus.CANCELED
+    assert lab.status("last").status == "stopped"
+
+
+def test_a_timer_wins_a_race_against_a_slow_agent(lab):
+    lab.model.answer = lab.model.hold
+    assert (
+        lab.run("return await Promise.race([agent('a'), new Promise(done => setTimeout(done, 300, 'late'))])").result
+        == "late"
+    )
+
+
+def test_editing_files_changes_no_run_in_flight(lab):
+    lab.model.answer = lab.model.hold
+    child = lab.workspace.write(".claude/workflows/kid.js", script("return 'as started'", name="kid"))
+    run_id = lab.start("await agent('a'); return await workflow('kid')")
+    child.write_text(script("return 'edited'", name="kid"))
+    lab.model.release.set()
+    assert lab.wait(run_id).result == "as started"
+
+
+def test_an_endless_loop_or_a_memory_hog_fails_only_its_own_run(lab):
+    lab.model.answer = lab.model.hold
+    bystander = lab.start("return await agent('a')")
+    worker = lab.pid("worker")
+    spinning = lab.run("agent('open'); await new Promise(done => setTimeout(done, 1)); for (;;);")
+    hog = lab.run("const all = []; await parallel([() => { for (;;) all.push(new Uint8Array(1 << 20)) }])")
+    lab.model.release.set()
+    assert (spinning.error.code, hog.error.code) == ("cpu_limit", "memory_limit")
+    assert (lab.wait(bystander).result, lab.model.prompts.count("a"), lab.pid("worker")) == ("released", 1, worker)
+
+
+def test_a_step_may_take_longer_than_the_sdks_deadlock_timeout(own_lab):
+    body = "let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum"
+    assert own_lab.run(body, stub=True).result == 39_999_999
+    assert "deadlock" not in own_lab.home.log_file("worker").read_text()
+
+
+def test_a_long_run_continues_as_new_around_a_slow_agent_and_a_timer(own_lab):
+    lab = own_lab
+    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say(request.prompt)
+    run_id = lab.start(
+        """const slow = agent('slow'), timer = setTimeout(() => log('never'), 1e7)
+        const all = await parallel(Array.from({ length: 1600 }, (_, n) => () => agent(`${n}`)))
+        return [all.filter((said, n) => said === `${n}`).length, await slow]""",
+        max_agents=2000,
+    )
+    until(lambda: len(lab.model.requests) > 1600, 200)
+    lab.model.release.set()
+
+    async def executions():
+        client = await Client.connect(read_services(lab.home).address)
+        return len([each async for each in client.list_workflows(f"WorkflowId = '{run_id}'")])
+
+    assert (lab.wait(run_id).result, len(lab.model.requests)) == ([1600, "released"], 1601)
+    assert asyncio.run(executions()) > 1
+    assert [event["seq"] for event in lab.events(run_id)] == list(range(1, 3 * 1601 + 3))

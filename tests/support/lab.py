@@ -1,0 +1,145 @@
+"""A scratch machine: its own home, workspace, scripted model and dummy key."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import platformdirs
+
+from perdure.client import Client
+from perdure.local.home import Home
+from perdure.local.services import shut_down
+from perdure.local.state import read_services
+from support.model import KEY, Model
+
+PERDURE = str(Path(sys.executable).with_name("perdure"))
+# Read on import, before HOME is replaced, so that programs are fetched once for all the tests.
+_CACHE = str(platformdirs.user_cache_path())
+_PASSED_ON = {name: os.environ[name] for name in ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ}
+INSTALLER_VARIABLES = {
+    name: value for name, value in os.environ.items() if not name.startswith(("ANTHROPIC_", "CLAUDE", "OPENAI_"))
+}
+"""For pip, which needs the caller's own index and certificates."""
+
+
+def script(body, name="test", **meta):
+    return f"export const meta = {json.dumps({'name': name, 'description': 'a test', **meta})}\n{body}"
+
+
+def scratch_environment(root):
+    (root / "home").mkdir(parents=True, exist_ok=True)
+    (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
+    places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDG_CACHE_HOME": _CACHE}
+    return {**_PASSED_ON, **places, "LANG": "C.UTF-8"}
+
+
+def until(condition, seconds=60):
+    """Gives the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+class Folder:
+    """A workspace."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+
+    def write(self, name, text):
+        (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", *arguments], cwd=self.path, text=True).strip()
+
+    def commit(self, **files):
+        if not (self.path / ".git").exists():
+            self.git("init", "-qb", "main")
+        for name, text in files.items():
+            self.write(name, text)
+        self.git("add", "-A")
+        self.git("commit", "-qm", "work", "--allow-empty")
+
+
+class Lab:
+    def __init__(self, root, **variables):
+        self.root, self.model = root, Model()
+        self.env = (
+            scratch_environment(root) | {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.model.url} | variables
+        )
+        self.home = Home.open(root / "state")
+        self.workspace = Folder(root / "work space")
+
+    def close(self):
+        asyncio.run(shut_down(self.home))
+        self.model.close()
+
+    def pid(self, service):
+        return read_services(self.home).processes[service].pid
+
+    # Through the Python client, in this process, whose environment must be `env`
+
+    def client(self, action):
+        async def act():
+            with closing(await Client.connect()) as client:
+                return await action(client)
+
+        return asyncio.run(act())
+
+    def start(self, body=None, **options):
+        source = {} if body is None else {"script": script(body)}
+        return self.client(lambda client: client.start(**{"workspace": self.workspace.path, **source, **options})).id
+
+    def call(self, run_id, method, **options):
+        return self.client(lambda client: getattr(client.run(run_id), method)(**options))
+
+    def wait(self, run_id):
+        return self.call(run_id, "wait")
+
+    def status(self, run_id):
+        return self.call(run_id, "status")
+
+    def run(self, body=None, **options):
+        return self.wait(self.start(body, **options))
+
+    def resume(self, earlier, body=None, **options):
+        """Forgets the requests so far."""
+        self.model.requests.clear()
+        source = {} if body is None else {"script": script(body)}
+        return self.wait(self.call(earlier.run_id, "resume", **source, **options).id)
+
+    def events(self, run_id):
+        async def collect(client):
+            return [event async for event in client.run(run_id).events()]
+
+        return self.client(collect)
+
+    # Through the command line
+
+    def spawn(self, *arguments, env=None, **more):
+        given = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([PERDURE, *arguments], cwd=self.workspace.path, env=given, text=True, **streams | more)
+
+    def cli(self, *arguments, env=None):
+        process = self.spawn(*arguments, env=env)
+        stdout, stderr = process.communicate(timeout=200)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json(self, *arguments, env=None):
+        done = self.cli(*arguments, "--json", env=env)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
