@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from perdure.run.calls import Hold, Outcome
@@ -113,6 +115,12 @@ def test_a_hold_from_before_an_unpause_does_not_pause_the_run_again():
     assert world.run.summary().reason == "too dear"
     world.send(Unpause(max_cost=9))
     assert world.finish().status == "completed"
+
+
+def test_unpause_cannot_pass_the_workers_ceiling():
+    world = World(replace(plan_for("await agent('a')", max_cost=1), cost_ceiling=5))
+    world.send(Unpause(max_cost=1e6))
+    assert world.run.controls.max_cost == 5
 
 
 def test_a_stop_waits_for_the_running_calls_to_be_revoked():

@@ -31,6 +31,7 @@ def test_an_invalid_schema_is_refused(document, said):
     ("document", "good", "bad"),
     [
         (nested(32), {"a": {}}, {"a": 1}),
+        ({"pattern": r"^[^]\u{1F600}$"}, "\n😀", "😀"),
         ({"multipleOf": 0.01}, 19.99, 19.995),
         ({"type": "string", "nullable": True}, None, 1),
         ({"pattern": r"^(?<word>\p{L}+)$"}, "é", "1"),
@@ -73,9 +74,16 @@ def test_text_is_converted_only_where_the_schema_asks_for_something_else():
         {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
         {"type": "integer", "minimum": 7, "multipleOf": 5},
         {"type": "string", "maxLength": 3},
+        {"type": "string", "enum": [None, "x"]},
         {"allOf": [{"required": ["a"]}, {"required": ["b"], "properties": {"b": {"const": 4}}}]},
         {"type": "object", "required": ["kids"], "properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}},
     ],
 )
 def test_a_sample_fits_its_schema(document):
     assert Schema(document).faults(sample(Schema(document))) is None
+
+
+def test_a_sample_says_that_all_went_well():
+    kinds = {"rejected": "array", "exitCode": "integer", "failed": "boolean", "noErrors": "boolean", "error": "string"}
+    schema = Schema({"properties": {name: {"type": kind} for name, kind in kinds.items()}})
+    assert sample(schema) == {"rejected": [], "exitCode": 0, "failed": False, "noErrors": True}

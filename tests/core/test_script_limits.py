@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from perdure.run.frames import UnrecordedGuard
 from perdure.script.parse import parse_script
 from perdure.script.vm import CpuAllowance, Crowded, OutOfMemory, OutOfTime, Vm
 from support.lab import script
@@ -58,7 +59,7 @@ def test_a_script_is_not_blamed_for_other_threads():
 
 
 @dataclass
-class QuickGuard:
+class QuickGuard(UnrecordedGuard):
     overruns: list = field(default_factory=list)
 
     def allowance(self, step):

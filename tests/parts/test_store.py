@@ -94,7 +94,7 @@ def test_a_revoked_call_may_neither_spend_nor_start_a_tool(store):
     async def scenario():
         record = CallRecord(store, await store.write(calls.acquire, CALL, None, "worker", overdue=None))
         await store.write(calls.revoke, [CALL])
-        for write in (record.flush_if_wanted, lambda: record.reserve(QUOTE)):
+        for write in (lambda: record.begin("tool_started"), lambda: record.reserve(QUOTE)):
             with pytest.raises(Revoked):
                 await write()
 

@@ -154,6 +154,14 @@ def test_a_long_agent_compacts_its_context_and_goes_on(lab, fills_up):
     assert lab.run("return await agent('the task')").result == "NOTES"
 
 
+def test_a_refused_summary_erases_nothing(lab):
+    overflowing = turns(use("Bash", command="echo clue"), fail(400, "prompt is too long"))
+    lab.model.answer = lambda request: overflowing(request) if request.tools else Reply(stop="refusal")
+    first = lab.run("return await agent('a')")
+    lab.model.answer = turns(None, echo)
+    assert (first.error.code, lab.resume(first).result) == ("compaction_failed", "clue")
+
+
 def test_the_turn_limit_throws_and_names_its_flag(lab):
     lab.model.answer = lambda _: use("Glob", pattern="*")
     summary = lab.run("await agent('a')", max_turns=3)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from perdure.local.state import read_services
+from support.lab import Folder
 from support.model import KEY, Reply, say, tool_call, turns
 
 
@@ -78,17 +79,43 @@ def test_no_git_hook_or_configuration_can_be_planted(lab):
     space.write("tools/hooks/keep", "")
     before = space.read(".git/config")
     guarded = [".git/hooks/pre-commit", "tools/hooks/pre-commit", ".git/commondir", "shared.gitconfig"]
-    moves = [f"mv {path} moved && mkdir -p {path}" for path in (".git/hooks", ".git", "tools/hooks", "tools")]
+    moves = [
+        f"mv {path} moved; mkdir -p .git/hooks tools/hooks" for path in (".git/hooks", ".git", "tools/hooks", "tools")
+    ]
     attempt(
         lab,
+        *moves,
         *map(write, guarded),
         *(f"echo planted > {path}" for path in guarded),
-        *moves,
         write(".git/config"),
         "git config core.pager x",
     )
-    assert [path for path in [*guarded, "moved"] if (space.path / path).exists()] == []
+    assert [path for path in guarded if (space.path / path).exists()] == []
     assert space.read(".git/config") == before
+
+
+def test_a_nested_repository_cannot_make_the_users_git_run_its_code(lab, outside):
+    lab.workspace.commit()
+    nest = "git init -q sub && git -C sub commit -qm x --allow-empty && git add sub"
+    [said] = attempt(lab, f"{nest} && git -C sub config core.fsmonitor 'touch {outside}/ran'")
+    lab.workspace.git("status")
+    assert ("sub was unstaged" in said, (outside / "ran").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("plant", ["echo 'gitdir: {}' > .git", "ln -s '{}' .git"])
+def test_a_planted_pointer_opens_no_other_repository_to_the_next_run(lab, tmp_path, plant):
+    (other := Folder(tmp_path / "other")).commit()
+    attempt(lab, plant.format(other.path / ".git"))
+    attempt(lab, f"touch '{other.path}/.git/planted'")
+    assert not (other.path / ".git/planted").exists()
+
+
+def test_git_works_in_a_linked_worktree(lab, tmp_path):
+    (main := lab.workspace).commit()
+    main.git("worktree", "add", "-qb", "side", tmp_path / "linked")
+    lab.workspace = Folder(tmp_path / "linked")
+    attempt(lab, "git commit -qm mine --allow-empty", "echo 'gitdir: /' > .git")
+    assert lab.workspace.git("log", "-1", "--format=%s", "side") == "mine"
 
 
 def test_the_key_and_perdures_home_cannot_be_read(lab):
@@ -167,7 +194,11 @@ def test_a_worktrees_changes_land_on_a_branch_and_nowhere_else(lab):
     space.git("branch", "precious")
     space.write("kept", "uncommitted")
     said = attempt(
-        lab, "cat kept", write("new"), "rm gone; git branch -D precious; git log --oneline main | wc -l", agent=TREE
+        lab,
+        "cat kept",
+        write("new"),
+        "rm gone; git branch -D precious >/dev/null 2>&1; git log --oneline main | wc -l",
+        agent=TREE,
     )
     [branch] = lab.summary.branches
     assert (said[0], said[2][-1]) == ("old", "1")

@@ -1,4 +1,3 @@
-import asyncio
 import os
 import shutil
 import signal
@@ -12,10 +11,13 @@ import psutil
 import pytest
 
 from perdure.local.state import read_services
-from perdure.local.supervisor import Supervisor
 from support.lab import Lab, script, until
 from support.model import KEY
 
+IMPATIENT_SUPERVISOR = """
+import asyncio
+from perdure.local.supervisor import Home, Supervisor
+asyncio.run(Supervisor(Home.open(), implicit=True, idle_seconds=1.5).run())"""
 HELLO = ("run", "--script", script("return await agent('a')"))
 
 
@@ -73,13 +75,11 @@ def test_services_that_nobody_asked_for_exit_when_idle(own_lab):
     run_id = own_lab.start("await agent('a')")
     own_lab.cli("down")
 
-    async def scenario():
-        supervising = asyncio.create_task(Supervisor(own_lab.home, implicit=True, idle_seconds=1.5).run())
-        assert not (await asyncio.wait([supervising], timeout=8))[0]
-        own_lab.model.release.set()
-        await supervising
-
-    asyncio.run(scenario())
+    supervisor = subprocess.Popen([sys.executable, "-c", IMPATIENT_SUPERVISOR])
+    with pytest.raises(subprocess.TimeoutExpired):
+        supervisor.wait(8)
+    own_lab.model.release.set()
+    assert supervisor.wait(60) == 0
     assert own_lab.status(run_id).status == "completed"
     assert not read_services(own_lab.home).processes["server"].is_alive
 

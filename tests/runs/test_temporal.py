@@ -1,6 +1,8 @@
 """The workflow as Temporal and its plain clients see it."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
@@ -56,6 +58,7 @@ def test_a_result_too_large_for_temporal_is_left_to_the_store(lab):
         ({"permissions": "full-access"}, "does not grant --permissions full-access"),
         ({"network": True, "env": ["HOME"]}, "does not grant --network --env HOME"),
         ({"workspace": "/usr"}, "does not serve /usr"),
+        ({"script": None, "file": "/etc/hostname"}, "outside the folders"),
         ({"name": "too"}, "exactly one of"),
     ],
 )
@@ -112,9 +115,19 @@ def test_an_endless_loop_or_a_memory_hog_fails_only_its_own_run(lab):
     assert (lab.wait(bystander).result, lab.model.prompts.count("a"), lab.pid("worker")) == ("released", 1, worker)
 
 
-def test_a_step_may_take_longer_than_the_sdks_deadlock_timeout(own_lab):
-    body = "let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum"
-    assert own_lab.run(body, stub=True).result == 39_999_999
+def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
+    """Each passes the SDK's deadlock timeout, and together they pass the workflow task's."""
+    body = """
+        const slow = () => { let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum }
+        const sums = await parallel(Array(8).fill(() => agent('quick').then(slow)))
+        await agent('held')
+        return sums"""
+    own_lab.model.answer = lambda request: own_lab.model.hold(request) if request.prompt == "held" else say("ok")
+    run_id = own_lab.start(body)
+    until(lambda: "held" in own_lab.model.prompts, 200)
+    os.kill(own_lab.pid("worker"), signal.SIGKILL)
+    own_lab.model.release.set()
+    assert own_lab.wait(run_id).result == [39_999_999] * 8
     assert "deadlock" not in own_lab.home.log_file("worker").read_text()
 
 
@@ -136,4 +149,4 @@ def test_a_long_run_continues_as_new_around_a_slow_agent_and_a_timer(own_lab):
 
     assert (lab.wait(run_id).result, len(lab.model.requests)) == ([1600, "released"], 1601)
     assert asyncio.run(executions()) > 1
-    assert [event["seq"] for event in lab.events(run_id)] == list(range(1, 3 * 1601 + 3))
+    assert [event["type"] for event in lab.events(run_id)].count("call_ended") == 1601

@@ -224,11 +224,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
-        request = Request(json.loads(raw), self.headers["x-api-key"], len(raw))
+        request = Request(json.loads(raw), self.headers["authorization"].removeprefix("Bearer "), len(raw))
         if self.path != "/v1/messages" or self.headers["content-type"] != "application/json":
             return self._refuse(fail(404, "not found"))
         if request.key not in self.server.keys:
-            return self._refuse(fail(401, f"invalid x-api-key {request.key}"))
+            return self._refuse(fail(401, f"invalid key {request.key}"))
         if fault := fault_in(request.body):
             self.server.faults.append(fault)
             return self._refuse(fail(400, fault))

@@ -17,7 +17,8 @@ import json
 
 from perdure.agent.prompts import prompt
 from perdure.common.text import without_middle
-from perdure.common.values import JsonObject, readable_json
+from perdure.common.values import JsonObject, from_plain, readable_json
+from perdure.run.calls import Usage
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
 _BYTES_IN_A_TOKEN = 3
@@ -34,6 +35,8 @@ class Conversation:
         self.results: dict[str, JsonObject] = {}
         self.carried_text = ""
         """The earlier parts of an answer that was cut off."""
+        self.wasted_tokens = 0
+        """The length of the last reply, if it was cut off with nothing in it that can be continued."""
         self.turns = 0
         self.misses = 0
         self.is_overfull = False
@@ -92,7 +95,8 @@ class Conversation:
                     self.carried_text = self.carried_text + text_of(self.open_reply) if is_cut else ""
                 self.open_reply = None
                 self._say(_text_block(entry["text"]))
-            case "compaction":
+            case "compaction" if is_whole_summary(entry):
+                self.carried_text = ""
                 self._restart(_text_block(prompt("compacted").format(summary=text_of(entry))))
             case "resumed":
                 self.turns = self.misses = 0
@@ -107,10 +111,12 @@ class Conversation:
         self.open_reply, self.started, self.results = reply, {}, {}
         self.turns += 1
         self.is_overfull = reply["stop_reason"] == "model_context_window_exceeded"
+        is_wasted = reply["stop_reason"] == "max_tokens" and (tool_calls(reply) or not text_of(reply).strip())
+        self.wasted_tokens = reply["usage"]["output_tokens"] if is_wasted else 0
         if reply["stop_reason"] == "tool_use":
             self.carried_text = ""
         self.messages.append({"role": "assistant", "content": _sendable(reply) or [_text_block("(nothing)")]})
-        self._counted_tokens = sum(count for name, count in reply["usage"].items() if name.endswith("_tokens"))
+        self._counted_tokens = from_plain(reply["usage"], Usage).total_tokens
         self._uncounted_bytes = 0
 
     def _say(self, block: JsonObject) -> None:
@@ -122,6 +128,10 @@ class Conversation:
 
 def text_of(reply: JsonObject) -> str:
     return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+
+
+def is_whole_summary(entry: JsonObject) -> bool:
+    return entry["stop_reason"] == "end_turn" and bool(text_of(entry).strip())
 
 
 def tool_calls(reply: JsonObject) -> list[JsonObject]:

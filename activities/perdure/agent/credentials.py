@@ -27,9 +27,10 @@ def has_credentials(environment: Mapping[str, str]) -> bool:
 
 
 def adopt(variables: Mapping[str, str]) -> None:
-    """Makes these the process's only provider variables."""
+    """Makes these the process's provider variables. With no key among them, api_key_command's goes where it did."""
     for name in provider_variables(os.environ):
-        del os.environ[name]
+        if has_credentials(variables) or name.removeprefix(_PREFIX) in _SOURCES:
+            del os.environ[name]
     os.environ.update(variables)
 
 

@@ -1,6 +1,7 @@
 """What a project says about its agents: the types in .claude/agents, and its instruction files."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import yaml
@@ -14,11 +15,8 @@ from perdure.run.plan import AgentType
 from perdure.script.find import project_folders
 
 _MAX_FILE_BYTES = 512 << 10
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)(.*)", re.S)
-# People write descriptions that are not valid YAML, so only the keys that matter are parsed.
-_SETTING = re.compile(
-    r"^(?:name|tools|disallowedTools|model|effort|maxTurns|isolation)[ \t]*:.*(?:\n(?:[ \t-].*)?)*", re.M
-)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n[ \t]*---[ \t]*(?:\n|\Z)(.*)", re.S)
+_SETTING = re.compile(r"^(\w[\w-]*)[ \t]*:(.*(?:\n(?!\w[\w-]*[ \t]*:).*)*)", re.M)
 _TOOL_RULE = re.compile(r"[^\s,()]+(?:\([^)]*\))?")
 _INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 
@@ -57,24 +55,30 @@ def _agent_type(path: Path) -> AgentType | None:
     try:
         if not (path.is_file() and (found := _FRONT_MATTER.match(read_text(path, max_bytes=_MAX_FILE_BYTES)))):
             return None
-        settings = yaml.safe_load("\n".join(_SETTING.findall(found[1])).expandtabs()) or {}
     except Refused as error:
         return AgentType(path.stem, fault=str(error))
-    except yaml.YAMLError as error:
-        return AgentType(path.stem, fault=f"The front matter of {path} is not valid YAML. Mend it: {error}")
-    if not isinstance(settings, dict) or not settings.get("name"):
+    settings = {key: _setting(text) for key, text in _SETTING.findall(textwrap.dedent(found[1].expandtabs()))}
+    if not settings.get("name"):
         return AgentType(path.stem, fault=f"{path} has no name in its front matter. Add: name: {path.stem}")
     tools, turns = _tool_rules(settings.get("tools")), str(settings.get("maxTurns"))
     return AgentType(
         name=str(settings["name"]),
         instructions=found[2].strip(),
-        tools=None if settings.get("tools") is None or "*" in tools else tools,
+        tools=None if settings.get("tools") is None or {"*", "all", "All"} & {*tools} else tools,
         disallowed_tools=_tool_rules(settings.get("disallowedTools")),
         model=str(settings["model"]) if settings.get("model") else None,
         effort=settings["effort"] if settings.get("effort") in EFFORTS else None,
         max_turns=int(turns) if turns.isdecimal() and int(turns) > 0 else None,
         isolated=settings.get("isolation") == "worktree",
     )
+
+
+def _setting(text: str) -> Json:
+    """People write values that are not valid YAML, such as `tools: *`. Those are taken as text."""
+    try:
+        return yaml.safe_load(f"value:{text if text[:1].isspace() else ' ' + text}")["value"]
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return text.strip()
 
 
 def _tool_rules(given: Json) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_calls
+from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
 from perdure.agent.preamble import Preamble
@@ -105,7 +105,9 @@ class Agent:
         if conversation.can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
             await self._compact()
         try:
-            request = replace(self._request, messages=conversation.messages)
+            needed = min(2 * conversation.wasted_tokens, self._traits.max_tokens)
+            longest = max(self._request.max_tokens, needed)
+            request = replace(self._request, messages=conversation.messages, max_tokens=longest, needed_tokens=needed)
             await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, "reply")
         except TooLong as error:
             if not conversation.can_compact:
@@ -120,14 +122,23 @@ class Agent:
             text = self._conversation.as_text(length)
             messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
             tokens = min(_SUMMARY_TOKENS, self._request.max_tokens)
-            request = replace(self._request, system=prompt("compact"), tools=[], messages=messages, max_tokens=tokens)
+            request = replace(
+                self._request,
+                system=prompt("compact"),
+                tools=[],
+                messages=messages,
+                max_tokens=tokens,
+                needed_tokens=tokens,
+            )
             try:
-                await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, "compaction")
+                entry = await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, "compaction")
             except TooLong:
                 length = min(length, len(text)) // 2
-            else:
-                return self._conversation.catch_up()
-        raise CallFailed("provider_rejected", "The conversation does not fit the model, and neither does a part of it.")
+                continue
+            if not is_whole_summary(entry):
+                break
+            return self._conversation.catch_up()
+        raise CallFailed("compaction_failed", "The conversation no longer fits the model, which gave no summary of it.")
 
     async def _use_tools(self, calls: list[JsonObject]) -> Answer | None:
         results = self._conversation.results
@@ -150,9 +161,10 @@ class Agent:
             return {"content": prompt("unknown_outcome"), "is_error": True}
 
         tool = TOOLS[name]
-        self._add("tool_started", id=call["id"], name=name, writes=tool.writes)
         if tool.writes:
-            await self._record.flush_if_wanted()
+            await self._record.begin("tool_started", id=call["id"], name=name, writes=True)
+        else:
+            self._record.add("tool_started", id=call["id"], name=name, writes=False)
         try:
             return {"content": await tool.use(self._bench, call["input"])}
         except ToolError as error:

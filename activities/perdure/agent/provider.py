@@ -18,6 +18,8 @@ class Request:
     messages: list[JsonObject]
     max_tokens: int
     stall_seconds: float
+    needed_tokens: int = 0
+    """Under a ceiling, `max_tokens` is not cut below this."""
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,12 @@ class Requester:
         rates = self._models.prices.rates(request.model, input_tokens)
         input_cost = input_tokens * max(rates.input, rates.cache_write, rates.cache_read) * NANO
         return Quote(
-            request.max_tokens, input_cost, rates.output * NANO, self._call.token_ceiling, self._options.concurrency
+            request.max_tokens,
+            input_cost,
+            rates.output * NANO,
+            self._call.token_ceiling,
+            self._options.concurrency,
+            request.needed_tokens,
         )
 
     async def _try(self, request: Request, quote: Quote, entry_type: str) -> JsonObject:

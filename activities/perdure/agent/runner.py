@@ -24,6 +24,7 @@ from perdure.workspace.files import Files
 from perdure.workspace.git import GitError, Repository
 from perdure.workspace.policy import Site, bounds_for, environment_for
 from perdure.workspace.sandbox import Sandbox, Shell
+from perdure.workspace.sweeper import Sweeper
 from perdure.workspace.trees import Tree, branch_name
 
 _SCHEMA_TRIES = {"claude": 5, "bb": 3}
@@ -51,7 +52,7 @@ class AgentRunner:
 
     plan: Plan
     site: Site
-    _shared_bounds: dict[bool, Bounds] = field(default_factory=dict)
+    _shared_bounds: dict[bool, tuple[Bounds, Sweeper]] = field(default_factory=dict)
     _stored_preambles: set[str] = field(default_factory=set)
 
     @cached_property
@@ -68,12 +69,12 @@ class AgentRunner:
         output = None if task.schema is None else structured_output(task.schema)
         if not Path(plan.options.workspace).is_dir():
             raise CallFailed("no_workspace", f"The workspace {plan.options.workspace} is gone. Restore it, and resume.")
-        bounds = await self._bounds(task, await self._open_tree(record) if task.isolated else None)
+        bounds, sweeper = await self._bounds(task, await self._open_tree(record) if task.isolated else None)
         if bounds.confined and equipment.sandbox is None:
             # Full access on a machine with no sandbox: the only way to keep this type from writing.
             bounds = Bounds(bounds.on_host(bounds.cwd), bounds.on_host(bounds.temp), [], network=True, confined=False)
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
-        shell = Shell(equipment.sandbox, bounds, environment_for(plan, bounds, equipment.granted))
+        shell = Shell(equipment.sandbox, bounds, environment_for(plan, bounds, equipment.granted), sweeper)
         bench = Workbench(Files(bounds), shell, equipment.ripgrep)
         preamble = await self._preamble(task, record, bounds, output)
         requester = Requester(equipment.models, record, call, plan.options)
@@ -83,10 +84,8 @@ class AgentRunner:
         """For a call that has ended in any way. It needs only the transcript, and may be repeated."""
         entries = record.entries
         resumed_at = max((at for at, entry in enumerate(entries) if entry["type"] == "resumed"), default=0)
-        opening, tree = record.latest("opening"), self._recorded_tree(record)
-        if tree is None:
-            wrote = any(entry.get("writes") for entry in entries[resumed_at:])
-            return Leftovers(wrote and not (opening and opening["read_only"]))
+        if (tree := self._recorded_tree(record)) is None:
+            return Leftovers(wrote=any(entry.get("writes") for entry in entries[resumed_at:]))
         try:
             warnings = await self._save_tree(tree, record) if tree.exists else ()
         except (GitError, OSError) as error:
@@ -101,12 +100,19 @@ class AgentRunner:
             return Allowance(own, f"Raise maxTurns in the file of the agent type {task.agent_type!r}.", tries)
         return Allowance(options.max_turns, "Raise it with --max-turns.", tries)
 
-    async def _bounds(self, task: AgentTask, tree: Tree | None) -> Bounds:
+    async def _bounds(self, task: AgentTask, tree: Tree | None) -> tuple[Bounds, Sweeper]:
         read_only = is_read_only(task, self.plan)
         if tree is None and read_only in self._shared_bounds:
             return self._shared_bounds[read_only]
-        bounds = await asyncio.to_thread(bounds_for, self.plan, self.site, self._repository, tree, read_only=read_only)
-        return bounds if tree else self._shared_bounds.setdefault(read_only, bounds)
+
+        def build() -> tuple[Bounds, Sweeper]:
+            bounds = bounds_for(self.plan, self.site, self._repository, tree, read_only=read_only)
+            sweeper = Sweeper(bounds, self._repository if bounds.confined and not (tree or read_only) else None)
+            sweeper.sweep()
+            return bounds, sweeper
+
+        built = await asyncio.to_thread(build)
+        return built if tree else self._shared_bounds.setdefault(read_only, built)
 
     async def _preamble(
         self, task: AgentTask, record: CallRecord, bounds: Bounds, output: StructuredOutput | None
@@ -117,15 +123,7 @@ class AgentRunner:
         preamble = preamble_for(task, self.plan, bounds, output)
         if (digest := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
             self._stored_preambles.add(await record.store.write(blobs.put, data))
-        read_only = is_read_only(task, self.plan)
-        record.add(
-            "opening",
-            prompt=task.prompt,
-            model=task.model,
-            preamble=digest,
-            preamble_bytes=len(data),
-            read_only=read_only,
-        )
+        record.add("opening", prompt=task.prompt, model=task.model, preamble=digest, preamble_bytes=len(data))
         return preamble
 
     # Trees
@@ -158,8 +156,12 @@ class AgentRunner:
     async def _save_tree(self, tree: Tree, record: CallRecord) -> tuple[str, ...]:
         number, base = record.lease.call.number, self.plan.checkout and self.plan.checkout.base_commit
         name = branch_name(self.plan.run_id, f"call-{number}")
-        saved = await asyncio.to_thread(tree.save, base or "", name, f"Call {number} of {self.plan.run_id}\n")
-        record.add("tree_saved", head=saved.head, branches=to_plain(saved.branches))
+        earlier = record.latest("tree_saved") or {"head": None, "branches": []}
+        message = f"Call {number} of {self.plan.run_id}\n"
+        saved = await asyncio.to_thread(tree.save, base or "", name, message, earlier["head"])
+        side_branches = [branch for branch in earlier["branches"] if branch["commit"] != earlier["head"]]
+        branches = {branch["name"]: branch for branch in (*side_branches, *to_plain(saved.branches))}
+        record.add("tree_saved", head=saved.head, branches=list(branches.values()))
         await record.flush()
         if not saved.is_whole:
             return (f"Call {number} left a git repository of its own in its worktree, which is kept: {tree.path}",)

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import sys
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,13 @@ Access = Literal["hidden", "read", "write", "scratch"]
 """`scratch` can be read, and what a command writes there is forgotten when it ends."""
 
 _MAX_LINKS = 40
+
+
+def _spelling(path: Path) -> Path:
+    """macOS finds one file under many spellings."""
+    if sys.platform != "darwin":
+        return path
+    return Path(unicodedata.normalize("NFD", str(path)).casefold())
 
 
 @dataclass(frozen=True)
@@ -28,9 +37,8 @@ class Bounds:
 
     def __init__(self, cwd: Path, temp: Path, rules: Iterable[Rule], *, network: bool, confined: bool = True) -> None:
         self.cwd, self.temp, self.network, self.confined = cwd, temp, network, confined
-        self._rules = {Path("/"): Rule(Path("/"), "read" if confined else "write")} | {
-            rule.path: rule for rule in rules
-        }
+        everything = Rule(Path("/"), "read" if confined else "write")
+        self._rules = {_spelling(rule.path): rule for rule in (everything, *rules)}
 
     @property
     def rules(self) -> list[Rule]:
@@ -38,11 +46,12 @@ class Bounds:
         return sorted(self._rules.values(), key=lambda rule: len(rule.path.parts))
 
     def rule_for(self, path: Path) -> Rule:
+        path = _spelling(path)
         return self._rules.get(path) or next(self._rules[above] for above in path.parents if above in self._rules)
 
     def on_host(self, path: Path) -> Path:
         rule = self.rule_for(path)
-        return path if rule.source is None else rule.source / path.relative_to(rule.path)
+        return path if rule.source is None else rule.source.joinpath(*path.parts[len(rule.path.parts) :])
 
     def resolve(self, given: str) -> Path:
         """Follows links as the sandbox would, where they point into the agent's view of the machine."""

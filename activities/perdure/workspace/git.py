@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +56,16 @@ def control_paths(git_dir: Path) -> list[Path]:
     return [git_dir / name for name in _CONTROL_FILES]
 
 
+def _points_back(git_dir: Path, marker: Path) -> bool:
+    """Agents may write a repository's git folder. A `.git` file that one planted must not open another's to them."""
+    if (back := git_dir / "gitdir").is_file():  # a linked worktree
+        return (git_dir / os.fsdecode(back.read_bytes()).strip()).resolve() == marker and not git_dir.is_relative_to(
+            marker.parent
+        )
+    named = run_git("config", "--file", str(git_dir / "config"), "core.worktree", cwd=Path("/"), ok=(0, 1))
+    return bool(named) and (git_dir / named).resolve() == marker.parent and not (git_dir / "commondir").exists()
+
+
 @dataclass(frozen=True)
 class Repository:
     """The user's checkout."""
@@ -69,10 +80,13 @@ class Repository:
         root = project_folders(folder)[-1]
         marker = root / ".git"
         if marker.is_dir():
-            return Repository(root, marker.resolve(), marker.resolve()) if (marker / "HEAD").exists() else None
+            is_own = (marker / "HEAD").exists() and marker.resolve().is_relative_to(root)
+            return Repository(root, marker.resolve(), marker.resolve()) if is_own else None
         if not marker.is_file():
             return None
         git_dir = (root / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()).resolve()
+        if not _points_back(git_dir, marker):
+            return None
         pointer = git_dir / "commondir"
         common = (git_dir / os.fsdecode(pointer.read_bytes()).strip()).resolve() if pointer.exists() else git_dir
         return (
@@ -97,6 +111,10 @@ class Repository:
             for part, value in (("clean", ""), ("process", ""), ("required", "false"))
         }
         return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=_INERT | off))
+
+    def submodules(self) -> list[str]:
+        entries = self.git("ls-files", "--stage", "-z").split("\0")
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
 
     def setting(self, key: str) -> str | None:
         return next((value for _, name, value in reversed(self.configuration) if name == key), None)
@@ -131,7 +149,12 @@ class Repository:
             *hooks,
             *(hook for folder in hooks if folder.is_dir() for hook in folder.iterdir() if hook.is_symlink()),
         ]
-        paths += [self.root / ".git"] if (self.root / ".git").is_file() else []
+        for marker in (self.root / folder / ".git" for folder in (".", *self.submodules())):
+            paths += control_paths(marker) if marker.is_dir() else [marker]
+        for folder in hooks:  # an empty one can be mounted over, and git takes no notice of it
+            if folder.parent.is_dir() and folder.resolve().is_relative_to(self.root) and not os.path.lexists(folder):
+                with suppress(OSError):
+                    folder.mkdir()
         resolved = {Path(os.path.realpath(path)) for path in paths} - {self.root, Path(os.devnull)}
         return sorted(
             path for path in resolved if path.is_relative_to(self.root) or path.is_relative_to(self.common_dir)

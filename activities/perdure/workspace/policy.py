@@ -30,7 +30,7 @@ _SECRET_PATH_VARIABLES = (
     *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
-_MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev",)
+_MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
@@ -91,7 +91,11 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
     if repository is None:
         return [Rule(workspace, access)]
     rules = [Rule(repository.root, "read"), Rule(workspace, access), Rule(repository.common_dir, access)]
-    return rules + [Rule(path, "read") for path in repository.trusted_paths() if access == "write"]
+    if access == "read":
+        return rules
+    rules.append(Rule(repository.common_dir / "objects", access))  # trees mount it, so it may not become a link
+    below_root = [] if workspace == repository.root else [workspace / ".git"]
+    return rules + [Rule(path, "read") for path in (*repository.trusted_paths(), *below_root)]
 
 
 def _tree_rules(tree: Tree, access: Access) -> list[Rule]:
@@ -118,7 +122,9 @@ def _needed(plan: Plan, site: Site) -> list[Path]:
     files = [Path.home() / ".gitconfig", Path("/etc/resolv.conf").resolve()]
     masked = [Path(path) for path in ("/tmp", "/var/tmp", "/run")] if CAN_REMAP else []
     hidden = [path for path in (*folders, *files) if any(path.is_relative_to(top) and path != top for top in masked)]
-    return [path for path in (*hidden, site.programs.resolve()) if path.exists()]
+    granted = (plan.checkout.root if plan.checkout else plan.options.workspace, *plan.options.writable)
+    outside = [path for path in hidden if not any(path.is_relative_to(folder) for folder in granted)]
+    return [path for path in (*outside, site.programs.resolve()) if path.exists()]
 
 
 def _secrets(site: Site) -> list[Path]:

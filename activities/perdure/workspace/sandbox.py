@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import socket
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from perdure.common.errors import Refused
 from perdure.workspace import bubblewrap, seatbelt
 from perdure.workspace.bounds import Bounds, Rule
 from perdure.workspace.process import Finished, run_process
+from perdure.workspace.sweeper import Sweeper
 
 SEATBELT = Path("/usr/bin/sandbox-exec")
 _PROBE = 'echo ran > made; echo x > "$1/open"; cat "$1/closed/secret"; echo x > "/dev/tcp/127.0.0.1/$2"; true'
@@ -40,13 +40,13 @@ class Sandbox:
 class Shell:
     """Commands for one agent."""
 
-    def __init__(self, sandbox: Sandbox | None, bounds: Bounds, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, sandbox: Sandbox | None, bounds: Bounds, env: Mapping[str, str], sweeper: Sweeper | None = None
+    ) -> None:
         if bounds.confined and sandbox is None:
             raise no_sandbox("none was set up.")
         self._sandbox, self._bounds, self._env = sandbox if bounds.confined else None, bounds, env
-        # A file that does not exist cannot be mounted over. If a command makes one, it is removed.
-        guarded = [rule.source or rule.path for rule in bounds.guarded_in_writable()]
-        self._forbidden = [path for path in guarded if not os.path.lexists(path)]
+        self._sweeper = sweeper
 
     async def run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
         wrapped = self._sandbox.wrap(self._bounds, argv) if self._sandbox else argv
@@ -54,19 +54,8 @@ class Shell:
         try:
             finished = await run_process(wrapped, cwd=cwd, env=self._env, timeout=timeout, keep=keep)
         finally:
-            removed = [path for path in self._forbidden if remove_if_present(path)]
-        notes = "".join(f"\n{path.name} was removed: git's configuration may not be changed." for path in removed)
-        return replace(finished, stderr=finished.stderr + notes)
-
-
-def remove_if_present(path: Path) -> bool:
-    if not os.path.lexists(path):
-        return False
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-    return True
+            notes = await asyncio.to_thread(self._sweeper.sweep) if self._sweeper else []
+        return replace(finished, stderr="\n".join([finished.stderr, *notes]))
 
 
 async def proven_sandbox(program: Path) -> Sandbox:

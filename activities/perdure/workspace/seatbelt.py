@@ -5,6 +5,7 @@ from pathlib import Path
 from perdure.workspace.bounds import Bounds
 
 _OPENING = Path(__file__).with_name("seatbelt.sb").read_text()
+_FOR_FILE_TOOLS = ("/dev", "/System/Volumes/Data", "/.vol")  # Seatbelt itself sees through these other names
 _VERDICTS = {
     "hidden": "(deny file-read-data file-write* (subpath {}))",
     "read": "(allow file-read* (subpath {0})) (deny file-write* (subpath {0}))",
@@ -22,7 +23,9 @@ def arguments(bounds: Bounds) -> list[str]:
         return f'(param "P{len(paths)}")'
 
     lines += [
-        _VERDICTS[rule.access].format(parameter(rule.path)) for rule in bounds.rules[1:] if rule.path != Path("/dev")
+        _VERDICTS[rule.access].format(parameter(rule.path))
+        for rule in bounds.rules[1:]
+        if str(rule.path) not in _FOR_FILE_TOOLS
     ]
     for guarded in bounds.guarded_in_writable():  # moving a parent folder would free what a rule guards
         lines += [f"(deny file-write-unlink (literal {parameter(folder)}))" for folder in guarded.path.parents]

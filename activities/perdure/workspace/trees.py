@@ -80,6 +80,7 @@ class Tree:
     def borrowed_folders(self) -> list[str]:
         """The checkout's installed dependencies, which git ignores and a build needs."""
         present = [name for name in _ENVIRONMENTS if (self.origin.root / name).is_dir()]
+        present = [name for name in present if not (self.origin.root / name).is_symlink()]  # it could lead anywhere
         wanted = "".join(f"{name}/\0" for name in present if not (self.path / name).is_symlink())
         ignored = self._git("check-ignore", "--stdin", "-z", stdin=wanted, ok=(0, 1)) if wanted else ""
         folders = [name.rstrip("/") for name in ignored.split("\0") if name]
@@ -87,7 +88,7 @@ class Tree:
             (self.path / name).mkdir(exist_ok=True)
         return folders
 
-    def save(self, base: str, name: str, message: str) -> Saved:
+    def save(self, base: str, name: str, message: str, earlier_head: str | None) -> Saved:
         """Commits what is left uncommitted, and brings that and the agent's own branches into the checkout."""
         git_dir = self.path / ".git"
         for leftover in ("commondir", "index.lock"):
@@ -109,7 +110,7 @@ class Tree:
             head = self._git("commit-tree", content, "-p", head, stdin=message)
 
         known = {line.partition(" ")[0] for line in os.fsdecode(self._refs_at_start.read_bytes()).splitlines()} | {base}
-        branches = [] if head in known else [Branch(name, head)]
+        branches = [Branch(name, head)] if head not in known or head == earlier_head != base else []
         for line in self._git(
             "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads"
         ).splitlines():

@@ -3,9 +3,10 @@
 import asyncio
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
+from temporalio.client import WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client import workers
@@ -20,6 +21,8 @@ from perdure.run.options import SOURCE_FIELDS
 from perdure.run.summary import Summary
 from perdure.store import ledger, runs
 from perdure.store.runs import RunRow
+
+_STOP_SECONDS = 30
 
 
 class RunHandle:
@@ -61,14 +64,11 @@ class RunHandle:
         if self._row:
             await self._backend.store.write(ledger.mark_stopping, self._row.key)
         await workers.wake(self._backend)
-        async with self._backend.temporal() as client:
-            try:
-                await client.get_workflow_handle(self.id).cancel(rpc_timeout=RPC_TIMEOUT)
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
-        async with aclosing(self.updates()) as updates:
-            return await anext(update.summary async for update in updates if update.summary.has_ended)
+        await self._end_workflow(lambda handle: handle.cancel(rpc_timeout=RPC_TIMEOUT))
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._ended(), _STOP_SECONDS)
+        await self._end_workflow(lambda handle: handle.terminate(reason="It did not stop when asked."))
+        return await self._ended()
 
     async def pause(self) -> Summary:
         """Requests and commands in flight finish; nothing new starts."""
@@ -113,6 +113,18 @@ class RunHandle:
         kept["max_cost"] = (await store.read(ledger.account, row.key)).controls.max_cost
         given = {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else source), **changes}
         return RunHandle(self._backend, await start_run(self._backend, given, id))
+
+    async def _ended(self) -> Summary:
+        async with aclosing(self.updates()) as updates:
+            return await anext(update.summary async for update in updates if update.summary.has_ended)
+
+    async def _end_workflow(self, how: Callable[[WorkflowHandle[Json, Json]], Awaitable[None]]) -> None:
+        async with self._backend.temporal() as client:
+            try:
+                await how(client.get_workflow_handle(self.id))
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
 
     async def _reader(self) -> Reader | ForeignReader:
         if self._row is None:

@@ -13,6 +13,8 @@ from temporalio.service import RPCError, RPCStatusCode
 from perdure.client.backend import Backend
 from perdure.common.errors import Unreachable
 from perdure.common.values import JsonObject, to_plain
+from perdure.local.services import ensure_up
+from perdure.local.state import read_services
 from perdure.run.calls import Usage
 from perdure.run.summary import Summary, Tally, Wait
 from perdure.store import calls, events, runs
@@ -109,6 +111,8 @@ class Reader:
         patience = _REMOTE_PATIENCE if self._backend.existing else _LOCAL_PATIENCE
         last_hope = time.monotonic()
         while True:
+            if (services := read_services(self._backend.home)) and services.has_crashed and not self._backend.existing:
+                await ensure_up(self._backend.home, implicit=services.is_implicit)
             try:
                 if gone := await self._ask_temporal():
                     return gone

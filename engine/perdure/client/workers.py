@@ -12,7 +12,7 @@ from perdure.client.backend import RPC_TIMEOUT, Backend
 from perdure.client.reader import Reader
 from perdure.common.errors import Refused
 from perdure.local.services import ensure_up, hand_over, running_services, shut_down
-from perdure.local.state import Services, fingerprint, this_version
+from perdure.local.state import Services, endpoint_of, fingerprint, this_version
 from perdure.store import runs
 from perdure.store.runs import RunRow
 from perdure.temporal import names
@@ -60,8 +60,10 @@ async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
         else:
             await shut_down(backend.home)
             services = await ensure_up(backend.home, implicit=services.is_implicit)
-    if needs_key and fingerprint(os.environ) not in (None, services.credentials):
-        if services.credentials and (busy := await _running_run(backend)):
+    has_command = backend.config.api_key_command is not None
+    other_endpoint = has_command and endpoint_of(os.environ) not in (None, services.endpoint)
+    if needs_key and (other_endpoint or fingerprint(os.environ) not in (None, services.credentials)):
+        if (services.credentials or has_command) and (busy := await _running_run(backend)):
             raise Refused(
                 f"The worker is running {busy} with other credentials than yours. "
                 "Wait for it, or move every run to yours: perdure up --restart"

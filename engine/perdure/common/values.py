@@ -54,7 +54,7 @@ def to_plain(value: object) -> Json:
 
 
 def from_plain(plain: Json, kind: type[T]) -> T:
-    return msgspec.convert(plain, kind)
+    return msgspec.convert(plain, kind, str_keys=True)
 
 
 def encode(value: object) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from perdure.local.state import Process
 
 # The worker goes before the server, so that it can hand its calls back.
-_PATIENCE_SECONDS = {"supervisor": 20.0, "worker": 10.0, "server": 5.0}
+_PATIENCE_SECONDS = {"supervisor": 20.0, "worker": 10.0, "server": 2.0}
 
 
 async def end_processes(processes: Mapping[str, Process]) -> None:

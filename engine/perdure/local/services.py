@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from filelock import AsyncFileLock
 
@@ -16,7 +17,7 @@ from perdure.local.home import Home
 from perdure.local.processes import end_processes
 from perdure.local.programs import TEMPORAL
 from perdure.local.server import configured_temporal
-from perdure.local.state import Services, read_services, send_handover
+from perdure.local.state import Services, read_services, send_handover, write_services
 
 _ANSWER_SECONDS = 90
 
@@ -49,6 +50,7 @@ async def shut_down(home: Home) -> bool:
         services = read_services(home)
         if services is None or not any(process.is_alive for process in services.processes.values()):
             return False
+        write_services(home, replace(services, is_ready=False))  # so that no follower takes this for a crash
         await end_processes(services.processes)
         await end_processes((read_services(home) or services).processes)
         return True

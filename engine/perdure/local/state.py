@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,22 +16,28 @@ from perdure.common.values import JsonObject, decode, digest, encode
 from perdure.local.home import Home
 from perdure.local.server import Ports
 
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
 
 @dataclass(frozen=True)
 class Process:
     pid: int
     birth: float
     """Ids are used again, above all after a reboot."""
+    boot: str
 
     @staticmethod
     def of(pid: int) -> "Process":
-        # Measured from boot, since the wall clock can be set.
-        return Process(pid, psutil.Process(pid).create_time() - psutil.boot_time())
+        if sys.platform != "linux":
+            return Process(pid, psutil.Process(pid).create_time(), "")
+        # Linux reports it from the wall clock, which can be set.
+        return Process(pid, psutil.Process(pid).create_time() - psutil.boot_time(), _BOOT_ID.read_text().strip())
 
     @property
     def is_alive(self) -> bool:
         with suppress(psutil.Error):
-            is_same = abs(Process.of(self.pid).birth - self.birth) < 1.5
+            now = Process.of(self.pid)
+            is_same = now.boot == self.boot and abs(now.birth - self.birth) < 1.5
             return is_same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         return False
 
@@ -45,6 +52,8 @@ class Services:
     version: str
     credentials: str | None
     """A fingerprint, from which they cannot be recovered."""
+    endpoint: str | None
+    """The fingerprint of ANTHROPIC_BASE_URL."""
     is_implicit: bool
     is_ready: bool = False
     processes: dict[str, Process] = field(default_factory=dict)
@@ -53,6 +62,19 @@ class Services:
     @property
     def is_up(self) -> bool:
         return "supervisor" in self.processes and self.processes["supervisor"].is_alive
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether the supervisor was killed, and something that it would have restarted has died since."""
+        return (
+            self.is_ready
+            and not self.is_up
+            and not all(each.is_alive for name, each in self.processes.items() if name != "supervisor")
+        )
+
+
+def endpoint_of(environment: Mapping[str, str]) -> str | None:
+    return digest(url) if (url := environment.get("ANTHROPIC_BASE_URL")) else None
 
 
 def this_version() -> str:

@@ -30,6 +30,7 @@ from perdure.local.server import LOOPBACK, choose_ports, configured_temporal, co
 from perdure.local.state import (
     Process,
     Services,
+    endpoint_of,
     fingerprint,
     handover_pipe,
     read_services,
@@ -87,6 +88,7 @@ class Supervisor:
             ports=ports,
             version=this_version(),
             credentials=fingerprint(os.environ),
+            endpoint=endpoint_of(os.environ),
             is_implicit=self._is_implicit,
             processes={"supervisor": Process.of(os.getpid())},
         )
@@ -142,7 +144,12 @@ class Supervisor:
                 )
             self._tell_worker(line)
             is_implicit = self._state.is_implicit and not message.get("stay")
-            self._publish(credentials=fingerprint(os.environ), last_handover=message["id"], is_implicit=is_implicit)
+            self._publish(
+                credentials=fingerprint(os.environ),
+                endpoint=endpoint_of(os.environ),
+                last_handover=message["id"],
+                is_implicit=is_implicit,
+            )
 
     async def _watch(self, temporal: ClientConnectConfig) -> None:
         """Returns when services that nobody asked to keep have been idle for long enough."""

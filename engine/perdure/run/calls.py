@@ -21,6 +21,8 @@ class Usage:
     retries: int = 0
     lost_requests: int = 0
     """Requests whose reply never arrived whole. `cost_usd` counts each at its worst case."""
+    lost_output_tokens: int = 0
+    """Their worst case, which counts against `--budget`."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -33,6 +35,7 @@ class Usage:
             self.requests + other.requests,
             self.retries + other.retries,
             self.lost_requests + other.lost_requests,
+            self.lost_output_tokens + other.lost_output_tokens,
         )
 
     @property

@@ -23,6 +23,9 @@ class StepGuard(Protocol):
 
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None: ...
 
+    def needs_breath(self, action: int) -> bool:
+        """Asked after each action: whether so much CPU has been used that the workflow task should end."""
+
 
 class UnrecordedGuard:
     def allowance(self, step: int) -> CpuAllowance:
@@ -30,6 +33,9 @@ class UnrecordedGuard:
 
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None:
         pass
+
+    def needs_breath(self, action: int) -> bool:
+        return False
 
 
 @dataclass(eq=False)

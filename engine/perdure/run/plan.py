@@ -57,5 +57,7 @@ class Plan:
     checkout: Checkout | None = None
     shell: dict[str, str] = field(default_factory=dict)
     """The starting shell's PATH and virtual environment."""
+    cost_ceiling: float | None = None
+    """The worker's, which `unpause` cannot raise."""
     ui_url: str | None = None
     warnings: tuple[str, ...] = ()

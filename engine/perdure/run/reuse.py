@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from perdure.run.calls import CallId, Outcome
 from perdure.run.options import Options
 
-# These left a transcript that is worth going on from.
-_UNFINISHED_CODES = {"schema_tries", "turn_limit", "budget", "retries_exhausted", "internal"}
+# After these the transcript would only lead to the same end. After any other it is worth going on from.
+_DEAD_ENDS = {"refusal", "provider_rejected", "result_limit"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Earlier:
     def is_unfinished(self) -> bool:
         if self.outcome is None or self.outcome.status in ("cancelled", "held"):
             return True
-        return self.outcome.failure is not None and self.outcome.failure.code in _UNFINISHED_CODES
+        return self.outcome.failure is not None and self.outcome.failure.code not in _DEAD_ENDS
 
 
 @dataclass(frozen=True)

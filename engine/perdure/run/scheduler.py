@@ -57,6 +57,7 @@ class Scheduler:
         """What `budget` shows."""
         return {
             "spent": self._settled.output_tokens,
+            "lost": self._settled.lost_output_tokens,
             "totalTokens": self._settled.total_tokens,
             "agentCalls": self._made,
             "activeAgents": len(self._running),
@@ -155,7 +156,7 @@ class Scheduler:
                 "call_ended", call=number, status="succeeded", source=reused.source, branches=outcome.branches or None
             )
             self._settled += outcome.usage
-            self._reused_tokens += outcome.usage.output_tokens
+            self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
             self._deliver(entry.waiter, outcome)
 
     def _record_end(self, number: int, outcome: Outcome) -> None:

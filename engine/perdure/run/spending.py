@@ -7,6 +7,7 @@ from perdure.run.calls import CallFailed, CallHeld, Controls, Hold
 
 NANO = 10**9
 _USEFUL_TOKENS = 4096
+_BUDGET_SPENT = "The run has spent its output tokens, counting lost replies at their longest. Raise --budget."
 _FEWEST_PAID_TOKENS = 64  # a shorter reply is not worth its input
 
 
@@ -29,6 +30,10 @@ class Account:
     held: Amount
     """The worst case of the requests in flight."""
 
+    def raise_if_held(self) -> None:
+        if self.is_stopping or self.controls.paused:
+            raise CallHeld(Hold("stopped" if self.is_stopping else "paused", controls_version=self.controls.version))
+
 
 @dataclass(frozen=True)
 class Quote:
@@ -39,6 +44,8 @@ class Quote:
     cost_per_token: float
     token_ceiling: int | None
     concurrency: int
+    needed_tokens: int = 0
+    """Set after a reply that was too short to be of any use, so that the same one is not bought again."""
 
 
 def allot(account: Account, quote: Quote) -> Amount | None:
@@ -46,16 +53,15 @@ def allot(account: Account, quote: Quote) -> Amount | None:
 
     Raises CallHeld or CallFailed when the run may not spend.
     """
-    controls = account.controls
-    if account.is_stopping or controls.paused:
-        raise CallHeld(Hold("stopped" if account.is_stopping else "paused", controls_version=controls.version))
+    account.raise_if_held()
+    controls, useful = account.controls, max(_USEFUL_TOKENS, quote.needed_tokens)
 
     # For each ceiling: the tokens left if the siblings spend nothing, and if they spend all that they hold.
     rooms: list[tuple[float, float, float]] = []
     if quote.token_ceiling is not None:
         left: float = quote.token_ceiling - account.spent.tokens
         if left <= 0:
-            raise CallFailed("budget", "The run has spent its budget of output tokens. Raise it with --budget.")
+            raise CallFailed("budget", _BUDGET_SPENT)
         rooms.append((left, left - account.held.tokens, left / quote.concurrency))
     if controls.max_cost is not None and (quote.input_cost or quote.cost_per_token):
         money = int(controls.max_cost * NANO) - account.spent.cost - 1
@@ -63,7 +69,7 @@ def allot(account: Account, quote: Quote) -> Amount | None:
         def affords(amount: float) -> float:
             return (amount - quote.input_cost) / max(quote.cost_per_token, 1e-9)
 
-        if affords(money) < min(_FEWEST_PAID_TOKENS, quote.max_tokens):
+        if affords(money) < min(max(_FEWEST_PAID_TOKENS, quote.needed_tokens), quote.max_tokens):
             if account.held.tokens:
                 return None  # they may as well finish before the run pauses
             spent = account.spent.cost / NANO
@@ -73,7 +79,7 @@ def allot(account: Account, quote: Quote) -> Amount | None:
 
     tokens = quote.max_tokens
     for left, free, share in rooms:
-        if free < min(_USEFUL_TOKENS, left, quote.max_tokens):
+        if free < min(useful, left, quote.max_tokens):
             return None
-        tokens = int(min(tokens, free, max(share, _USEFUL_TOKENS)))
+        tokens = int(min(tokens, free, max(share, useful)))
     return Amount(tokens, math.ceil(quote.input_cost + tokens * quote.cost_per_token))

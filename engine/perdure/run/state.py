@@ -47,7 +47,9 @@ class Run:
         self._outbox = Outbox(self._tally)
         self._agenda = Agenda()
         reuse = Reuse(earlier, plan.options)
-        self._scripts = Interpreter(plan, reuse, self._outbox, self._agenda, guard or UnrecordedGuard(), self._returned)
+        self._guard = guard or UnrecordedGuard()
+        self._actions = 0
+        self._scripts = Interpreter(plan, reuse, self._outbox, self._agenda, self._guard, self._returned)
         self._calls = self._scripts.scheduler
         self._ending: _Ending | None = None
         self._breath: int | None = None
@@ -104,9 +106,11 @@ class Run:
             if not self._agenda or self._breath is not None:
                 break
             self._agenda.pop()()
+            self._actions += 1
+            if self._guard.needs_breath(self._actions):
+                self._breathe()
         if self._agenda:
-            if self._breath is None:
-                self._breath = self._outbox.send_errand(Breathe(), self._breathed)
+            self._breathe()
             return
         self._calls.dispatch()
         if self._calls.has_open_calls:
@@ -116,8 +120,12 @@ class Run:
         if self._ending and not self._outbox.has_errands():
             self._close(self._ending)
 
-    def _breathed(self, _: Json) -> None:
-        self._breath = None
+    def _breathe(self) -> None:
+        def breathed(_: Json) -> None:
+            self._breath = None
+
+        if self._breath is None:
+            self._breath = self._outbox.send_errand(Breathe(), breathed)
 
     def _begin(self) -> None:
         plan, meta = self.plan, self.plan.script.meta
@@ -138,7 +146,7 @@ class Run:
             self._deadline = self._outbox.send_errand(
                 Sleep(self._outbox.now + timeout), lambda _: self._returned(None, error)
             )
-        self._scripts.begin()
+        self._agenda.add_immediate(self._scripts.begin)
 
     # Pausing
 
@@ -160,6 +168,9 @@ class Run:
     def _unpause(self, max_cost: float | None) -> None:
         if self._ending is None:
             cap = self.controls.max_cost if max_cost is None else max_cost
+            if cap is not None and (most := self.plan.cost_ceiling) is not None and cap > most:
+                cap = most
+                self._outbox.log("warning", f"The worker allows a run no more than --max-cost {most:g}.")
             self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
             self._outbox.event("run_unpaused", max_cost=cap)
 

@@ -23,10 +23,13 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> 
     _check_selection(options)
     agent_type = _agent_type(_text(options, "agentType"), plan)
     model = next(name for name in (_text(options, "model"), agent_type.model, "inherit") if name)
+    model = model.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
     stall = options.get("stallMs")
     return AgentTask(
         prompt=request["prompt"],
-        model=(plan.options.model or "") if model == "inherit" else plan.aliases.get(model, model),
+        model=(plan.options.model or "")
+        if model == "inherit"
+        else plan.aliases.get(model) or plan.aliases.get(model.lower(), model),
         effort=_effort(options, warn) or agent_type.effort or plan.options.effort,
         schema=_parsed(request["schema"], "invalid_schema", "The schema") if "schema" in request else None,
         agent_type=agent_type.name,

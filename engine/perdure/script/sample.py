@@ -9,7 +9,10 @@ from perdure.script.schema import Schema, element, types_of
 _OPTIONAL_DEPTH = 6
 _MAX_SIZE = 10_000
 # A stub says that things went well, so that a script takes its main path and its loops end.
-_BAD_NEWS = re.compile(r"refut|error|block|abort|fail|skip|reject|cancel|conflict|duplicate|more|continue", re.I)
+_BAD_NEWS = re.compile(
+    r"refut|error|block|abort|fail|skip|reject|cancel|conflict|duplicate|more|continue|exit_?code", re.I
+)
+_NEGATED = re.compile(r"no[A-Z_]")
 
 
 def sample(schema: Schema) -> Json:
@@ -30,23 +33,25 @@ class _Sampler:
         if "const" in part:
             return part["const"]
         if part.get("enum"):
-            return part["enum"][index % len(part["enum"])]
+            members = [member for member in part["enum"] if member is not None] or [None]
+            return members[index % len(members)]
+        is_bad_news = bool(_BAD_NEWS.search(name)) and not _NEGATED.match(name)
         match next((kind for kind in types_of(part) if kind != "null"), "null" if "type" in part else "string"):
             case "object":
                 fields = part.get("properties", {})
-                optional = [key for key in fields if fields[key] is not False and not _BAD_NEWS.search(key)]
+                optional = [key for key in fields if fields[key] is not False and not _is_complaint(key, fields[key])]
                 names = dict.fromkeys([*(optional if depth < _OPTIONAL_DEPTH else []), *part.get("required", [])])
                 extra = part.get("additionalProperties")
                 return {key: self.value(fields.get(key, extra), key, depth + 1, index) for key in names}
             case "array":
                 fixed = part.get("prefixItems", part.get("items"))
-                usual = len(fixed) if isinstance(fixed, list) else int(depth < _OPTIONAL_DEPTH)
+                usual = len(fixed) if isinstance(fixed, list) else int(depth < _OPTIONAL_DEPTH and not is_bad_news)
                 count = int(min(max(usual, part.get("minItems", 0)), part.get("maxItems", _MAX_SIZE), _MAX_SIZE))
-                return [self.value(element(part, at), name, depth + 1, at) for at in range(count)]
+                return [self.value(element(part, at), name, depth + 1, index + at) for at in range(count)]
             case "integer" | "number" as kind:
-                return _number(part, 1 + index, whole=kind == "integer")
+                return _number(part, 0 if is_bad_news else 1 + index, whole=kind == "integer")
             case "boolean":
-                return not _BAD_NEWS.search(name)
+                return not is_bad_news
             case "null":
                 return None
         text = f"stub {name} {index + 1}".ljust(int(min(part.get("minLength", 0), _MAX_SIZE)), "x")
@@ -65,6 +70,13 @@ class _Sampler:
             required = [*merged.get("required", []), *other.get("required", [])]
             merged |= other | ({"properties": fields, "required": required} if fields or required else {})
         return merged
+
+
+def _is_complaint(name: str, part: Json) -> bool:
+    """Text has no empty form that is sure to fit, so an optional one is left out."""
+    return bool(_BAD_NEWS.search(name)) and not (
+        isinstance(part, dict) and {"array", "boolean", "integer", "number"} & {*types_of(part)}
+    )
 
 
 def _number(part: JsonObject, preferred: int, *, whole: bool) -> float:

@@ -181,16 +181,22 @@ def _for_validation(document: Json) -> Json:
     return copy
 
 
+def _compiled(pattern: str) -> regex.Pattern[str]:
+    """Respells the two JavaScript forms that `regex` lacks."""
+    respelled = re.sub(r"\\u\{([0-9a-fA-F]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
+    return regex.compile(respelled.replace("[^]", r"[\s\S]"))
+
+
 _PATTERN_CHECKER = FormatChecker(formats=())
 
 
 @_PATTERN_CHECKER.checks("regex", raises=regex.error)
 def _compiles(pattern: object) -> bool:
-    return not isinstance(pattern, str) or bool(regex.compile(pattern))
+    return not isinstance(pattern, str) or bool(_compiled(pattern))
 
 
 def _pattern(_validator: Any, pattern: str, value: Json, _schema: Json) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
+    if isinstance(value, str) and not _compiled(pattern).search(value, timeout=_PATTERN_SECONDS):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 

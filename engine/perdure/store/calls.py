@@ -105,6 +105,8 @@ def revoke(connection: Connection, call_ids: Sequence[CallId]) -> None:
 
 
 def append(connection: Connection, lease: Lease, addition: Addition, *, if_wanted: bool = False) -> None:
+    if if_wanted:
+        ledger.account(connection, lease.call.run_key).raise_if_held()
     _update(connection, lease, {"epoch": lease.epoch}, addition, if_wanted=if_wanted)
 
 
@@ -137,7 +139,9 @@ def release(connection: Connection, lease: Lease, addition: Addition, outcome: O
 
 
 def lost_usage(held: Amount) -> Usage:
-    return Usage(cost_usd=held.cost / NANO, cost_estimated=True, requests=1, lost_requests=1)
+    return Usage(
+        cost_usd=held.cost / NANO, cost_estimated=True, requests=1, lost_requests=1, lost_output_tokens=held.tokens
+    )
 
 
 def transcript_of(connection: Connection, call_id: CallId) -> list[JsonObject]:

@@ -8,10 +8,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 
 from perdure.common.values import JsonObject
-from perdure.run.calls import Outcome, Usage
+from perdure.run.calls import CallHeld, Outcome, Usage
 from perdure.run.spending import NANO, Amount, Quote
 from perdure.store import calls
-from perdure.store.calls import Acquired, Addition, Lease
+from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.database import Store
 
 P = ParamSpec("P")
@@ -44,9 +44,14 @@ class CallRecord:
     async def flush(self) -> None:
         await self._write(calls.append)
 
-    async def flush_if_wanted(self) -> None:
-        """For just before something is changed. Raises Revoked."""
-        await self._write(calls.append, if_wanted=True)
+    async def begin(self, kind: str, /, **details: object) -> None:
+        """Stores that something is about to be changed. Raises Revoked or CallHeld, and adds nothing, if it may not."""
+        self.add(kind, **details)
+        try:
+            await self._write(calls.append, if_wanted=True)
+        except (Revoked, CallHeld):
+            self.entries.pop()
+            raise
 
     async def reserve(self, quote: Quote) -> Amount:
         """Raises Revoked, CallHeld or CallFailed when the call may not spend."""

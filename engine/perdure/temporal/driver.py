@@ -44,6 +44,16 @@ _MAX_RIDING_EVENTS = 24
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
+# It also ends one whose history passes 51,200 events or 50 MB.
+_FEWEST_EVENTS, _MOST_EVENTS, _MOST_BYTES = 6000, 30_000, 20 << 20
+_MAX_TASK_TIMEOUT = timedelta(seconds=120)
+_INPUTS_REBUILT_IN_A_SECOND = 500
+
+
+def task_timeout_after(state: Rollover) -> timedelta:
+    """A cold replay is one workflow task, so the timeout grows with what there is to replay."""
+    seconds = 4 * sum(state.breaths.values()) + len(state.journal) // _INPUTS_REBUILT_IN_A_SECOND
+    return min(names.TASK_TIMEOUT + timedelta(seconds=seconds), _MAX_TASK_TIMEOUT)
 
 
 def start_activity(name: str, *arguments: object, summary: str | None = None) -> "asyncio.Future[RawValue]":
@@ -62,7 +72,7 @@ def start_activity(name: str, *arguments: object, summary: str | None = None) ->
 class Driver:
     def __init__(self, state: Rollover, inbox: deque[Input]) -> None:
         self._prepared, self._inbox = state.prepared, inbox
-        self._guard = RecordedGuard()
+        self._guard = RecordedGuard(state.breaths)
         self.run = Run(state.prepared.plan, state.prepared.earlier, self._guard)
         self._journal: list[tuple[float, Input]] = []
         self._commands: deque[Command] = deque()
@@ -75,6 +85,7 @@ class Driver:
         self._unconfirmed: dict[int, JsonObject] = {}
         self._is_recording = False
         self._changed = False
+        self._inputs_at_start = len(state.journal)
         if state.journal:
             self._rebuild(state.journal)
         else:
@@ -99,8 +110,8 @@ class Driver:
             if self._should_roll_over():
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
-                if not self.run.has_ended:
-                    return Rollover(self._prepared, tuple(self._journal))
+                if not self.run.is_ending:
+                    return Rollover(self._prepared, tuple(self._journal), self._guard.breaths)
                 continue
             self._carry_out()
             self._record()
@@ -123,7 +134,13 @@ class Driver:
         self._unconfirmed.update((event["seq"], event) for event in events)
 
     def _should_roll_over(self) -> bool:
-        return workflow.info().is_continue_as_new_suggested() and not self.run.is_ending
+        """Each rollover repeats the whole journal, so the longer that is, the longer a history may grow."""
+        info = workflow.info()
+        most_events = min(max(_FEWEST_EVENTS, 2 * self._inputs_at_start), _MOST_EVENTS)
+        is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
+        replay = timedelta(seconds=sum(self._guard.breaths.values()))
+        is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
+        return (is_long or is_slow_to_replay) and not self.run.is_ending
 
     # Commands
 
@@ -245,7 +262,7 @@ class Driver:
         self._start(names.RECORD, pack(self._batch(events))).add_done_callback(done)
 
     async def _record_everything(self) -> None:
-        while self._unconfirmed and not self.run.has_ended:
+        while self._unconfirmed and not self.run.is_ending:
             self._take_unsent()
             events = [*self._unconfirmed.values()]
             await start_activity(names.RECORD, pack(self._batch(events)))

@@ -1,8 +1,11 @@
-"""A script's CPU and memory limits, made to replay.
+"""What depends on the machine, made to replay: a script's limits, and how long its steps take.
 
-Whether a step passes a limit depends on the machine. So a live overrun is recorded as a marker, and a replay
-obeys the markers and otherwise has limits so wide that passing one can only fail the workflow task.
+Each is measured live and recorded as a marker. A replay obeys the markers, and otherwise has limits so wide that
+passing one can only fail the workflow task.
 """
+
+import math
+import time
 
 from temporalio import workflow
 
@@ -12,6 +15,8 @@ Limit = type[OutOfTime] | type[OutOfMemory]
 
 REPLAY_CPU_SECONDS = 6 * CPU_SECONDS
 _MARKERS: dict[Limit, str] = {OutOfTime: "runaway", OutOfMemory: "out-of-memory"}
+_SECONDS_IN_ONE_BREATH = 2
+_MOST_RECORDED_SECONDS = 15
 
 # What this process has learnt about runs whose workflow task has to be tried again. It is only read live.
 _headroom: dict[str, float] = {}
@@ -23,14 +28,19 @@ class ReplayOverran(Exception):
 
 
 class RecordedGuard:
-    def __init__(self) -> None:
+    def __init__(self, breaths: dict[int, int]) -> None:
+        self.breaths = dict(breaths)
+        """After which of its actions the run paused for breath, and the seconds of CPU before each."""
         self.is_rebuilding = False
         """Whether the steps are being repeated from a journal, which holds no overrun."""
         self._run = workflow.info().first_execution_run_id
+        self._unrecorded_seconds = 0.0
+        self._step_began: float | None = None
 
     def allowance(self, step: int) -> CpuAllowance:
         if self.is_rebuilding:
             return CpuAllowance(REPLAY_CPU_SECONDS, headroom=2)
+        self._step_began = time.thread_time()
         if workflow.unsafe.is_replaying():
             for limit, marker in _MARKERS.items():
                 if workflow.patched(f"{marker}-{step}"):
@@ -45,6 +55,23 @@ class RecordedGuard:
         if self.is_rebuilding or not workflow.patched(f"{_MARKERS[type(limit)]}-{step}"):
             raise ReplayOverran(f"step {step}") from limit
         _overruns[self._run] = step, type(limit)
+
+    def needs_breath(self, action: int) -> bool:
+        if self.is_rebuilding:
+            return action in self.breaths
+        if self._step_began is not None:
+            self._unrecorded_seconds += time.thread_time() - self._step_began
+            self._step_began = None
+        is_replaying = workflow.unsafe.is_replaying()
+        if not (is_replaying or self._unrecorded_seconds >= _SECONDS_IN_ONE_BREATH):
+            return False
+        if not workflow.patched(f"breath-{action}"):
+            return False
+        measured = min(math.ceil(self._unrecorded_seconds), _MOST_RECORDED_SECONDS)
+        candidates = range(_MOST_RECORDED_SECONDS + 1) if is_replaying else [measured]
+        self.breaths[action] = next(each for each in candidates if workflow.patched(f"breath-{action}-after-{each}s"))
+        self._unrecorded_seconds = 0.0
+        return True
 
     def crowded(self, error: Crowded) -> None:
         _headroom[self._run] = error.headroom

@@ -1,6 +1,6 @@
 """What the workflow and its activities send each other, as readable JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from temporalio.api.common.v1 import Payload
@@ -44,6 +44,7 @@ class Rollover:
     prepared: Prepared
     journal: tuple[tuple[float, Input], ...] = ()
     """Every input so far, with its time."""
+    breaths: dict[int, int] = field(default_factory=dict)
     inbox: tuple[Input, ...] = ()
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any, NoReturn
 
 from temporalio import workflow
@@ -14,13 +13,11 @@ with workflow.unsafe.imports_passed_through():
     from perdure.run.messages import Input, Pause, Skip, Stop, Unpause
     from perdure.run.summary import Summary
     from perdure.temporal import names
-    from perdure.temporal.driver import Driver, start_activity
+    from perdure.temporal.driver import Driver, start_activity, task_timeout_after
     from perdure.temporal.payloads import Prepared, Rollover, Start, pack, unpack
 
 _ROLLOVER = "rollover"
 _MAX_INLINE_RESULT_BYTES = 1_000_000
-_MAX_TASK_TIMEOUT = timedelta(seconds=120)
-_INPUTS_REBUILT_IN_A_SECOND = 1500
 
 
 @workflow.defn(name=names.WORKFLOW)
@@ -93,9 +90,7 @@ async def _prepare(request: Json) -> Prepared:
 
 
 def _continue_as_new(state: Rollover) -> NoReturn:
-    rebuilding = timedelta(seconds=len(state.journal) // _INPUTS_REBUILT_IN_A_SECOND)
-    task_timeout = min(names.TASK_TIMEOUT + rebuilding, _MAX_TASK_TIMEOUT)
-    workflow.continue_as_new(pack({_ROLLOVER: state}), task_timeout=task_timeout)
+    workflow.continue_as_new(pack({_ROLLOVER: state}), task_timeout=task_timeout_after(state))
 
 
 def _inline(summary: Summary) -> JsonObject:

@@ -39,7 +39,7 @@ async def admit(start: Start, namespace: str, terms: Terms, resources: Resources
         resumed_key = resumed.key if resumed else None
         if resumed_key:  # a terminated run can leave calls running, and trees unsaved
             await keeper.revoke(await store.read(calls.unfinished, resumed_key))
-        await store.write(_record, replace(plan, ui_url=link), start, resumed_key)
+        await store.write(_record, replace(plan, ui_url=link, cost_ceiling=terms.ceiling.max_cost), start, resumed_key)
     else:
         resumed_key = row.resumed_from
     runner = await resources.runner(start.run_key)
@@ -53,7 +53,7 @@ async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan,
     options = with_real_paths(request.options)
     shell = await resources.store.read(tickets.shell_for, start.run_id, start.request) if terms.is_local else None
     if shell is None:
-        options = await _within_ceiling(options, terms, resources)
+        options = await _within_ceiling(options, request.source.file, terms, resources)
     request = replace(request, options=options)
     plan = await asyncio.to_thread(
         make_plan, start.run_id, start.run_key, request, resources.home, resources.reload_config(), shell or os.environ
@@ -67,11 +67,11 @@ async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan,
     return _following(plan, resumed, await resources.store.read(runs.plan_of, resumed.key)), resumed
 
 
-async def _within_ceiling(options: Options, terms: Terms, resources: Resources) -> Options:
+async def _within_ceiling(options: Options, file: str | None, terms: Terms, resources: Resources) -> Options:
     ceiling = terms.ceiling
     if terms.is_local:
         ceiling = replace(ceiling, workspaces=tuple(await resources.store.read(tickets.served_folders)))
-    ceiling.check(options)
+    ceiling.check(options, file)
     return replace(options, max_cost=ceiling.max_cost) if options.max_cost is None else options
 
 

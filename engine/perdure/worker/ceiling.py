@@ -1,5 +1,6 @@
 """The most that a worker grants to a run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ class Ceiling:
     """The folders that it serves, with all below them. None serves any."""
     max_cost: float | None = None
 
-    def check(self, options: Options) -> None:
+    def check(self, options: Options, file: str | None) -> None:
         asked = [
             *(
                 [f"--permissions {options.permissions}"]
@@ -41,6 +42,15 @@ class Ceiling:
             raise Refused(
                 f"This worker does not serve {options.workspace}. "
                 "Type perdure up there, or give it to perdure worker --workspace."
+            )
+        # A refusal quotes the line at fault, which would show a plain client any file that the worker can read.
+        if (
+            self.workspaces is not None
+            and file
+            and not _is_within(os.path.realpath(Path(options.workspace, file)), self.workspaces)
+        ):
+            raise Refused(
+                f"{file} is outside the folders that this worker serves. Move it, or send its text as script."
             )
 
 

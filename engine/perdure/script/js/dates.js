@@ -5,7 +5,7 @@ const { parse: parseInLocalZone, UTC } = NativeDate
 const datePrototype = NativeDate.prototype
 const ISO_DAY = /^([+-]\d\d)?\d{4}(-\d\d){0,2}$/
 const ISO_TIME = /^[+-]?\d+-\d\d-\d\dT[\d:.]+$/
-const NAMES_A_ZONE = /\dZ|\b(Z|UTC?|GMT|[ECMP][SD]T)\b|:\d\d(\.\d+)?\s*([AP]M\s*)?[+-]\d/i
+const NAMES_A_ZONE = /\dZ|\b(Z|UTC?|GMT|[ECMP][SD]T)\b|:\d\d(\.\d+)?\s*([AP]M\s*)?[+-]\d|\s[+-]\d\d:?\d\d$/i
 const MONTHS = 'January February March April May June July August September October November December'.split(' ')
 const WEEKDAYS = 'Sunday Monday Tuesday Wednesday Thursday Friday Saturday'.split(' ')
 
@@ -72,5 +72,8 @@ define(datePrototype, {
   toString: ifValid(date => `${dayText(date)} ${timeText(date)}`),
   toLocaleDateString: ifValid(localeDay),
   toLocaleTimeString: ifValid(localeTime),
-  toLocaleString: ifValid((date, options) => `${localeDay(date, options)}, ${localeTime(date)}`),
+  toLocaleString: ifValid((date, options) => {
+    const [day, time] = [['weekday', 'year', 'month', 'day'], ['hour', 'minute']].map(names => names.some(name => options[name]))
+    return [(day || !time) && localeDay(date, options), (time || !day) && localeTime(date)].filter(Boolean).join(', ')
+  }),
 })

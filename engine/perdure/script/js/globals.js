@@ -98,7 +98,7 @@ function budget() {
 }
 budget.total = config.budget
 budget.spent = () => counters.spent
-budget.remaining = () => (config.budget === null ? Infinity : Math.max(0, config.budget - counters.spent))
+budget.remaining = () => (config.budget === null ? Infinity : Math.max(0, config.budget - counters.spent - counters.lost))
 
 const openTimers = new Set()
 

@@ -43,7 +43,8 @@ return (action, messageJson, body) => {
   if (action === 'take') {
     const requests = outbox
     outbox = []
-    return outOfMemory ? 'null' : `[${requests.join()}]`
+    // Joined, because concatenation can give a rope, which the binding cannot convert.
+    return outOfMemory ? 'null' : ['[', requests.join(), ']'].join('')
   }
   const message = parse(messageJson)
   counters = message.counters

@@ -1,0 +1,17 @@
+from support.chaos import LANES, run_chaos
+from support.lab import Folder
+
+KILLS = 20
+
+
+def test_twenty_kills_in_mid_call_change_nothing(own_lab, tmp_path):
+    calm = run_chaos(own_lab, rounds=KILLS)
+    own_lab.workspace = Folder(tmp_path / "stormy")
+    stormy = run_chaos(own_lab, rounds=KILLS, seed=1)
+
+    assert set(calm.files.values()) == {"draft-0\ndraft-1\ncheck-0\ncheck-1\n"}
+    assert (stormy.result, stormy.files) == (calm.result, calm.files)
+    assert {victim for victims, _, _ in stormy.kills for victim in victims} == {"worker", "server"}
+    assert (len(stormy.kills), stormy.bought_twice) == (KILLS, 0)
+    assert 0 < stormy.repeated <= KILLS * LANES
+    assert stormy.unknown_outcomes > 0

@@ -1,0 +1,46 @@
+import time
+from datetime import UTC, datetime
+
+from support.lab import until
+from support.model import fail, say
+
+STORM_SECONDS = 60
+
+
+def test_three_hundred_agents_wait_out_a_storm_together(own_lab):
+    model = own_lab.model
+
+    def answer(request):
+        if request.at - model.requests[0].at > STORM_SECONDS:
+            return say("ok")
+        return fail(429, retry_after=1) if len(model.requests) % 2 else fail(529)
+
+    model.answer = answer
+    summary = own_lab.run(
+        "return await parallel(Array.from({ length: 300 }, (_, n) => () => agent('job ' + n)))", concurrency=256
+    )
+    assert (summary.status, summary.result) == ("completed", ["ok"] * 300)
+    refused = [request for request in model.requests if request.reply.status != 200]
+    first_wave = {request.prompt: request for request in reversed(refused) if request.at < refused[0].at + 3}
+    print(f"first wave {len(first_wave)}, afterwards {len(refused) - len(first_wave)}")
+    assert 0 < len(refused) - len(first_wave) < 100
+
+
+def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(own_lab):
+    model = own_lab.model
+    model.answer = lambda _: fail(429, "slow down", retry_after=6) if len(model.requests) == 1 else say("ok")
+    began = time.time()
+    run_id = own_lab.start("return await agent('a')")
+    summary = until(lambda: (now := own_lab.status(run_id)).waiting and now)
+    assert (summary.status, summary.waiting.cause) == ("running", "429 rate_limit_error: slow down")
+    assert datetime.fromisoformat(summary.waiting.until) > datetime.fromtimestamp(began + 5, UTC)
+    assert summary.waiting.until in summary.reason
+    assert own_lab.wait(run_id).result == "ok"
+    assert model.requests[1].at - model.requests[0].at >= 6
+
+
+def test_one_request_that_always_fails_holds_no_other_up(own_lab):
+    model = own_lab.model
+    model.answer = lambda request: fail(500) if request.prompt == "poison" else say("ok")
+    body = "agent('poison'); for (let n = 0; n < 20; n++) await agent('fine'); return 'done'"
+    assert own_lab.run(body).result == "done"
