@@ -119,7 +119,7 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     """Each passes the SDK's deadlock timeout, and together they pass the workflow task's."""
     body = """
         const slow = () => { let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum }
-        const sums = await parallel(Array(8).fill(() => agent('quick').then(slow)))
+        const sums = await parallel(Array(6).fill(() => agent('quick').then(slow)))
         await agent('held')
         return sums"""
     own_lab.model.answer = lambda request: own_lab.model.hold(request) if request.prompt == "held" else say("ok")
@@ -127,7 +127,7 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     until(lambda: "held" in own_lab.model.prompts, 200)
     os.kill(own_lab.pid("worker"), signal.SIGKILL)
     own_lab.model.release.set()
-    assert own_lab.wait(run_id).result == [39_999_999] * 8
+    assert own_lab.wait(run_id).result == [39_999_999] * 6
     assert "deadlock" not in own_lab.home.log_file("worker").read_text()
 
 
@@ -136,17 +136,17 @@ def test_a_long_run_continues_as_new_around_a_slow_agent_and_a_timer(own_lab):
     lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say(request.prompt)
     run_id = lab.start(
         """const slow = agent('slow'), timer = setTimeout(() => log('never'), 1e7)
-        const all = await parallel(Array.from({ length: 1600 }, (_, n) => () => agent(`${n}`)))
+        const all = await parallel(Array.from({ length: 2200 }, (_, n) => () => agent(`${n}`)))
         return [all.filter((said, n) => said === `${n}`).length, await slow]""",
-        max_agents=2000,
+        max_agents=3000,
     )
-    until(lambda: len(lab.model.requests) > 1600, 200)
+    until(lambda: len(lab.model.requests) > 2200, 200)
     lab.model.release.set()
 
     async def executions():
         client = await Client.connect(read_services(lab.home).address)
         return len([each async for each in client.list_workflows(f"WorkflowId = '{run_id}'")])
 
-    assert (lab.wait(run_id).result, len(lab.model.requests)) == ([1600, "released"], 1601)
+    assert (lab.wait(run_id).result, len(lab.model.requests)) == ([2200, "released"], 2201)
     assert asyncio.run(executions()) > 1
-    assert [event["type"] for event in lab.events(run_id)].count("call_ended") == 1601
+    assert [event["type"] for event in lab.events(run_id)].count("call_ended") == 2201

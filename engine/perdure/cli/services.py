@@ -41,8 +41,11 @@ async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -
         from perdure.local.supervisor import supervise
 
         return await supervise(home, implicit=False)
-    await services.ensure_up(home, implicit=False)
-    running = await workers.up_to_date_worker(backend, needs_key=True)
+    running = await services.ensure_up(home, implicit=False)
+    try:
+        running = await workers.up_to_date_worker(backend, needs_key=not as_service)
+    except Refused as error:  # they are up all the same
+        tell(str(error))
     if running.is_implicit:
         await services.hand_over(home, {"stay": True})
     return _show_services(running, as_json)

@@ -1,0 +1,62 @@
+"""What earlier releases recorded still works."""
+
+import asyncio
+import base64
+import json
+from pathlib import Path
+
+import pytest
+from perdure.local.large_payloads import data_converter
+from perdure.run.state import Run
+from perdure.temporal.workflow import PerdureRun
+from support.simulation import play
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+from temporalio.workflow import NondeterminismError
+
+RECORDED = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
+
+
+class RecordedBlobs:
+    def __init__(self, blobs):
+        self._blobs = blobs
+
+    async def read(self, _query, digest):
+        return base64.b64decode(self._blobs[digest])
+
+    async def write(self, _query, _data):
+        return "unused"
+
+
+def replay(path):
+    recorded = json.loads(path.read_text())
+    replayer = Replayer(workflows=[PerdureRun], data_converter=data_converter(RecordedBlobs(recorded["blobs"])), debug_mode=True)
+    for history in recorded["histories"]:
+        asyncio.run(replayer.replay_workflow(WorkflowHistory.from_json(recorded["run_id"], history)))
+    return recorded["histories"][-1]["events"][-1]
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.stem)
+def test_a_recorded_history_replays_to_the_same_summary(path, monkeypatch):
+    """Temporal compares only the kinds of the commands, so the outcome is compared as well."""
+    summaries, summarise = [], Run.summary
+    monkeypatch.setattr(Run, "summary", lambda run: summaries.append(summarise(run)) or summaries[-1])
+    match replay(path):
+        case {"workflowExecutionCompletedEventAttributes": {"result": {"payloads": [payload]}}}:
+            then = json.loads(base64.b64decode(payload["data"]))
+        case {"workflowExecutionFailedEventAttributes": {"failure": failure}}:
+            then = json.loads(base64.b64decode(failure["applicationFailureInfo"]["details"]["payloads"][0]["data"]))
+        case _:
+            then = {"status": "stopped", "result": None}
+    assert (summaries[-1].status, summaries[-1].result) == (then["status"], then["result"])
+
+
+def test_the_replay_notices_a_change_in_behaviour(monkeypatch):
+    monkeypatch.setattr("perdure.temporal.driver._MAX_RIDING_EVENTS", 0)
+    with pytest.raises(NondeterminismError):
+        replay(RECORDED[0].with_name("fan_out.json"))
+
+
+def test_the_key_by_which_stored_calls_are_reused_stays_the_same():
+    [call] = play("await agent('a', { schema: { type: 'object' }, effort: 'low' })").calls
+    assert call.identity == "2c1a1bf9585a4802f574c651f054e344#1"

@@ -1,0 +1,118 @@
+"""Records the scenarios below that have no file yet: python tests/histories/record.py
+
+A recorded file is never recorded again. It stands for the open runs of the release that made it.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import socket
+import sqlite3
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from perdure.local.state import read_services
+from support.lab import Lab, script, until
+from support.model import deliver, fail, say
+from temporalio.client import Client
+
+
+def answer(request):
+    if "StructuredOutput" in request.tools:
+        return deliver({"n": 2})
+    return fail(400) if request.prompt == "rejected" else say(request.prompt.upper())
+
+
+def fan_out(lab):
+    lab.workspace.write(".claude/workflows/kid.js", script("return await agent(args)", name="kid", inputSchema={"type": "string"}))
+    body = """
+        phase('Count')
+        const { n } = await agent('count', { schema: { type: 'object' } })
+        agent('x'.repeat(20000))
+        await new Promise(done => setTimeout(done, 50))
+        log('counted')
+        return await pipeline(['a', 'rejected', 'c'], item => agent(item), said => workflow('k' + 'id', said.repeat(n)))"""
+    return lab.run(body, concurrency=2).run_id
+
+
+def resumed(lab):
+    body = "await new Promise(done => setTimeout(done, 9)); return await parallel({}.map(p => () => agent(p)))"
+    return lab.resume(lab.run(body.format(["a", "b"])), body.format(["new", "a", "b"])).run_id
+
+
+def paused_then_stopped(lab):
+    lab.model.answer = lab.model.hold
+    run_id = lab.start("setTimeout(() => {}, 1e7); await agent('a')", max_cost=0, timeout="1h")
+    lab.wait(run_id)
+    lab.call(run_id, "unpause", max_cost=5)
+    until(lambda: lab.model.requests)
+    return lab.call(run_id, "stop").run_id
+
+
+def runaway(lab):
+    return lab.run("await agent('a'); for (;;);").run_id
+
+
+def rolled_over(lab):
+    body = "const slow = agent('a'); await agent('b'); for (let i = 0; i < 9e7; i++); return await slow + await agent('c')"
+    return lab.run(body).run_id
+
+
+SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over)
+
+
+def without_this_machine(value, root):
+    if isinstance(value, list):
+        return [without_this_machine(item, root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    cleaned = {key: without_this_machine(item, root) for key, item in value.items() if key != "stackTrace"}
+    if "data" in value and "metadata" in value:
+        cleaned["data"] = base64.b64encode(base64.b64decode(value["data"]).replace(root, b"/x".ljust(len(root), b"x"))).decode()
+    return {key: "recorder" if socket.gethostname() in str(item) and key in ("identity", "name") else item for key, item in cleaned.items()}
+
+
+async def executions(lab, run_id):
+    client = await Client.connect(read_services(lab.home).address)
+    execution, histories = (await client.get_workflow_handle(run_id).describe()).raw_info.first_run_id, []
+    while execution:
+        history = await client.get_workflow_handle(run_id, run_id=execution).fetch_history()
+        histories.append(history.to_json_dict())
+        execution = history.events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+    return histories
+
+
+def record(scenario, path):
+    with tempfile.TemporaryDirectory() as folder, closing(Lab(Path(folder), PATH=os.defpath)) as lab:
+        os.environ.clear()
+        os.environ.update(lab.env)
+        lab.model.answer = answer
+        run_id, root = scenario(lab), folder.encode()
+        time.sleep(1)  # the workflow closes just after its summary is stored
+        histories = without_this_machine(asyncio.run(executions(lab, run_id)), root)
+        with closing(sqlite3.connect(lab.home.store_file)) as store:
+            claimed = b"".join(base64.b64decode(data) for data in _payloads(histories))
+            rows = store.execute("SELECT digest, data FROM blobs")
+            blobs = {digest: data.replace(root, b"/x".ljust(len(root), b"x")) for digest, data in rows if digest.encode() in claimed}
+        recorded = {"run_id": run_id, "histories": histories, "blobs": {digest: base64.b64encode(data).decode() for digest, data in blobs.items()}}
+        path.write_text(json.dumps(recorded, separators=(",", ":")) + "\n")
+
+
+def _payloads(value):
+    if isinstance(value, dict) and "data" in value and "metadata" in value:
+        yield value["data"]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _payloads(item)
+
+
+if __name__ == "__main__":
+    for each in SCENARIOS:
+        if not (file := Path(__file__).with_name(f"{each.__name__}.json")).exists():
+            record(each, file)
