@@ -1,25 +1,18 @@
 """Kills a run's worker and server many times, and reports how it recovered: python benchmarks/chaos.py [KILLS]"""
 
-import os
 import statistics
 import sys
-import tempfile
 from collections import Counter, defaultdict
-from contextlib import closing
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from scratch import scratch_lab
 
 from support.chaos import run_chaos
-from support.lab import Lab
 
 WHOLE_FILE = "draft-0\ndraft-1\ncheck-0\ncheck-1\n"
 
 
 def main(kills):
-    with tempfile.TemporaryDirectory() as root, closing(Lab(Path(root))) as lab:
-        os.environ.clear()
-        os.environ.update(lab.env)
+    with scratch_lab() as lab:
         report = run_chaos(lab, rounds=kills, seed=2)
     wrong = sum(text != WHOLE_FILE for text in report.files.values())
     wrong += sum(said != ",".join(WHOLE_FILE.split()) for said in report.result)

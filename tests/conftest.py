@@ -1,8 +1,11 @@
+import asyncio
 import os
+import shutil
 from unittest import mock
 
 import pytest
 
+from perdure.local.programs import Program
 from support.lab import Folder, Lab, scratch_environment
 
 
@@ -45,3 +48,11 @@ def own_lab(_scratch_environment, tmp_path):
     yield lab
     lab.close()
     assert lab.model.faults == []
+
+
+@pytest.fixture
+def node(lab):
+    """On the PATH of the runs that the test starts."""
+    program = asyncio.run(Program("npm", "nodejs", "26.10.0").ensure())
+    if not shutil.which("npm"):
+        os.environ["PATH"] += os.pathsep + str(program.parent)

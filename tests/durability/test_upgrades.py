@@ -6,13 +6,14 @@ import json
 from pathlib import Path
 
 import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+from temporalio.workflow import NondeterminismError
+
 from perdure.local.large_payloads import data_converter
 from perdure.run.state import Run
 from perdure.temporal.workflow import PerdureRun
 from support.simulation import play
-from temporalio.client import WorkflowHistory
-from temporalio.worker import Replayer
-from temporalio.workflow import NondeterminismError
 
 RECORDED = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
 
@@ -30,7 +31,9 @@ class RecordedBlobs:
 
 def replay(path):
     recorded = json.loads(path.read_text())
-    replayer = Replayer(workflows=[PerdureRun], data_converter=data_converter(RecordedBlobs(recorded["blobs"])), debug_mode=True)
+    replayer = Replayer(
+        workflows=[PerdureRun], data_converter=data_converter(RecordedBlobs(recorded["blobs"])), debug_mode=True
+    )
     for history in recorded["histories"]:
         asyncio.run(replayer.replay_workflow(WorkflowHistory.from_json(recorded["run_id"], history)))
     return recorded["histories"][-1]["events"][-1]

@@ -17,10 +17,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from temporalio.client import Client
+
 from perdure.local.state import read_services
 from support.lab import Lab, script, until
 from support.model import deliver, fail, say
-from temporalio.client import Client
 
 
 def answer(request):
@@ -30,7 +31,9 @@ def answer(request):
 
 
 def fan_out(lab):
-    lab.workspace.write(".claude/workflows/kid.js", script("return await agent(args)", name="kid", inputSchema={"type": "string"}))
+    lab.workspace.write(
+        ".claude/workflows/kid.js", script("return await agent(args)", name="kid", inputSchema={"type": "string"})
+    )
     body = """
         phase('Count')
         const { n } = await agent('count', { schema: { type: 'object' } })
@@ -60,7 +63,9 @@ def runaway(lab):
 
 
 def rolled_over(lab):
-    body = "const slow = agent('a'); await agent('b'); for (let i = 0; i < 9e7; i++); return await slow + await agent('c')"
+    body = (
+        "const slow = agent('a'); await agent('b'); for (let i = 0; i < 9e7; i++); return await slow + await agent('c')"
+    )
     return lab.run(body).run_id
 
 
@@ -74,8 +79,13 @@ def without_this_machine(value, root):
         return value
     cleaned = {key: without_this_machine(item, root) for key, item in value.items() if key != "stackTrace"}
     if "data" in value and "metadata" in value:
-        cleaned["data"] = base64.b64encode(base64.b64decode(value["data"]).replace(root, b"/x".ljust(len(root), b"x"))).decode()
-    return {key: "recorder" if socket.gethostname() in str(item) and key in ("identity", "name") else item for key, item in cleaned.items()}
+        cleaned["data"] = base64.b64encode(
+            base64.b64decode(value["data"]).replace(root, b"/x".ljust(len(root), b"x"))
+        ).decode()
+    return {
+        key: "recorder" if socket.gethostname() in str(item) and key in ("identity", "name") else item
+        for key, item in cleaned.items()
+    }
 
 
 async def executions(lab, run_id):
@@ -99,8 +109,16 @@ def record(scenario, path):
         with closing(sqlite3.connect(lab.home.store_file)) as store:
             claimed = b"".join(base64.b64decode(data) for data in _payloads(histories))
             rows = store.execute("SELECT digest, data FROM blobs")
-            blobs = {digest: data.replace(root, b"/x".ljust(len(root), b"x")) for digest, data in rows if digest.encode() in claimed}
-        recorded = {"run_id": run_id, "histories": histories, "blobs": {digest: base64.b64encode(data).decode() for digest, data in blobs.items()}}
+            blobs = {
+                digest: data.replace(root, b"/x".ljust(len(root), b"x"))
+                for digest, data in rows
+                if digest.encode() in claimed
+            }
+        recorded = {
+            "run_id": run_id,
+            "histories": histories,
+            "blobs": {digest: base64.b64encode(data).decode() for digest, data in blobs.items()},
+        }
         path.write_text(json.dumps(recorded, separators=(",", ":")) + "\n")
 
 

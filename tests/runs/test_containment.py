@@ -204,7 +204,7 @@ def test_a_worktrees_changes_land_on_a_branch_and_nowhere_else(lab):
     assert (said[0], said[2][-1]) == ("old", "1")
     assert space.git("diff", "--name-status", "main", branch.name).split() == ["D", "gone", "A", "new"]
     assert (space.git("status", "--porcelain"), space.git("branch", "--list", "precious")) == ("M kept", "precious")
-    assert list((lab.home.path / "trees").iterdir()) == []
+    assert list((lab.home.path / "trees").glob("*/isolated-*/notes")) == []
     assert any("uncommitted changes" in event.get("message", "") for event in lab.events(lab.summary.run_id))
 
 

@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import platformdirs
+from temporalio.client import Client as Temporal
 
 from perdure.client import Client
 from perdure.local.home import Home
@@ -126,6 +127,14 @@ class Lab:
             return [event async for event in client.run(run_id).events()]
 
         return self.client(collect)
+
+    def temporal(self, action):
+        """With a bare client."""
+
+        async def act():
+            return await action(await Temporal.connect(read_services(self.home).address))
+
+        return asyncio.run(act())
 
     # Through the command line
 

@@ -13,15 +13,20 @@ from perdure.run.messages import (
     Errand,
     ErrandDone,
     Input,
+    ListMerged,
     LoadChild,
     LoadedChild,
+    PutTreesAway,
     RevokeCalls,
     Sleep,
+    TreesPutAway,
+    VetQuestion,
 )
 from perdure.run.options import Options
 from perdure.run.plan import AgentType, Checkout, Plan
 from perdure.run.state import Run
 from perdure.script.parse import parse_script
+from perdure.script.sample import sample
 from perdure.script.schema import Schema
 from support.lab import script
 
@@ -120,6 +125,12 @@ class World:
                 return LoadedChild(error={"code": "unknown_workflow", "message": "no such child"})
             case CheckValue(name, schema, value):
                 return Schema(schema).faults(value, name)
+            case VetQuestion(schema, _):
+                return {"sample": sample(Schema(schema))}
+            case ListMerged():
+                return {"value": []}
+            case PutTreesAway():
+                return TreesPutAway()
             case RevokeCalls(_, numbers):
                 return [Outcome("cancelled") for _ in numbers]
         return None

@@ -30,6 +30,8 @@ class Rule:
     access: Access
     source: Path | None = None
     """What is shown at `path`, if not the machine's own files."""
+    layer: Path | None = None
+    """Where a `scratch` folder keeps what is written to it, if that is not to be forgotten."""
 
 
 class Bounds:

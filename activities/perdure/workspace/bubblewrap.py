@@ -10,6 +10,8 @@ _OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
 def arguments(bounds: Bounds, *, has_overlays: bool) -> list[str]:
     given = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     given += ["--share-net"] if bounds.network else []
+    if not bounds.confined:  # only to show a tree at the checkout's path
+        given = ["--die-with-parent"]
     sealed: list[str] = []
     for rule in sorted([*bounds.rules, *_anchors(bounds)], key=lambda rule: len(rule.path.parts)):
         path, source = str(rule.path), rule.source or rule.path
@@ -22,6 +24,19 @@ def arguments(bounds: Bounds, *, has_overlays: bool) -> list[str]:
             sealed += ["--remount-ro", path]
         elif rule.access == "hidden":
             given += ["--ro-bind", "/dev/null", path]
+        elif rule.access == "scratch" and has_overlays and rule.layer:
+            for part in ("upper", "work"):
+                (rule.layer / part).mkdir(parents=True, exist_ok=True)
+            given += [
+                "--overlay-src",
+                str(source),
+                "--overlay",
+                str(rule.layer / "upper"),
+                str(rule.layer / "work"),
+                path,
+            ]
+        elif path == "/" and not bounds.confined:
+            given += ["--dev-bind", "/", "/"]
         elif rule.access == "scratch" and has_overlays:
             given += ["--overlay-src", str(source), "--tmp-overlay", path]
         else:
@@ -35,6 +50,6 @@ def _anchors(bounds: Bounds) -> list[Rule]:
     for guarded in bounds.guarded_in_writable():
         outer = bounds.rule_for(guarded.path.parent)
         for folder in guarded.path.parents[: len(guarded.path.parts) - len(outer.path.parts) - 1]:
-            if outer.path != bounds.temp and not bounds.on_host(folder).is_symlink():
+            if outer.path not in (bounds.temp, Path("/")) and not bounds.on_host(folder).is_symlink():
                 anchors[folder] = Rule(folder, "write", bounds.on_host(folder))
     return list(anchors.values())

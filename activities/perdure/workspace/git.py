@@ -10,13 +10,14 @@ from pathlib import Path
 
 from perdure.script.find import project_folders
 
-_INERT = {
+INERT = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
     "gc.auto": "0",
     "maintenance.auto": "false",
     "commit.gpgSign": "false",
 }
+_DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
 # A git folder's own files that name programs to run, or say where such files are.
 _CONTROL_FILES = ("config", "config.worktree", "commondir", "hooks")
 
@@ -29,7 +30,7 @@ def run_git(
     *arguments: str,
     cwd: Path,
     env: Mapping[str, str] | None = None,
-    settings: Mapping[str, str] = _INERT,
+    settings: Mapping[str, str] = INERT,
     stdin: str = "",
     ok: tuple[int, ...] = (0,),
 ) -> str:
@@ -94,7 +95,7 @@ class Repository:
         )
 
     def git(
-        self, *arguments: str, settings: Mapping[str, str] = _INERT, stdin: str = "", ok: tuple[int, ...] = (0,)
+        self, *arguments: str, settings: Mapping[str, str] = INERT, stdin: str = "", ok: tuple[int, ...] = (0,)
     ) -> str:
         places = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir, "GIT_WORK_TREE": self.root}
         env = {name: str(path) for name, path in places.items()}
@@ -110,7 +111,14 @@ class Repository:
             for name in filters
             for part, value in (("clean", ""), ("process", ""), ("required", "false"))
         }
-        return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=_INERT | off))
+        return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=INERT | off))
+
+    @property
+    def author(self) -> dict[str, str]:
+        return {key: self.setting(key) or default for key, default in _DEFAULT_AUTHOR.items()}
+
+    def commit(self, content: str, parent: str, message: str) -> str:
+        return self.git("commit-tree", content, "-p", parent, stdin=message, settings=INERT | self.author)
 
     def submodules(self) -> list[str]:
         entries = self.git("ls-files", "--stage", "-z").split("\0")

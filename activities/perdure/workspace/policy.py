@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure.common.values import digest
+from perdure.run.calls import CallFailed
 from perdure.run.plan import Plan
 from perdure.workspace.bounds import Access, Bounds, Rule
 from perdure.workspace.git import Repository
@@ -50,28 +52,45 @@ class Site:
     temp: Path
 
 
+@dataclass(frozen=True)
+class TreeView:
+    tree: Tree
+    borrowed: tuple[str, ...]
+    """The checkout's folders that are shown on top of it."""
+    keeps_installs: bool
+    """Whether what a command writes to those is there for the next, as a `setup` needs."""
+
+
 def temp_folder(plan: Plan, site: Site) -> Path:
     """Shared by a run's agents and its resumes, because scripts pass files through /tmp."""
     return site.temp / plan.chain
 
 
-def bounds_for(plan: Plan, site: Site, repository: Repository | None, tree: Tree | None, *, read_only: bool) -> Bounds:
+def bounds_for(
+    plan: Plan, site: Site, repository: Repository | None, view: TreeView | None, *, read_only: bool, has_sandbox: bool
+) -> Bounds:
     options = plan.options
     workspace, temp = Path(options.workspace), temp_folder(plan, site)
     temp.mkdir(parents=True, exist_ok=True)
     read_only |= options.permissions == "read-only"
-    is_confined = read_only or options.permissions != "full-access"
-    if tree and not (CAN_REMAP and is_confined):
-        workspace = tree.path / workspace.relative_to(tree.origin.root)
-    if not is_confined:
-        return Bounds(workspace, temp, [], network=True, confined=False)
+    is_remapped = CAN_REMAP and has_sandbox
+    if view:
+        inside = view.tree.path / workspace.relative_to(view.tree.origin.root)
+        if inside.resolve() != inside or not inside.is_dir():
+            raise CallFailed(
+                "worktree_failed", f"The workspace {workspace} is not in the worktree. Commit a file in it."
+            )
+        workspace = workspace if is_remapped else inside
+    if options.permissions == "full-access" and not (read_only and has_sandbox):
+        mounts = _tree_rules(view, "write", view.tree.folder / "objects") if view and is_remapped else []
+        return Bounds(workspace, temp, mounts, network=True, confined=False)
 
     access: Access = "read" if read_only else "write"
     seen_temp = Path("/tmp") if CAN_REMAP else temp
     rules = [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
     rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in _needed(plan, site))]
     rules += [Rule(Path(path), access) for path in options.writable]
-    rules += _tree_rules(tree, access) if tree else _workspace_rules(workspace, repository, access)
+    rules += _tree_rules(view, access, _BORROWED_OBJECTS) if view else _workspace_rules(workspace, repository, access)
     rules += [Rule(path, "hidden") for path in _secrets(site)]
     return Bounds(workspace, seen_temp, rules, network=options.network or options.permissions == "full-access")
 
@@ -98,16 +117,19 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
     return rules + [Rule(path, "read") for path in (*repository.trusted_paths(), *below_root)]
 
 
-def _tree_rules(tree: Tree, access: Access) -> list[Rule]:
+def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
     """The tree stands at the checkout's path, so that editable installs and workspace links lead into it."""
+    tree = view.tree
     root = tree.origin.root if CAN_REMAP else tree.path
     rules = [Rule(root, access, tree.path)]
     rules += [Rule(root / path.relative_to(tree.path), "read", path) for path in tree.trusted_paths()]
     if CAN_REMAP:
         # That hides the objects which the tree borrows, so they are shown elsewhere.
-        rules.append(Rule(_BORROWED_OBJECTS, "read", tree.origin.common_dir / "objects"))
-        rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(_BORROWED_OBJECTS)))
-        rules += [Rule(root / folder, "scratch", root / folder) for folder in tree.borrowed_folders()]
+        rules.append(Rule(objects, "read", tree.origin.common_dir / "objects"))
+        rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(objects)))
+        for name in view.borrowed:
+            layer = tree.folder / "layers" / digest(name) if view.keeps_installs else None
+            rules.append(Rule(root / name, "scratch", root / name, layer))
     return rules
 
 

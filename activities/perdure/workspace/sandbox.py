@@ -45,12 +45,13 @@ class Shell:
     ) -> None:
         if bounds.confined and sandbox is None:
             raise no_sandbox("none was set up.")
-        self._sandbox, self._bounds, self._env = sandbox if bounds.confined else None, bounds, env
+        self.bounds, self._env = bounds, env
+        self._sandbox = sandbox if bounds.confined or len(bounds.rules) > 1 else None
         self._sweeper = sweeper
 
     async def run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
-        wrapped = self._sandbox.wrap(self._bounds, argv) if self._sandbox else argv
-        cwd = self._bounds.on_host(self._bounds.cwd)
+        wrapped = self._sandbox.wrap(self.bounds, argv) if self._sandbox else argv
+        cwd = self.bounds.on_host(self.bounds.cwd)
         try:
             finished = await run_process(wrapped, cwd=cwd, env=self._env, timeout=timeout, keep=keep)
         finally:

@@ -1,38 +1,35 @@
 """A private tree: a clone that borrows the checkout's objects and shares none of its refs, hooks or index."""
 
+import json
 import os
 import re
 import shutil
 import stat
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from perdure.run.calls import Branch
 from perdure.workspace.git import Repository, control_paths, run_git
 
-_ENVIRONMENTS = (".venv", "venv", "node_modules")
 _WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-_DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
-_WORK_BRANCH = "perdure-work"
-
-
-def branch_name(*parts: str) -> str:
-    return "perdure/" + re.sub(r"[^A-Za-z0-9_-]+", "-", "-".join(parts)).strip("-")
+_INHERITED = re.compile(r"user\.(name|email)|core\.(excludesfile|autocrlf)|remote\..+\.(url|fetch)")
+_WORK_REF = "refs/heads/perdure-work"
 
 
 @dataclass(frozen=True)
-class Saved:
-    branches: tuple[Branch, ...]
-    head: str
-    is_whole: bool
-    """False if the tree holds repositories of its own, which a commit cannot carry."""
+class Notes:
+    base: str
+    """The commit that the tree's changes are measured from."""
+    key: str | None = None
+    conflicts: tuple[str, ...] = ()
+    """The files in which the last merge left markers."""
 
 
 @dataclass(frozen=True)
 class Tree:
     origin: Repository
     folder: Path
-    """Holds the files, and beside them the engine's notes, which the agent cannot reach."""
+    """Holds the files, and beside them the engine's own index and notes, which an agent cannot reach."""
 
     @property
     def path(self) -> Path:
@@ -40,113 +37,127 @@ class Tree:
 
     @property
     def exists(self) -> bool:
-        return self._refs_at_start.exists()
+        """Whether it was made to the end."""
+        return (self.folder / "notes").exists()
 
     @property
-    def _refs_at_start(self) -> Path:
-        return self.folder / "refs"
+    def notes(self) -> Notes:
+        fields = json.loads((self.folder / "notes").read_text())
+        return Notes(fields["base"], fields["key"], tuple(fields["conflicts"]))
 
-    def create(self, commit: str) -> None:
-        self.remove()
-        self.path.mkdir(parents=True)
-        hash_kind = self.origin.setting("extensions.objectformat") or "sha1"
-        run_git(
-            "init", "--quiet", "--template=", f"--object-format={hash_kind}", cwd=self.path, env=_WITHOUT_USER_CONFIG
-        )
+    def write_notes(self, notes: Notes) -> None:
+        (draft := self.folder / "notes.new").write_text(json.dumps(asdict(notes)))
+        draft.replace(self.folder / "notes")
+
+    def forget(self) -> None:
+        (self.folder / "notes").unlink(missing_ok=True)
+
+    @property
+    def commits_at_start(self) -> set[str]:
+        return {line.partition(" ")[0] for line in os.fsdecode((self.folder / "refs").read_bytes()).splitlines()}
+
+    def create(self, base: str, content: str, included: Sequence[str]) -> None:
+        """Files from an earlier use are kept where they are right, which is what makes a pooled tree cheap."""
+        self.forget()
+        for leftover in (self.path / ".git", self.folder / "layers"):
+            remove_folder(leftover)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._make_git_dir(included)
+        self.move_to(base, content)
+        self._own_git("clean", "-ffdxq")
+        for name in included:
+            if (target := self.path / name).parent.resolve() == target.parent and not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(self.origin.root / name, target, follow_symlinks=False)
+
+    def move_to(self, base: str, content: str) -> None:
+        """Makes the files those of `content`, as changes staged on top of `base`."""
+        self._own_git("read-tree", "--reset", "-u", content)
         git_dir = self.path / ".git"
-        for folder in ("hooks", "info"):
-            (git_dir / folder).mkdir(exist_ok=True)
-        (git_dir / "objects/info/alternates").write_bytes(bytes(self.origin.common_dir / "objects") + b"\n")
-        for name in ("shallow", "info/exclude"):
-            if (self.origin.common_dir / name).exists():
-                shutil.copyfile(self.origin.common_dir / name, git_dir / name)
-        for key, value in self._inherited_settings().items():
-            self._git("config", key, value)
-        # Copies, so that `main` and `origin/main` mean here what they do in the checkout.
-        refs = self.origin.git(
-            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags"
+        # An agent may have left links under these names, so nothing is written through them.
+        for name in ("index", "HEAD"):
+            (git_dir / name).unlink(missing_ok=True)
+        shutil.copy2(self.folder / "index", git_dir / "index")
+        (git_dir / "HEAD").write_text(f"{base}\n")
+
+    def snapshot(self) -> tuple[str, bool]:
+        """Stores the files in the checkout's objects. Gives their git tree, and whether that holds them all."""
+        # `git add` would run git inside any repository that an agent had nested here.
+        changed = self._own_git("ls-files", "-z", "--modified", "--others", "--deleted", "--exclude-standard").split(
+            "\0"
         )
-        (git_dir / "packed-refs").write_bytes(os.fsencode(refs + "\n" if refs else ""))
-        self._git("checkout", "--quiet", "-B", _WORK_BRANCH, commit)
-        self._refs_at_start.write_bytes(os.fsencode(refs))
+        files = "".join(f"{path}\0" for path in dict.fromkeys(changed) if path and not path.endswith("/"))
+        self._own_git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=files)
+        return self._own_git("write-tree"), not any(path.endswith("/") for path in changed)
+
+    def remove(self) -> None:
+        self.forget()
+        remove_folder(self.folder)
 
     def trusted_paths(self) -> list[Path]:
         return control_paths(self.path / ".git")
 
     def alternates_naming(self, objects: Path) -> Path:
-        (file := self.folder / "alternates").write_text(f"{objects}\n")
+        file = self.folder / f"alternates-{len(objects.parts)}"
+        if not file.exists() or file.read_text() != f"{objects}\n":  # a running command may have it mounted
+            file.write_text(f"{objects}\n")
         return file
 
-    def borrowed_folders(self) -> list[str]:
-        """The checkout's installed dependencies, which git ignores and a build needs."""
-        present = [name for name in _ENVIRONMENTS if (self.origin.root / name).is_dir()]
-        present = [name for name in present if not (self.origin.root / name).is_symlink()]  # it could lead anywhere
-        wanted = "".join(f"{name}/\0" for name in present if not (self.path / name).is_symlink())
-        ignored = self._git("check-ignore", "--stdin", "-z", stdin=wanted, ok=(0, 1)) if wanted else ""
-        folders = [name.rstrip("/") for name in ignored.split("\0") if name]
-        for name in folders:
-            (self.path / name).mkdir(exist_ok=True)
-        return folders
-
-    def save(self, base: str, name: str, message: str, earlier_head: str | None) -> Saved:
-        """Commits what is left uncommitted, and brings that and the agent's own branches into the checkout."""
-        git_dir = self.path / ".git"
-        for leftover in ("commondir", "index.lock"):
-            (git_dir / leftover).unlink(missing_ok=True)
-        # `git add` would run git inside any repository that the agent had nested here.
-        changed = self._git("ls-files", "-z", "--modified", "--others", "--deleted", "--exclude-standard").split("\0")
-        files = [path for path in dict.fromkeys(changed) if path and not path.endswith("/")]
-        self._git(
-            "update-index",
-            "--add",
-            "--remove",
-            "--replace",
-            "-z",
-            "--stdin",
-            stdin="".join(f"{path}\0" for path in files),
-        )
-        head = self._git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
-        if (content := self._git("write-tree")) != self._git("rev-parse", f"{head}^{{tree}}"):
-            head = self._git("commit-tree", content, "-p", head, stdin=message)
-
-        known = {line.partition(" ")[0] for line in os.fsdecode(self._refs_at_start.read_bytes()).splitlines()} | {base}
-        branches = [Branch(name, head)] if head not in known or head == earlier_head != base else []
-        for line in self._git(
-            "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads"
-        ).splitlines():
-            commit, _, own_name = line.partition(" ")
-            if commit not in known:
-                branches.append(Branch(branch_name(name.removeprefix("perdure/"), own_name), commit))
-        self._publish(branches)
-        return Saved(tuple(branches), head, is_whole=not any(path.endswith("/") for path in changed))
-
-    def remove(self) -> None:
-        self._refs_at_start.unlink(missing_ok=True)
-        for folder, inner, _ in os.walk(self.folder):  # some build tools leave folders that cannot be written
-            for path in (Path(folder, name) for name in inner):
-                if not path.is_symlink() and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-                    path.chmod(stat.S_IRWXU)
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _publish(self, branches: list[Branch]) -> None:
-        if branches:
-            refspecs = [f"+{branch.commit}:refs/heads/{branch.name}" for branch in branches]
-            quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-            self.origin.git(
-                "-c",
-                "protocol.version=2",
-                "-c",
-                "protocol.file.allow=always",
-                "fetch",
-                *quiet,
-                str(self.path),
-                *refspecs,
-            )
-
-    def _inherited_settings(self) -> dict[str, str]:
-        pattern = re.compile(r"user\.(name|email)|core\.(excludesfile|autocrlf)|remote\..+\.(url|fetch)")
-        return _DEFAULT_AUTHOR | {key: value for _, key, value in self.origin.configuration if pattern.fullmatch(key)}
-
-    def _git(self, *arguments: str, stdin: str = "", ok: tuple[int, ...] = (0,)) -> str:
+    def agents_git(self, *arguments: str, stdin: str = "", ok: tuple[int, ...] = (0,)) -> str:
+        """In the git folder that agents use. They cannot change its configuration."""
+        (self.path / ".git/commondir").unlink(missing_ok=True)
         places = {"GIT_DIR": str(self.path / ".git"), "GIT_WORK_TREE": str(self.path)}
         return run_git(*arguments, cwd=self.path, env=_WITHOUT_USER_CONFIG | places, stdin=stdin, ok=ok)
+
+    def _own_git(self, *arguments: str, stdin: str = "") -> str:
+        (self.folder / "index.lock").unlink(missing_ok=True)  # one caller at a time, so only a crash leaves it
+        places = {
+            "GIT_DIR": self.folder / "git",
+            "GIT_WORK_TREE": self.path,
+            "GIT_INDEX_FILE": self.folder / "index",
+            "GIT_OBJECT_DIRECTORY": self.origin.common_dir / "objects",
+        }
+        env = _WITHOUT_USER_CONFIG | {name: str(path) for name, path in places.items()}
+        return run_git(*arguments, cwd=self.path, env=env, stdin=stdin)
+
+    def _make_git_dir(self, included: Sequence[str]) -> None:
+        git_dir, common = self.path / ".git", self.origin.common_dir
+        hash_kind = self.origin.setting("extensions.objectformat") or "sha1"
+        run_git(
+            "init", "--quiet", "--template=", f"--object-format={hash_kind}", cwd=self.path, env=_WITHOUT_USER_CONFIG
+        )
+        for folder in ("hooks", "info"):
+            (git_dir / folder).mkdir(exist_ok=True)
+        inherited = {key: value for _, key, value in self.origin.configuration if _INHERITED.fullmatch(key)}
+        for key, value in (self.origin.author | inherited).items():
+            self.agents_git("config", key, value)
+        excluded = (common / "info/exclude").read_bytes() if (common / "info/exclude").exists() else b""
+        never_committed = "".join("/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) + "\n" for name in included)
+        (git_dir / "info/exclude").write_bytes(excluded + b"\n" + os.fsencode(never_committed))
+        remove_folder(self.folder / "git")
+        shutil.copytree(git_dir, self.folder / "git")
+
+        (git_dir / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
+        if (common / "shallow").exists():
+            shutil.copyfile(common / "shallow", git_dir / "shallow")
+        # Copies, so that `main` and `origin/main` mean here what they do in the checkout.
+        refs = self.origin.git(
+            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags"
+        )
+        for file in (git_dir / "packed-refs", self.folder / "refs"):
+            file.write_bytes(os.fsencode(refs + "\n" if refs else ""))
+
+    def start_branch(self) -> None:
+        """For a tree that no agent has had yet. Scripts expect its agent to be able to commit on a branch."""
+        self.agents_git("update-ref", _WORK_REF, "HEAD")
+        self.agents_git("symbolic-ref", "HEAD", _WORK_REF)
+
+
+def remove_folder(path: Path) -> None:
+    if path.is_symlink() or path.is_file():
+        return path.unlink()
+    for folder, inner, _ in os.walk(path):  # some build tools leave folders that cannot be written
+        for each in (Path(folder, name) for name in inner):
+            if not each.is_symlink() and not os.access(each, os.R_OK | os.W_OK | os.X_OK):
+                each.chmod(stat.S_IRWXU)
+    return shutil.rmtree(path, ignore_errors=True)

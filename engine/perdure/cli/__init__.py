@@ -2,7 +2,7 @@
 
 import click
 
-from perdure.cli import doctor, following, services, starting
+from perdure.cli import doctor, following, questions, services, starting
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -11,5 +11,5 @@ def main() -> None:
     """Runs multi-agent workflow scripts durably, on Temporal."""
 
 
-for _command in (*starting.COMMANDS, *following.COMMANDS, *services.COMMANDS, doctor.doctor):
+for _command in (*starting.COMMANDS, *following.COMMANDS, *questions.COMMANDS, *services.COMMANDS, doctor.doctor):
     main.add_command(_command)

@@ -1,14 +1,23 @@
 """Stays with a run: shows its progress, stops it on Ctrl-C, and reports how it ended."""
 
 import asyncio
+import select
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
+from datetime import UTC, datetime, timedelta
+
+import click
 
 from perdure.cli.common import show, show_json, tell
-from perdure.cli.progress import progress
+from perdure.cli.progress import Narrator, progress
+from perdure.cli.questions import answer_typed, question_in_words
 from perdure.cli.reporting import report
-from perdure.client import RunHandle
+from perdure.client import RunHandle, Summary
+from perdure.common.values import JsonObject
+
+_WORTH_WAITING = timedelta(minutes=1)
 
 
 @contextmanager
@@ -38,12 +47,53 @@ async def announce(handle: RunHandle, *, as_json: bool) -> int:
 
 
 async def attend(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:
+    can_ask = sys.stdin.isatty() and sys.stderr.isatty()
+    asked: set[int] = set()
+
+    def needs_attention(summary: Summary) -> bool:
+        if stop_on and stop_on.is_set():
+            return True
+        if can_ask and summary.status in ("running", "waiting"):
+            return any(question["id"] not in asked for question in summary.questions)
+        return summary.status != "running" and not _expires_soon(summary)
+
     async with aclosing(handle.updates()) as updates:
-        with progress() as display:
-            async for update in updates:
-                display(update)
-                if (summary := update.summary).status != "running" or (stop_on and stop_on.is_set()):
-                    break
-    if stop_on and stop_on.is_set():
-        summary = await handle.stop()
-    return report(summary, as_json=as_json)
+        narrator = Narrator(routine=not sys.stderr.isatty())
+        while True:
+            with progress(narrator) as display:
+                async for update in updates:
+                    display(update)
+                    if needs_attention(summary := update.summary):
+                        break
+            if stop_on and stop_on.is_set():
+                return report(await handle.stop(), as_json=as_json)
+            if not can_ask or summary.status not in ("running", "waiting"):
+                return report(summary, as_json=as_json)
+            question = next(each for each in summary.questions if each["id"] not in asked)
+            can_ask = await _ask(handle, question, stop_on)
+            asked.add(question["id"])
+
+
+def _expires_soon(summary: Summary) -> bool:
+    """Such a run needs nobody, so there is no point in leaving it."""
+    soon = datetime.now(UTC) + _WORTH_WAITING
+    return summary.status == "waiting" and any(
+        each["expires"] and datetime.fromisoformat(each["expires"]) < soon for each in summary.questions
+    )
+
+
+async def _ask(handle: RunHandle, question: JsonObject, stop_on: asyncio.Event | None) -> bool:
+    """Until the question is closed, here or elsewhere. False once the terminal has no more input."""
+    tell(question_in_words(question))
+    click.echo("> ", nl=False, err=True)
+    while not (stop_on and stop_on.is_set()):
+        if (await asyncio.to_thread(select.select, [sys.stdin], [], [], 0.5))[0]:
+            if not (line := sys.stdin.readline()):
+                return False
+            if await answer_typed(handle, question, line.strip()):
+                break
+            click.echo("> ", nl=False, err=True)
+        elif question not in (await handle.status()).questions:
+            tell("\nThe question is no longer open.")
+            break
+    return True

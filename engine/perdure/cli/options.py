@@ -41,6 +41,8 @@ run_options = _together(
     click.option("--effort", type=click.Choice(EFFORTS)),
     click.option("--dialect", type=click.Choice(["claude", "bb"]), help="[default: bb under .bb/, else claude]"),
     click.option("--concurrency", type=int, help="Agents at once.  [default: 16]"),
+    click.option("--exec-concurrency", type=int, help="perdure.exec commands at once.  [default: 4]"),
+    click.option("--branch", help="Where perdure.merge lands.  [default: perdure/RUN]"),
     click.option("--max-agents", type=int, help="Agent calls in the run.  [default: 1000]"),
     click.option("--max-turns", type=int, help="Turns of one agent.  [default: 200]"),
     click.option("--budget", metavar="TOKENS", help="A ceiling on output tokens, such as 500k. Calls past it throw."),
@@ -51,6 +53,7 @@ run_options = _together(
     click.option("--reuse", type=click.Choice(["causal", "prefix"]), help="What a resume reuses.  [default: causal]"),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="[default: workspace-write]"),
     click.option("--network/--no-network", default=None, help="Let commands reach the network, loopback included."),
+    click.option("--allow-exec/--no-allow-exec", default=None, help="Let the script run commands of its own."),
     click.option("--writable", metavar="DIR", multiple=True, help="Let agents write here too."),
     click.option("--env", metavar="NAME", multiple=True, help="Let commands see this variable."),
 )

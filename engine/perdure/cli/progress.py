@@ -49,20 +49,21 @@ class Narrator:
                 return line if self._routine else None
             case {"type": "call_started", "call": number} if self._routine:
                 return f"{self._labels[number]}: started"
+            case {"type": "question", "question": question} if self._routine:
+                return f"question {question['id']}: {one_line(question['question'], _WIDTH)}"
             case {"type": "phase", "title": title} if self._routine:
                 return f"phase {one_line(title, _WIDTH)}"
         return None
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[Update], None]]:
+def progress(narrator: Narrator) -> Iterator[Callable[[Update], None]]:
     if sys.stderr.isatty():
         from perdure.cli.live import live_table
 
-        with live_table(Narrator(routine=False).lines) as display:
+        with live_table(narrator.lines) as display:
             yield display
         return
-    narrator = Narrator(routine=True)
 
     def print_lines(update: Update) -> None:
         if lines := narrator.lines(update):

@@ -6,6 +6,7 @@ import sys
 import click
 
 from perdure.cli.common import EXIT_CODES, show, show_json, tell
+from perdure.cli.questions import question_in_words
 from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
 from perdure.run.calls import Usage
@@ -26,8 +27,8 @@ def report(summary: Summary, *, as_json: bool) -> int:
     tell(described(summary))
     if as_json:
         show_json(summary)
-    elif summary.status in ("completed", "degraded"):
-        result = summary.result
+    elif summary.status in ("completed", "degraded") or (summary.has_ended and summary.checkpoint is not None):
+        result = summary.result if summary.status in ("completed", "degraded") else summary.checkpoint
         text = result if isinstance(result, str) else readable_json(result, indent=2)
         if sys.stdout.isatty():
             show(text)
@@ -82,8 +83,23 @@ def described(summary: Summary) -> str:
     lines += _cut(failures, summary, "failures")
     if summary.result_omitted:
         lines.append("The result is too large for Temporal. Read it with the workers' PERDURE_STORE.")
-    lines += [str(summary.error or summary.reason or ""), _next_step(summary)]
-    return "\n".join(filter(None, lines))
+    lines += _cut(
+        [f"Unmerged: {one_line(each.key or 'a worktree', 60)}, at {each.ref}" for each in summary.trees],
+        summary,
+        "trees",
+    )
+    if summary.checkpoint is not None and summary.status not in ("completed", "degraded"):
+        lines.append(f"Checkpoint: {one_line(readable_json(summary.checkpoint), 600)}")
+    return "\n".join(filter(None, [*lines, needs_of(summary)]))
+
+
+def needs_of(summary: Summary) -> str:
+    """Why the run stands where it does, and the next command to type."""
+    lines = [str(summary.error or summary.reason or "")]
+    for question in summary.questions[:_MAX_SHOWN]:
+        which = f" --question {question['id']}" if len(summary.questions) > 1 else ""
+        lines += [question_in_words(question), f"To answer: perdure answer {shlex.quote(summary.run_id)} VALUE{which}"]
+    return "\n".join(filter(None, [*lines, _next_step(summary)]))
 
 
 def _cut(lines: list[str], summary: Summary, name: str) -> list[str]:

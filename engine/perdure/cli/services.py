@@ -1,11 +1,11 @@
-"""up, down and worker."""
+"""up, down, worker and gc."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from perdure.cli.common import command, show, show_json, tell
+from perdure.cli.common import command, connect, show, show_json, tell
 from perdure.common.errors import Refused
 from perdure.run.options import PERMISSIONS
 
@@ -89,6 +89,7 @@ async def down(as_json: bool) -> None:
     help="The most that a run may have.",
 )
 @click.option("--network", is_flag=True, help="Allow runs that ask for the network.")
+@click.option("--allow-exec", is_flag=True, help="Allow runs whose scripts run commands of their own.")
 @click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
 @click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
 @click.option(
@@ -98,20 +99,30 @@ async def down(as_json: bool) -> None:
 async def worker(as_json: bool, workspaces: tuple[str, ...], **grants: Any) -> None:
     """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
     from perdure.common.logs import configure_logs
+    from perdure.local import server
     from perdure.local.home import Home
     from perdure.local.large_payloads import data_converter
-    from perdure.local.server import configured_temporal, connect
     from perdure.worker.admitting import Terms
     from perdure.worker.ceiling import Ceiling
     from perdure.worker.resources import Resources
     from perdure.worker.serving import serve
 
-    if (temporal := configured_temporal()) is None:
+    if (temporal := server.configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
     configure_logs(as_json=as_json)
     resources = Resources(Home.open())
-    client = await connect(temporal, converter=data_converter(resources.store))
+    client = await server.connect(temporal, converter=data_converter(resources.store))
     await serve(client, resources, Terms(Ceiling(workspaces=workspaces or None, **grants)))
 
 
-COMMANDS = (up, down, worker)
+@command("gc")
+async def gc(as_json: bool) -> None:
+    """Free the disk that ended runs hold. Unmerged work is kept as git refs."""
+    collected = await (await connect()).gc()
+    if as_json:
+        return show_json(collected)
+    lines = [*(f"Removed {path}" for path in collected.removed), *(f"Kept {tree.ref}" for tree in collected.kept)]
+    return show("\n".join([*lines, *collected.warnings]) or "There was nothing to remove.")
+
+
+COMMANDS = (up, down, worker, gc)

@@ -2,17 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
 from perdure.client.backend import Backend
+from perdure.client.cleanup import Collected, collect_garbage
 from perdure.client.handle import RunHandle
 from perdure.client.reader import Reader
 from perdure.client.starting import start_run
 from perdure.common.values import Json
 from perdure.local.home import Home
+from perdure.run.summary import Summary
 from perdure.store import runs
 
 
@@ -61,6 +63,14 @@ class Client:
             ended = datetime.fromtimestamp(row.ended_at, UTC) if row.ended_at else None
             listed.append(RunListing(row.run_id, row.name, status, datetime.fromtimestamp(row.started_at, UTC), ended))
         return listed
+
+    async def inbox(self) -> Sequence[Summary]:
+        """The open runs that are paused, or have a question."""
+        summaries = [await Reader(self._backend, row).check() for row in await self._backend.store.read(runs.unended)]
+        return [each for each in summaries if each.status == "paused" or each.questions]
+
+    async def gc(self) -> Collected:
+        return await collect_garbage(self._backend)
 
     def close(self) -> None:
         """Runs go on."""

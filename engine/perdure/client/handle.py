@@ -6,7 +6,8 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
-from temporalio.client import WorkflowHandle
+from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client import workers
@@ -21,6 +22,7 @@ from perdure.run.options import SOURCE_FIELDS
 from perdure.run.summary import Summary
 from perdure.store import ledger, runs
 from perdure.store.runs import RunRow
+from perdure.temporal import names
 
 _STOP_SECONDS = 30
 
@@ -83,10 +85,28 @@ class RunHandle:
         await self._open_summary()
         if self._row and await workers.uses_local_worker(self._backend):
             await workers.hand_over_credentials(self._backend)
-            names = (await self.request()).get("env", ())
-            if values := {name: os.environ[name] for name in names if name in os.environ}:
+            granted = (await self.request()).get("env", ())
+            if values := {name: os.environ[name] for name in granted if name in os.environ}:
                 await hand_over(self._backend.home, {"run_id": self.id, "env": values})
         return await self._signal("unpause", {"max_cost": max_cost})
+
+    async def answer(self, value: Json, *, question: int | None = None) -> Summary:
+        """Raises Refused if the value does not fit the question's schema. The question then stays open."""
+        await self._open_summary()
+        async with self._backend.temporal() as client:
+            try:
+                number = await client.get_workflow_handle(self.id).execute_update(
+                    "answer", {"value": value, "question": question}
+                )
+            except WorkflowUpdateFailedError as error:
+                if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
+                    raise Refused(f"{self.id} ended before it took the answer.") from None
+                raise Refused(error.cause.message) from None
+        async with aclosing(self.updates()) as updates:
+            summaries = (update.summary async for update in updates)
+            return await anext(
+                each async for each in summaries if all(asked["id"] != number for asked in each.questions)
+            )
 
     async def request(self) -> JsonObject:
         """The input that started the run."""
@@ -107,7 +127,7 @@ class RunHandle:
         plan, request = await store.read(runs.plan_of, row.key), await self.request()
         changes = {name: value for name, value in changes.items() if value is not None or name == "args"}
         source = {"name": request["name"]} if request.get("name") else {"file": plan.script_path}
-        kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse")}
+        kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
         # The model is pinned, so that a newer default or alias does not make every call look edited.
         kept |= {"workspace": plan.options.workspace, "model": plan.options.model, "resume": self.id}
         kept["max_cost"] = (await store.read(ledger.account, row.key)).controls.max_cost

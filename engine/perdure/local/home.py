@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import platformdirs
 
 from perdure.common.errors import Refused
 from perdure.common.values import digest
+from perdure.workspace.policy import Site
 
 
 def default_home() -> Path:
@@ -46,6 +48,11 @@ class Home:
     def worker_identity(self) -> str:
         """How the local worker shows among a task queue's pollers."""
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
+
+    def site(self, store_files: Sequence[Path]) -> Site:
+        return Site(
+            (self.path, default_home(), *store_files), programs_folder(), self.path / "trees", self.path / "tmp"
+        )
 
     def log_file(self, service: str) -> Path:
         (folder := self.path / "logs").mkdir(exist_ok=True)

@@ -10,6 +10,8 @@ def check_request(script: Script, request: Request) -> None:
     options = request.options
     if "network" in script.meta.needs and not (options.network or options.stub or options.permissions == "full-access"):
         raise Refused(f"{script.meta.name} needs the network. Add --network.")
+    if "exec" in script.meta.needs and not (options.allow_exec or options.stub):
+        raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.")
     check_args(script, request.args_json)
 
 

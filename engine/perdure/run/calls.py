@@ -8,6 +8,8 @@ import msgspec
 from perdure.common.values import Json
 from perdure.run.options import Effort
 
+Argv = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -69,14 +71,38 @@ class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", ta
     stall_seconds: float | None = None
 
 
+class ExecTask(msgspec.Struct, frozen=True, tag="exec", tag_field="kind"):
+    argv: Argv
+    timeout_seconds: float
+    repeatable: bool
+
+
+class MergeTask(msgspec.Struct, frozen=True, tag="merge", tag_field="kind"):
+    check: Argv | None
+    message: str | None
+    timeout_seconds: float
+
+
+Task = AgentTask | ExecTask | MergeTask
+
+
+@dataclass(frozen=True)
+class TreeSpec:
+    name: str
+    """The same in every run of a chain of resumes."""
+    key: str | None = None
+    setup: Argv | None = None
+
+
 @dataclass(frozen=True)
 class Call:
     id: CallId
     label: str
     phase: str | None
-    task: AgentTask
+    task: Task
     identity: str
     """Its key and occurrence, by which a resumed run finds it."""
+    tree: TreeSpec | None = None
     controls: Controls = field(default_factory=Controls)
     token_ceiling: int | None = None
     """`--budget`, less what reused calls had spent."""

@@ -44,7 +44,7 @@ class Frame:
     caller: "Waiter | None"
     vm: Vm | None = None
     """None once the script has ended."""
-    cancellers: dict[int, Callable[[], None]] = field(default_factory=dict)
+    cancellers: dict[int, Callable[[], object]] = field(default_factory=dict)
     """How to call off each open request."""
 
     def error_from(self, described: JsonObject) -> RunError:
@@ -63,7 +63,7 @@ class Waiter:
     request_id: int
     place: Place
     refusals: int = 0
-    """How many calls in a row were refused at the agent limit on the way to this one."""
+    """How many calls in a row were refused without being made, on the way to this one."""
 
 
 def located(error: RunError, location: Location) -> RunError:

@@ -8,9 +8,10 @@ from perdure.common.text import byte_size, size_in_words
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json
 from perdure.run.agenda import Agenda
 from perdure.run.frames import Frame, Place, StepGuard, Waiter, rejection
-from perdure.run.messages import CheckValue, LoadChild, LoadedChild, Sleep
+from perdure.run.messages import CheckValue, ListMerged, LoadChild, LoadedChild, Sleep
 from perdure.run.outbox import Outbox
 from perdure.run.plan import Plan
+from perdure.run.questions import Questions
 from perdure.run.reuse import Reuse
 from perdure.run.scheduler import Scheduler
 from perdure.run.summary import RunError
@@ -18,7 +19,7 @@ from perdure.script.model import Reference, Script
 from perdure.script.vm import CPU_SECONDS, MEMORY_BYTES, CpuAllowance, OutOfMemory, OutOfTime, Vm
 
 _MAX_TIMER_MS = 10 * 365 * 86_400_000
-_QUEUED_REQUESTS = ("agent", "timer", "workflow")
+_QUEUED_REQUESTS = ("agent", "exec", "merge", "merged", "ask", "timer", "workflow")
 
 _OUT_OF_TIME = RunError(
     "cpu_limit",
@@ -33,6 +34,13 @@ _STUCK = RunError(
 )
 
 
+def _keepable(value_json: str) -> Json:
+    """Raises ValueError."""
+    if byte_size(value_json) > MAX_VALUE_BYTES:
+        raise ValueError(f"it is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}")
+    return parse_json(value_json)
+
+
 class Interpreter:
     def __init__(
         self,
@@ -44,12 +52,14 @@ class Interpreter:
         end: Callable[[Json, RunError | None], None],
     ) -> None:
         self.scheduler = Scheduler(plan, reuse, outbox, agenda, self._answer)
+        self.questions = Questions(plan, reuse, outbox, agenda, self._answer, partial(end, None))
         self._plan, self._reuse, self._outbox, self._agenda, self._guard = plan, reuse, outbox, agenda, guard
         self._end = end
         self._frames: dict[Frame, None] = {}
         self._children = {child.reference: child.script for child in plan.children}
         self._loading: dict[Reference, list[Callable[[LoadedChild], None]]] = {}
         self._steps = 0
+        self._frames_made = 0
 
     def begin(self) -> None:
         self._start(Frame(self._plan.script, caller=None), self._plan.args_json, phase=None, place=())
@@ -67,7 +77,10 @@ class Interpreter:
 
     def _start(self, frame: Frame, args_json: str | None, phase: str | None, place: Place) -> None:
         options = self._plan.options
+        self._frames_made += 1
         config = {
+            "frame": self._frames_made,
+            "branch": options.branch,
             "phase": phase,
             "budget": options.budget,
             "maxItems": options.max_items,
@@ -85,8 +98,10 @@ class Interpreter:
         waiter.frame.cancellers.pop(waiter.request_id, None)
         if waiter.frame.vm is None:
             return
-        if waiter.refusals > self._plan.options.max_items:  # a loop that catches the refusal would never end
-            self._end(None, self.scheduler.agent_limit_error())
+        if (
+            waiter.refusals > self._plan.options.max_items and "error" in message
+        ):  # a loop that catches the refusal would never end
+            self._end(None, RunError(message["error"]["code"], message["error"]["message"]))
         else:
             self._step(waiter, waiter.frame.vm.settle, {"id": waiter.request_id, **message})
 
@@ -117,8 +132,16 @@ class Interpreter:
     def _route(self, request: JsonObject, waiter: Waiter) -> None:
         frame = waiter.frame
         match request["type"]:
-            case "agent":
+            case "agent" | "exec" | "merge":
                 self.scheduler.submit(request, waiter)
+            case "ask":
+                self.questions.submit(request, waiter)
+            case "worktree":
+                self.scheduler.trees.declare(request)
+            case "merged":
+                self._list_merged(waiter)
+            case "checkpoint":
+                self._checkpoint(request["value"])
             case "timer":
                 self._set_timer(request["ms"], waiter)
             case "clear":
@@ -145,13 +168,26 @@ class Interpreter:
         for cancel in cancellers.values():
             cancel()
 
+    def _checkpoint(self, value_json: str) -> None:
+        try:
+            self._outbox.event("checkpoint", value=_keepable(value_json))
+        except ValueError as error:
+            fault = RunError("invalid_result", f"The checkpoint cannot be kept: {error}.")
+            self._outbox.event("script_error", where="checkpoint()", error=fault)
+
+    def _list_merged(self, waiter: Waiter) -> None:
+        def listed(found: JsonObject) -> None:
+            fault = "fault" in found and rejection(RunError("no_repository", found["fault"]), recorded=False)
+            self._answer(waiter, fault or found)
+
+        errand = self._outbox.send_errand(ListMerged(self._plan.key), listed)
+        waiter.frame.cancellers[waiter.request_id] = partial(self._outbox.drop_errand, errand)
+
     # Ending
 
     def _returned(self, frame: Frame, value_json: str | None) -> None:
         try:
-            if byte_size(value_json or "") > MAX_VALUE_BYTES:
-                raise ValueError(f"it is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}")
-            returned = {} if value_json is None else {"value": parse_json(value_json)}
+            returned = {} if value_json is None else {"value": _keepable(value_json)}
         except ValueError as error:
             return self._finish(frame, RunError("invalid_result", f"The result cannot be kept: {error}. Return less."))
         self._close(frame)

@@ -6,6 +6,7 @@ import msgspec
 
 from perdure.common.values import Json, JsonObject
 from perdure.run.calls import Call, Controls, Outcome
+from perdure.run.summary import KeptTree
 from perdure.script.model import Reference, Script
 
 
@@ -39,11 +40,16 @@ class Skip(_Input, frozen=True):
     number: int
 
 
+class Answered(_Input, frozen=True):
+    number: int
+    value: Json
+
+
 class Stop(_Input, frozen=True):
     pass
 
 
-Input = Began | CallReturned | ErrandDone | Pause | Unpause | Skip | Stop
+Input = Began | CallReturned | ErrandDone | Pause | Unpause | Skip | Answered | Stop
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,35 @@ class Breathe:
     """Answered after a trip to the server, so that no workflow task grows too long."""
 
 
-Chore = Sleep | LoadChild | CheckValue | RevokeCalls | Breathe
+@dataclass(frozen=True)
+class VetQuestion:
+    """Answered with {fault}, or with {sample} if the schema is valid and the default fits it."""
+
+    schema: Json
+    default: tuple[Json, ...]
+
+
+@dataclass(frozen=True)
+class ListMerged:
+    """Answered with {value}, the keys on the run's branch, or with {fault}."""
+
+    run_key: str
+
+
+@dataclass(frozen=True)
+class PutTreesAway:
+    """Answered with TreesPutAway."""
+
+    run_key: str
+
+
+@dataclass(frozen=True)
+class TreesPutAway:
+    kept: tuple[KeptTree, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+Chore = Sleep | LoadChild | CheckValue | RevokeCalls | Breathe | VetQuestion | ListMerged | PutTreesAway
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,10 @@ class Options:
     dialect: Literal["claude", "bb"] | None = None
     stub: bool = False
 
+    branch: str | None = None
+
     concurrency: int = 16
+    exec_concurrency: int = 4
     max_agents: int = 1000
     max_turns: int = 200
     budget: int | None = None
@@ -46,6 +49,7 @@ class Options:
 
     permissions: Permissions = "workspace-write"
     network: bool = False
+    allow_exec: bool = False
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
 
@@ -91,6 +95,7 @@ def _options(given: JsonObject) -> Options:
 
     for name, lowest, highest in (
         ("concurrency", 1, MAX_CONCURRENCY),
+        ("exec_concurrency", 1, MAX_CONCURRENCY),
         ("max_agents", 1, 10**7),
         ("max_turns", 1, 10**6),
         ("budget", 1, 10**15),

@@ -13,12 +13,14 @@ class Outbox:
     def __init__(self, tally: Tally) -> None:
         self.now = 0.0
         """When the input in hand arrived, in seconds since the epoch."""
+        self.began = 0.0
         self.commands: list[Command] = []
         self.events: list[JsonObject] = []
         self._tally = tally
         self._errands: dict[int, tuple[Errand, Callable[[Json], None]]] = {}
         self._errands_made = 0
         self._events_made = 0
+        self._calls_made = 0
         self._log_lines = 0
         self._warned: set[str] = set()
 
@@ -28,6 +30,10 @@ class Outbox:
         event = {"seq": self._events_made, "at": self.now, "type": kind, **given}
         self._tally.add(event)
         self.events.append(event)
+
+    def next_call_number(self) -> int:
+        self._calls_made += 1
+        return self._calls_made
 
     def log(self, level: str, message: str) -> None:
         self._log_lines += 1
@@ -60,5 +66,5 @@ class Outbox:
     def open_errands(self) -> list[Errand]:
         return [errand for errand, _ in self._errands.values()]
 
-    def has_errands(self, *, but: int | None = None) -> bool:
-        return len(self._errands) > (but in self._errands)
+    def count_errands(self, *, but: int | None = None) -> int:
+        return len(self._errands) - (but in self._errands)

@@ -1,11 +1,17 @@
 """Everything that a run depends on, resolved once at its start and recorded. It never holds a secret."""
 
+import re
 from dataclasses import dataclass, field
 
 from perdure.run.options import Effort, Options
 from perdure.script.model import Reference, Script
 
 SHELL_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def branch_name(words: str) -> str:
+    """One that git accepts, whatever the words: a schedule's run ids hold colons."""
+    return "perdure/" + (re.sub(r"[^A-Za-z0-9_-]+", "-", words)[:200].strip("-") or "run")
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Plan:
     """The key of the run that this one's resumes go back to."""
     script: Script
     options: Options
-    """With absolute paths, and the model and dialect filled in."""
+    """With absolute paths, and the model, dialect and branch filled in."""
     args_json: str | None = None
     script_path: str = ""
     children: tuple[Child, ...] = ()

@@ -1,47 +1,61 @@
-"""The life of a call: numbered, reused or queued, started, held, settled or called off."""
+"""The life of a call that a worker does: numbered, reused or queued, started, held, settled or called off."""
 
-import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
+
 from perdure.common.text import one_line
-from perdure.common.values import Json, JsonObject, from_plain
+from perdure.common.values import Json, JsonObject, digest, from_plain
 from perdure.run.agenda import Agenda
-from perdure.run.calls import Call, CallFailed, CallId, Controls, Outcome, Usage
+from perdure.run.calls import AgentTask, Call, CallFailed, CallId, Controls, ExecTask, Outcome, Task, Usage
 from perdure.run.frames import Waiter, rejection
+from perdure.run.lanes import Lanes
 from perdure.run.messages import DropCall, RevokeCalls
 from perdure.run.outbox import Outbox
+from perdure.run.perdure_tasks import command_in_words, exec_task, merge_task
 from perdure.run.plan import Plan
 from perdure.run.reuse import Reuse, Reused, WhyLive
 from perdure.run.summary import RunError
-from perdure.run.tasks import agent_key, agent_task
+from perdure.run.tasks import agent_key, agent_task, check_checkout
+from perdure.run.trees import TreeBook, TreeState
 
 Answer = Callable[[Waiter, JsonObject], None]
 
+LABEL_WIDTH = 60
 _GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
-_WORKSPACE = "workspace"
-_LABEL_WIDTH = 60
 
 
 @dataclass
 class _Open:
+    kind: str
     call: Call
     waiter: Waiter
+    tree: TreeState | None
     was_started: bool = False
+
+    @property
+    def files(self) -> str | None:
+        """Where it works, unless nothing else does."""
+        if self.call.tree:
+            return self.call.tree.name
+        return None if isinstance(self.call.task, AgentTask) and self.call.task.isolated else "workspace"
 
 
 class Scheduler:
     def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, agenda: Agenda, answer: Answer) -> None:
         self.controls = Controls(max_cost=plan.options.max_cost)
+        self.trees = TreeBook(plan, reuse)
         self._plan, self._reuse, self._outbox, self._agenda, self._answer = plan, reuse, outbox, agenda, answer
-        self._made = 0
         self._open: dict[int, _Open] = {}
-        self._queue: list[tuple[tuple[int, ...], int]] = []
+        self._lanes = Lanes(plan.options, self._open.__contains__)
         self._running: dict[int, Call] = {}
-        self._to_revoke: dict[int, Waiter | None] = {}
-        """A skipped call keeps its waiter."""
+        self._to_revoke: list[tuple[_Open, bool]] = []
+        """With whether each was skipped."""
+        self._agents_made = self._agents_open = 0
         self._settled = Usage()
+        self._elapsed_ms = 0
         self._reused_tokens = 0
         self._hit_agent_limit = False
 
@@ -54,112 +68,159 @@ class Scheduler:
         return bool(self._open or self._to_revoke)
 
     def counters(self) -> JsonObject:
-        """What `budget` shows."""
+        """What `budget` and `perdure.usage()` show."""
         return {
             "spent": self._settled.output_tokens,
             "lost": self._settled.lost_output_tokens,
             "totalTokens": self._settled.total_tokens,
-            "agentCalls": self._made,
-            "activeAgents": len(self._running),
-            "queuedAgents": len(self._open) - len(self._running),
+            "costUsd": self._settled.cost_usd,
+            "elapsedMs": self._elapsed_ms,
+            "agentCalls": self._agents_made,
+            "activeAgents": self._lanes.running["agent"],
+            "queuedAgents": self._agents_open - self._lanes.running["agent"],
         }
 
-    def submit(self, request: JsonObject, waiter: Waiter) -> None:
-        if self._made >= self._plan.options.max_agents:
-            return self._refuse_at_limit(waiter)
-        self._made += 1
-        number, phase = self._made, request.get("phase")
-        label = request.get("label") or one_line(request["prompt"], _LABEL_WIDTH)
-        queued = partial(self._outbox.event, "call_queued", call=number, kind="agent", label=label, phase=phase)
-        try:
-            task = agent_task(request, self._plan, self._outbox.warn_once)
-        except CallFailed as error:
-            queued()
-            outcome = Outcome("failed", failure=error.failure)
-            self._record_end(number, outcome)
-            return self._agenda.add_immediate(partial(self._deliver, waiter, outcome))
+    def _agent_limit_error(self) -> RunError:
+        limit = self._plan.options.max_agents
+        return RunError(
+            "agent_limit", f"The run reached its limit of {limit:,} agent calls. Raise it with --max-agents."
+        )
 
-        identity = self._reuse.identify(agent_key(task, self._plan))
-        decision = self._reuse.decide(identity, number, reads=None if task.isolated else _WORKSPACE)
-        why_live = decision if isinstance(decision, WhyLive) else None
-        queued(model=task.model, identity=identity, reused=isinstance(decision, Reused) or None, why_live=why_live)
-        call = Call(CallId(self._plan.key, number), label, phase, task, identity)
-        self._open[number] = _Open(replace(call, continues=why_live.continues) if why_live else call, waiter)
+    def submit(self, request: JsonObject, waiter: Waiter) -> None:
+        kind = request["type"]
+        if kind == "agent" and self._agents_made >= self._plan.options.max_agents:
+            return self._refuse_at_limit(waiter)
+        self._agents_made += kind == "agent"
+        number, tree, spec = self._outbox.next_call_number(), None, None
+        queued = partial(self._outbox.event, "call_queued", call=number, kind=kind, phase=request.get("phase"))
+        try:
+            task, key, subject = self._task(request)
+            if request.get("tree"):
+                check_checkout(self._plan, self._outbox.warn_once)
+                tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
+                key, subject = digest((key, spec.name)), subject or f"merge {spec.key or spec.name}"
+        except CallFailed as error:
+            queued(label=request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH))
+            self._outbox.event("call_ended", call=number, status="failed", failure=error.failure)
+            return self._refuse(waiter, RunError(error.failure.code, error.failure.message))
+
+        label = request.get("label") or one_line(subject, LABEL_WIDTH)
+        call = Call(CallId(self._plan.key, number), label, request.get("phase"), task, self._reuse.identify(key), spec)
+        self._open[number] = entry = _Open(kind, call, replace(waiter, refusals=0), tree)
+        self._agents_open += kind == "agent"
+        if tree:
+            tree.open_calls.add(number)
         waiter.frame.cancellers[waiter.request_id] = partial(self._call_off, number, skip=False)
+
+        # A command that may not be repeated stays reused, whatever has changed around it.
+        is_final = isinstance(task, ExecTask) and not task.repeatable
+        decision = self._reuse.decide(call.identity, number, reads=None if is_final else entry.files)
+        why_live = decision if isinstance(decision, WhyLive) else None
+        model = task.model if isinstance(task, AgentTask) else None
+        queued(
+            label=label,
+            model=model,
+            identity=call.identity,
+            reused=isinstance(decision, Reused) or None,
+            why_live=why_live,
+        )
         if isinstance(decision, Reused):
-            self._agenda.add_reused(decision.order, partial(self._settle_reused, number, decision))
-        else:
-            heapq.heappush(self._queue, (waiter.place, number))
-        return None
+            return self._agenda.add_reused(decision.order, partial(self._settle_reused, number, decision))
+        entry.call = replace(call, continues=why_live.continues if why_live else None)
+        return self._lanes.add(kind, waiter.place, number, tree)
 
     def dispatch(self) -> None:
         """Revokes what was called off, and fills the free slots."""
         if self._to_revoke:
-            revoked, self._to_revoke = self._to_revoke, {}
-            self._outbox.send_errand(RevokeCalls(self._plan.key, tuple(revoked)), partial(self._revoked, revoked))
+            revoked, self._to_revoke = self._to_revoke, []
+            numbers = tuple(entry.call.id.number for entry, _ in revoked)
+            self._outbox.send_errand(RevokeCalls(self._plan.key, numbers), partial(self._revoked, revoked))
+        if self.controls.paused:
+            return
         budget = self._plan.options.budget
-        while self._queue and len(self._running) < self._plan.options.concurrency and not self.controls.paused:
-            _, number = heapq.heappop(self._queue)
-            if entry := self._open.get(number):
-                ceiling = None if budget is None else budget - self._reused_tokens
-                self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=ceiling)
-                entry.was_started = True
-                self._outbox.event("call_started", call=number)
-                self._outbox.commands.append(call)
+        ceiling = None if budget is None else budget - self._reused_tokens
+        for number in self._lanes.take():
+            entry = self._open[number]
+            self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=ceiling)
+            entry.was_started = True
+            self._outbox.event("call_started", call=number)
+            self._outbox.commands.append(call)
 
     def returned(self, number: int, outcome: Outcome) -> None:
-        if not self._running.pop(number, None):
+        if not self._stop_running(number):
             return  # called off, and the revocation brings its outcome
         entry = self._open[number]
         if outcome.status == "held":
             self._outbox.event("call_held", call=number, cause=outcome.hold and outcome.hold.code)
-            heapq.heappush(self._queue, (entry.waiter.place, number))
-            return
-        del self._open[number]
-        self._record_end(number, outcome)
-        self._settled += outcome.usage
-        if outcome.wrote and not entry.call.task.isolated:
-            self._reuse.note_write(_WORKSPACE, number)
-        self._deliver(entry.waiter, outcome)
+            self._lanes.add(entry.kind, entry.waiter.place, number, entry.tree)
+        else:
+            self._record_end(self._close(number), outcome)
+            self._deliver(entry, outcome)
 
     def skip(self, number: int) -> None:
         self._call_off(number, skip=True)
 
+    def _task(self, request: JsonObject) -> tuple[Task, str, str]:
+        """With its key, whose recipe never changes, and what it is about."""
+        stub = self._plan.options.stub
+        match request["type"]:
+            case "agent":
+                agent = agent_task(request, self._plan, self._outbox.warn_once)
+                return agent, agent_key(agent, self._plan), agent.prompt or " "
+            case "exec":
+                command = exec_task(request, self._plan)
+                return command, digest(("exec", command.argv, stub)), command_in_words(command.argv)
+        merge = merge_task(request, self._plan)
+        return merge, digest(("merge", merge.check, stub)), ""
+
+    def _stop_running(self, number: int) -> bool:
+        if was_running := self._running.pop(number, None) is not None:
+            self._lanes.running[self._open[number].kind] -= 1
+        return was_running
+
+    def _close(self, number: int) -> _Open:
+        entry = self._open.pop(number)
+        self._agents_open -= entry.kind == "agent"
+        if entry.tree:
+            entry.tree.open_calls.discard(number)
+        return entry
+
     def _call_off(self, number: int, *, skip: bool) -> None:
-        if (entry := self._open.pop(number, None)) is None:
+        if number not in self._open:
             return
-        if self._running.pop(number, None):
+        if self._stop_running(number):
             self._outbox.commands.append(DropCall(number))
-        if entry.was_started:
-            self._to_revoke[number] = entry.waiter if skip else None
+        if (entry := self._close(number)).was_started:
+            self._to_revoke.append((entry, skip))
         else:
-            self._end_called_off(number, entry.waiter if skip else None, Outcome("cancelled"))
+            self._end_called_off(entry, Outcome("cancelled"), skip=skip)
 
-    def _revoked(self, waiters: dict[int, Waiter | None], result: Json) -> None:
-        for (number, waiter), outcome in zip(waiters.items(), from_plain(result, list[Outcome]), strict=True):
-            self._settled += outcome.usage
-            if outcome.wrote:
-                self._reuse.note_write(_WORKSPACE, number)
-            self._end_called_off(number, waiter, outcome)
+    def _revoked(self, revoked: list[tuple[_Open, bool]], result: Json) -> None:
+        for (entry, skip), outcome in zip(revoked, from_plain(result, list[Outcome]), strict=True):
+            self._end_called_off(entry, outcome, skip=skip)
 
-    def _end_called_off(self, number: int, skipped: Waiter | None, outcome: Outcome) -> None:
+    def _end_called_off(self, entry: _Open, outcome: Outcome, *, skip: bool) -> None:
         # A call that won the race and succeeded is recorded as such, so that a resume reuses it.
-        status = "skipped" if skipped else "succeeded" if outcome.status == "succeeded" else "cancelled"
-        self._record_end(number, Outcome(status, None, None, None, outcome.usage, outcome.wrote, outcome.branches))  # type: ignore[arg-type]
-        if skipped:
-            self._agenda.add_immediate(partial(self._answer, skipped, {"value": None}))
+        status = "skipped" if skip else "succeeded" if outcome.status == "succeeded" else "cancelled"
+        self._record_end(entry, msgspec.structs.replace(outcome, status=status, failure=None))
+        if skip:
+            self._agenda.add_immediate(partial(self._answer, entry.waiter, {"value": None}))
 
     def _settle_reused(self, number: int, reused: Reused) -> None:
-        if entry := self._open.pop(number, None):
+        if number in self._open:
             outcome = reused.outcome
-            self._outbox.event(
-                "call_ended", call=number, status="succeeded", source=reused.source, branches=outcome.branches or None
-            )
+            branches = outcome.branches or None
+            self._outbox.event("call_ended", call=number, status="succeeded", source=reused.source, branches=branches)
             self._settled += outcome.usage
             self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
-            self._deliver(entry.waiter, outcome)
+            self._deliver(self._close(number), outcome)
 
-    def _record_end(self, number: int, outcome: Outcome) -> None:
+    def _record_end(self, entry: _Open, outcome: Outcome) -> None:
+        number = entry.call.id.number
+        self._settled += outcome.usage
+        self._elapsed_ms = round(1000 * (self._outbox.now - self._outbox.began))
+        if outcome.wrote and entry.files:
+            self._reuse.note_write(entry.files, number)
         for warning in outcome.warnings:
             self._outbox.warn_once(warning)
         self._outbox.event(
@@ -171,23 +232,19 @@ class Scheduler:
             branches=outcome.branches or None,
         )
 
-    def _deliver(self, waiter: Waiter, outcome: Outcome) -> None:
+    def _deliver(self, entry: _Open, outcome: Outcome) -> None:
         failure = outcome.failure
         if failure is None or (failure.code in _GIVE_NULL and self._plan.options.dialect != "bb"):
-            self._answer(waiter, {"value": outcome.value})
+            self._answer(entry.waiter, {"value": outcome.value})
         else:
-            self._answer(waiter, rejection(RunError(failure.code, failure.message), recorded=True))
-
-    def agent_limit_error(self) -> RunError:
-        limit = self._plan.options.max_agents
-        return RunError(
-            "agent_limit", f"The run reached its limit of {limit:,} agent calls. Raise it with --max-agents."
-        )
+            self._answer(entry.waiter, rejection(RunError(failure.code, failure.message), recorded=True))
 
     def _refuse_at_limit(self, waiter: Waiter) -> None:
-        error = self.agent_limit_error()
         if not self._hit_agent_limit:
             self._hit_agent_limit = True
-            self._outbox.event("script_error", where="agent()", error=error)
+            self._outbox.event("script_error", where="agent()", error=self._agent_limit_error())
+        self._refuse(waiter, self._agent_limit_error())
+
+    def _refuse(self, waiter: Waiter, error: RunError) -> None:
         refused = replace(waiter, refusals=waiter.refusals + 1)
         self._agenda.add_immediate(partial(self._answer, refused, rejection(error, recorded=True)))

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from perdure.common.text import counted
-from perdure.common.values import Json, JsonObject
+from perdure.common.values import Json, JsonObject, from_plain
 from perdure.run.agenda import Agenda
 from perdure.run.calls import Controls, Hold
 from perdure.run.frames import StepGuard, UnrecordedGuard
 from perdure.run.interpreter import Interpreter
 from perdure.run.messages import (
+    Answered,
     Began,
     Breathe,
     CallReturned,
@@ -18,10 +19,12 @@ from perdure.run.messages import (
     ErrandDone,
     Input,
     Pause,
+    PutTreesAway,
     RevokeCalls,
     Skip,
     Sleep,
     Stop,
+    TreesPutAway,
     Unpause,
 )
 from perdure.run.outbox import Outbox
@@ -51,6 +54,9 @@ class Run:
         self._actions = 0
         self._scripts = Interpreter(plan, reuse, self._outbox, self._agenda, self._guard, self._returned)
         self._calls = self._scripts.scheduler
+        self.questions = self._scripts.questions
+        self._is_waiting = False
+        self._has_put_trees_away = False
         self._ending: _Ending | None = None
         self._breath: int | None = None
         self._deadline: int | None = None
@@ -94,6 +100,9 @@ class Run:
                 self._agenda.add_live(partial(self._outbox.finish_errand, errand, result))
             case Skip(number):
                 self._calls.skip(number)
+                self.questions.skip(number)
+            case Answered(number, value):
+                self._agenda.add_live(partial(self.questions.answered, number, value))
             case Pause():
                 self._pause("A person paused it.")
             case Unpause(max_cost):
@@ -113,12 +122,21 @@ class Run:
             self._breathe()
             return
         self._calls.dispatch()
-        if self._calls.has_open_calls:
-            return
-        if self._ending is None and not self._outbox.has_errands(but=self._deadline):
-            self._returned(None, self._scripts.stuck_error())
-        if self._ending and not self._outbox.has_errands():
-            self._close(self._ending)
+        is_idle = (
+            not self._calls.has_open_calls and self._outbox.count_errands(but=self._deadline) == self.questions.timers
+        )
+        self._set_waiting(is_idle and bool(self.questions.posted))
+        if is_idle and not self.questions.posted:
+            if self._ending is None:
+                self._returned(None, self._scripts.stuck_error())
+            self._wind_up()
+
+    def _set_waiting(self, is_waiting: bool) -> None:
+        if self.controls.paused:
+            self._is_waiting = False
+        elif is_waiting != self._is_waiting:
+            self._is_waiting = is_waiting
+            self._outbox.event("run_waiting" if is_waiting else "run_going_on")
 
     def _breathe(self) -> None:
         def breathed(_: Json) -> None:
@@ -129,6 +147,7 @@ class Run:
 
     def _begin(self) -> None:
         plan, meta = self.plan, self.plan.script.meta
+        self._outbox.began = self._outbox.now
         self._outbox.event(
             "run_started",
             name=meta.name,
@@ -172,6 +191,7 @@ class Run:
                 cap = most
                 self._outbox.log("warning", f"The worker allows a run no more than --max-cost {most:g}.")
             self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
+            self._is_waiting = False
             self._outbox.event("run_unpaused", max_cost=cap)
 
     # Ending
@@ -188,6 +208,19 @@ class Run:
         for errand in self._outbox.open_errands:
             if not isinstance(errand.chore, RevokeCalls | Breathe):
                 self._outbox.drop_errand(errand.id)
+
+    def _wind_up(self) -> None:
+        def put_away(result: Json) -> None:
+            done = from_plain(result, TreesPutAway)
+            self._outbox.event("trees_kept", trees=done.kept)
+            for warning in done.warnings:
+                self._outbox.warn_once(warning)
+
+        if self._calls.trees.was_used and not (self._has_put_trees_away or self.plan.options.stub):
+            self._has_put_trees_away = True
+            self._outbox.send_errand(PutTreesAway(self.plan.key), put_away)
+        elif self._ending:
+            self._close(self._ending)
 
     def _close(self, ending: _Ending) -> None:
         status, reason = ending.status, ending.error and ending.error.message

@@ -1,6 +1,7 @@
 """A run's summary, and the one fold that makes it from events, for the workflow and for readers alike."""
 
 from collections import Counter
+from collections.abc import Sized
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -46,6 +47,14 @@ class ListedBranch:
     commit: str
     call: int
     label: str
+
+
+@dataclass(frozen=True)
+class KeptTree:
+    """The work in a tree that was never merged."""
+
+    key: str | None
+    ref: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +107,7 @@ class Summary:
     models: tuple[ModelSummary, ...] = ()
     questions: tuple[JsonObject, ...] = ()
     branches: tuple[ListedBranch, ...] = ()
+    trees: tuple[KeptTree, ...] = ()
     failures: tuple[ListedFailure, ...] = ()
     totals: dict[str, int] = field(default_factory=dict)
     """The whole length of each list above, which is cut at MAX_LISTED."""
@@ -139,7 +149,9 @@ class Tally:
         self._whole = _Group()
         self._phases: dict[str | None, _Group] = {}
         self._models: dict[str, _Group] = {}
-        self._branches: list[ListedBranch] = []
+        self._branches: dict[str, ListedBranch] = {}
+        self._questions: dict[int, JsonObject] = {}
+        self._trees: list[KeptTree] = []
         self._failures: list[ListedFailure] = []
         self._last_failure: dict[str | None, int] = {}
         self._last_success: dict[str | None, int] = {}
@@ -171,7 +183,15 @@ class Tally:
                 self._fail(None, ListedFailure(None, event["where"], error.code, str(error)))
             case "run_paused":
                 self._head = replace(self._head, status="paused", reason=event["reason"])
-            case "run_unpaused":
+            case "question":
+                self._questions[event["call"]] = event["question"]
+            case "checkpoint":
+                self._head = replace(self._head, checkpoint=event.get("value"))
+            case "trees_kept":
+                self._trees = from_plain(event["trees"], list[KeptTree])
+            case "run_waiting":
+                self._head = replace(self._head, status="waiting", reason="It needs an answer.")
+            case "run_unpaused" | "run_going_on":
                 self._head = replace(self._head, status="running", reason=None)
             case "run_ended":
                 cause = from_plain(event["error"], RunError) if "error" in event else None
@@ -193,14 +213,18 @@ class Tally:
             for title, group in self._phases.items()
         ]
         models = [ModelSummary(model, group.counts["total"], usage(group)) for model, group in self._models.items()]
-        lists = {"phases": phases, "models": models, "branches": self._branches, "failures": self._failures}
+        branches, questions = list(self._branches.values()), list(self._questions.values())
+        lists: dict[str, Sized] = {"phases": phases, "models": models, "branches": branches, "questions": questions}
+        lists |= {"trees": self._trees, "failures": self._failures}
         return replace(
             self._head,
             phases=tuple(phases[:MAX_LISTED]),
             models=tuple(models[:MAX_LISTED]),
-            branches=tuple(self._branches[:MAX_LISTED]),
+            branches=tuple(branches[:MAX_LISTED]),
+            questions=tuple(questions[:MAX_LISTED]),
+            trees=tuple(self._trees[:MAX_LISTED]),
             failures=tuple(self._failures[:MAX_LISTED]),
-            totals={name: len(items) for name, items in lists.items()},  # type: ignore[arg-type]
+            totals={name: len(items) for name, items in lists.items()},
             calls=CallCounts(**self._whole.counts),
             live_reasons=dict(self._live_reasons),
             usage=usage(self._whole),
@@ -233,9 +257,9 @@ class Tally:
             usage = from_plain(event["usage"], Usage)
             for group in call.groups:
                 group.usage += usage
-        self._branches += [
-            ListedBranch(**branch, call=number, label=call.label) for branch in event.get("branches", [])
-        ]
+        self._questions.pop(number, None)
+        for branch in event.get("branches", []):
+            self._branches[branch["name"]] = ListedBranch(**branch, call=number, label=call.label)
         if event["status"] == "failed":
             self._fail(call.key, ListedFailure(number, call.label, **event["failure"]))
         elif event["status"] == "succeeded":

@@ -19,10 +19,10 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> 
         raise CallFailed("prompt_limit", f"The prompt is larger than the limit of {limit}. Have the agent read a file.")
     if not request["prompt"].strip() or request["prompt"] == "[object Object]":
         warn("agent() was given no prompt. Its first argument should be text.")
-    options = _parsed(request["options"], "invalid_option", "An option")
+    options = parsed(request["options"], "invalid_option", "An option")
     _check_selection(options)
-    agent_type = _agent_type(_text(options, "agentType"), plan)
-    model = next(name for name in (_text(options, "model"), agent_type.model, "inherit") if name)
+    agent_type = _agent_type(text_option(options, "agentType"), plan)
+    model = next(name for name in (text_option(options, "model"), agent_type.model, "inherit") if name)
     model = model.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
     stall = options.get("stallMs")
     return AgentTask(
@@ -31,9 +31,9 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> 
         if model == "inherit"
         else plan.aliases.get(model) or plan.aliases.get(model.lower(), model),
         effort=_effort(options, warn) or agent_type.effort or plan.options.effort,
-        schema=_parsed(request["schema"], "invalid_schema", "The schema") if "schema" in request else None,
+        schema=parsed(request["schema"], "invalid_schema", "The schema") if "schema" in request else None,
         agent_type=agent_type.name,
-        isolated=_is_isolated(options.get("isolation"), agent_type, plan, warn),
+        isolated=not request.get("tree") and _is_isolated(options.get("isolation"), agent_type, plan, warn),
         disallowed_tools=_tool_names(options.get("disallowedTools", [])),
         stall_seconds=stall / 1000 if isinstance(stall, int | float) and stall > 0 else None,
     )
@@ -48,14 +48,14 @@ def agent_key(task: AgentTask, plan: Plan) -> str:
     return digest(("agent", task.prompt, selection, task.schema, definition, bounds))
 
 
-def _parsed(text: str, code: str, what: str) -> Json:
+def parsed(text: str, code: str, what: str) -> Json:
     try:
         return parse_json(text)
     except ValueError as error:
         raise CallFailed(code, f"{what} cannot be used: {error}.") from None
 
 
-def _text(options: JsonObject, name: str) -> str | None:
+def text_option(options: JsonObject, name: str) -> str | None:
     value = options.get(name)
     if value is not None and not isinstance(value, str):
         raise CallFailed("invalid_option", f"The option {name} must be a string.")
@@ -65,7 +65,7 @@ def _text(options: JsonObject, name: str) -> str | None:
 def _check_selection(options: JsonObject) -> None:
     if "provider" not in options and "reasoningLevel" not in options:
         return
-    provider, model, level = (_text(options, name) for name in ("provider", "model", "reasoningLevel"))
+    provider, model, level = (text_option(options, name) for name in ("provider", "model", "reasoningLevel"))
     if not (provider and model and level):
         raise CallFailed("invalid_option", "Give provider, model and reasoningLevel together, or only model.")
     if provider not in PROVIDERS:
@@ -100,6 +100,12 @@ def _is_isolated(isolation: Json, agent_type: AgentType, plan: Plan, warn: Calla
         warn(f"The isolation {isolation!r:.40} is ignored. The only kind is 'worktree'.")
     if not (isolation == "worktree" or (isolation is None and agent_type.isolated)):
         return False
+    check_checkout(plan, warn)
+    return True
+
+
+def check_checkout(plan: Plan, warn: Callable[[str], None]) -> None:
+    """For a call in a tree."""
     if plan.checkout is None:
         raise CallFailed(
             "no_repository", f"A worktree needs a git repository. Run git init in {plan.options.workspace}."
@@ -107,8 +113,7 @@ def _is_isolated(isolation: Json, agent_type: AgentType, plan: Plan, warn: Calla
     if plan.checkout.base_commit is None:
         raise CallFailed("no_repository", f"A worktree needs a commit to start from. Make one in {plan.checkout.root}.")
     if plan.checkout.has_uncommitted_changes:
-        warn("The checkout has uncommitted changes, which agents in worktrees will not see.")
-    return True
+        warn("The checkout has uncommitted changes, which worktrees will not see.")
 
 
 def _tool_names(names: Json) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ _SCRIPT_STACK_BYTES = 6 << 20  # also fits an ordinary 8 MiB thread
 
 _PRELUDE = "\n".join(
     (Path(__file__).with_name("js") / f"{part}.js").read_text()
-    for part in ("builtins", "errors", "guards", "dates", "locale", "globals", "host")
+    for part in ("builtins", "errors", "guards", "dates", "locale", "globals", "perdure", "host")
 )
 
 

@@ -51,6 +51,8 @@ class _Reader:
                     queued[number] = event
                 case {"type": "call_ended", "status": "skipped", "call": number} if number in queued:
                     settled.append(Earlier(queued[number]["identity"], outcome=Outcome("skipped")))
+                case {"type": "call_ended", "call": number, "answer": {"value": value}}:
+                    settled.append(Earlier(queued[number]["identity"], outcome=Outcome("succeeded", value)))
                 case {"type": "call_ended", "source": source}:
                     settled.append(self._stored(from_plain(source, CallId)))
                 case {"type": "call_ended", "call": number} if number in self.rows(run_key):

@@ -38,6 +38,13 @@ class CallRecord:
         self.entries.append(entry := {"type": kind, "at": time.time(), **details})
         return entry
 
+    @property
+    def own_entries(self) -> list[JsonObject]:
+        """Without those that it took over from an earlier run."""
+        return self.entries[
+            max((at for at, entry in enumerate(self.entries) if entry["type"] == "resumed"), default=0) :
+        ]
+
     def latest(self, kind: str) -> JsonObject | None:
         return next((entry for entry in reversed(self.entries) if entry["type"] == kind), None)
 
@@ -46,11 +53,11 @@ class CallRecord:
 
     async def begin(self, kind: str, /, **details: object) -> None:
         """Stores that something is about to be changed. Raises Revoked or CallHeld, and adds nothing, if it may not."""
-        self.add(kind, **details)
+        entry = self.add(kind, **details)
         try:
             await self._write(calls.append, if_wanted=True)
         except (Revoked, CallHeld):
-            self.entries.pop()
+            self.entries.remove(entry)
             raise
 
     async def reserve(self, quote: Quote) -> Amount:

@@ -89,6 +89,10 @@ def recent(connection: Connection, limit: int) -> list[RunRow]:
     return _rows(connection, _NEWEST_FIRST.limit(limit))
 
 
+def in_chain(connection: Connection, chain: str) -> list[RunRow]:
+    return _rows(connection, _NEWEST_FIRST.where(runs.c.chain == chain))
+
+
 def unended(connection: Connection) -> list[RunRow]:
     return _rows(connection, _NEWEST_FIRST.where(runs.c.status.in_(("running", "paused", "waiting"))))
 

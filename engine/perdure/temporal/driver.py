@@ -12,7 +12,7 @@ from temporalio.exceptions import ActivityError
 
 from perdure.common.text import one_line, well_formed
 from perdure.common.values import JsonObject
-from perdure.run.calls import Call, Failure, Outcome
+from perdure.run.calls import AgentTask, Call, ExecTask, Failure, MergeTask, Outcome
 from perdure.run.messages import (
     Began,
     Breathe,
@@ -25,9 +25,12 @@ from perdure.run.messages import (
     ErrandDone,
     EventBatch,
     Input,
+    ListMerged,
     LoadChild,
+    PutTreesAway,
     RevokeCalls,
     Sleep,
+    VetQuestion,
 )
 from perdure.run.state import Run
 from perdure.script.vm import Crowded
@@ -38,7 +41,17 @@ from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Rollover, pa
 # Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
 _FOREVER = timedelta(days=3650)
-_ERRANDS = {LoadChild: names.LOAD_CHILD, CheckValue: names.CHECK_VALUE, RevokeCalls: names.REVOKE}
+_ACTIVITIES = {
+    AgentTask: names.AGENT,
+    ExecTask: names.EXEC,
+    MergeTask: names.MERGE,
+    LoadChild: names.LOAD_CHILD,
+    CheckValue: names.CHECK_VALUE,
+    RevokeCalls: names.REVOKE,
+    VetQuestion: names.VET_QUESTION,
+    ListMerged: names.LIST_MERGED,
+    PutTreesAway: names.PUT_TREES_AWAY,
+}
 _MAX_RIDING_EVENTS = 24
 # The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
@@ -110,7 +123,7 @@ class Driver:
             if self._should_roll_over():
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
-                if not self.run.is_ending:
+                if self._can_roll_over():
                     return Rollover(self._prepared, tuple(self._journal), self._guard.breaths)
                 continue
             self._carry_out()
@@ -140,7 +153,11 @@ class Driver:
         is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
         replay = timedelta(seconds=sum(self._guard.breaths.values()))
         is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
-        return (is_long or is_slow_to_replay) and not self.run.is_ending
+        return (is_long or is_slow_to_replay) and self._can_roll_over()
+
+    def _can_roll_over(self) -> bool:
+        """An overrun must stay out of the journal, and an answer that is being checked must not be dropped."""
+        return not self.run.is_ending and workflow.all_handlers_finished()
 
     # Commands
 
@@ -175,12 +192,15 @@ class Driver:
         riding = self._take_unsent() if len(self._unsent) <= _MAX_RIDING_EVENTS else []
         arguments = [pack(call), pack(self._batch(riding))]
         self._count(*arguments)
-        heading = {"label": call.label, "model": call.task.model}
-        if len(arguments[0].payload.data) >= EXTERNAL_FROM_BYTES:  # the UI will show only a claim to it
-            heading["prompt_start"] = well_formed(call.task.prompt[:500])
+        heading = {"label": call.label}
+        if isinstance(call.task, AgentTask) and len(arguments[0].payload.data) >= EXTERNAL_FROM_BYTES:
+            # The UI will show only a claim to the rest.
+            heading |= {"model": call.task.model, "prompt_start": well_formed(call.task.prompt[:500])}
         title = one_line(f"{call.phase}: {call.label}" if call.phase else call.label, 200)
         summary = title.encode()[:190].decode(errors="ignore")
-        self._calls[call.id.number] = future = self._start(names.AGENT, pack(heading), *arguments, summary=summary)
+        self._calls[call.id.number] = future = self._start(
+            _ACTIVITIES[type(call.task)], pack(heading), *arguments, summary=summary
+        )
         future.add_done_callback(partial(self._call_done, call.id.number, riding))
 
     def _call_done(self, number: int, riding: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:
@@ -208,7 +228,7 @@ class Driver:
                 future = self._start(names.RECORD, pack(self._batch([])))
             case chore:
                 self._count(argument := pack(chore))
-                future = self._start(_ERRANDS[type(chore)], argument)
+                future = self._start(_ACTIVITIES[type(chore)], argument)
         self._errands[errand.id] = future
         future.add_done_callback(partial(self._errand_done, errand))
 

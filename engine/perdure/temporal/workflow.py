@@ -9,8 +9,9 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
-    from perdure.common.values import Json, JsonObject, encode, from_plain, to_plain
-    from perdure.run.messages import Input, Pause, Skip, Stop, Unpause
+    from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
+    from perdure.run.messages import Answered, CheckValue, Input, Pause, Skip, Stop, Unpause
+    from perdure.run.perdure_tasks import AskTask
     from perdure.run.summary import Summary
     from perdure.temporal import names
     from perdure.temporal.driver import Driver, start_activity, task_timeout_after
@@ -64,6 +65,32 @@ class PerdureRun:
             case {"call": int(number)}:
                 self._inbox.append(Skip(number))
 
+    @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
+    async def answer(self, details: Any = None) -> int:
+        """Gives the question's id."""
+        await workflow.wait_condition(lambda: self._driver is not None and not self._inbox)
+        number, question = self._question_for(details)
+        if question.schema is not None:
+            check = CheckValue("answer", question.schema, details["value"])
+            if faults := unpack(await start_activity(names.CHECK_VALUE, pack(check)), object):
+                raise _refusal(f"The answer does not fit the question's schema. {faults}")
+            await workflow.wait_condition(lambda: not self._inbox)
+            self._question_for({**details, "question": number})  # another answer may have come first
+        self._inbox.append(Answered(number, details["value"]))
+        return number
+
+    def _question_for(self, details: Json) -> tuple[int, AskTask]:
+        posted = self._driver.run.questions.posted if self._driver else {}
+        if not isinstance(details, dict) or "value" not in details or depth_of(details) > MAX_VALUE_DEPTH:
+            raise _refusal('An answer is {"value": ...}, with "question" if several are open.')
+        wanted = details.get("question")
+        matching = [(number, task) for number, task in posted.items() if wanted is None or str(wanted) == str(number)]
+        if len(matching) == 1:
+            return matching[0]
+        if not posted:
+            raise _refusal("No question is open.")
+        raise _refusal(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.")
+
     async def _run(self, request: Json) -> Summary:
         info = workflow.info()
         if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
@@ -79,6 +106,10 @@ class PerdureRun:
         return self._driver.run.summary()
 
 
+def _refusal(message: str) -> ApplicationError:
+    return ApplicationError(message, type=names.REFUSED, non_retryable=True)
+
+
 async def _prepare(request: Json) -> Prepared:
     info = workflow.info()
     try:
@@ -86,7 +117,7 @@ async def _prepare(request: Json) -> Prepared:
         return unpack(await start_activity(names.PREPARE, pack(start)), Prepared)
     except ActivityError as error:
         message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
-        raise ApplicationError(message, type=names.REFUSED, non_retryable=True) from None
+        raise _refusal(message) from None
 
 
 def _continue_as_new(state: Rollover) -> NoReturn:
@@ -97,5 +128,7 @@ def _inline(summary: Summary) -> JsonObject:
     """For clients that cannot reach the store."""
     if len(encode(summary.result)) > _MAX_INLINE_RESULT_BYTES:
         summary = replace(summary, result=None, result_omitted=True)
+    if len(encode(summary.checkpoint)) > _MAX_INLINE_RESULT_BYTES // 2:
+        summary = replace(summary, checkpoint=None)
     plain: JsonObject = to_plain(summary)
     return plain

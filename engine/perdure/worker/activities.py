@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -16,21 +15,32 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.common.errors import Refused
-from perdure.common.values import to_plain
-from perdure.run.calls import Call, CallId
+from perdure.common.threads import in_thread
+from perdure.common.values import JsonObject, to_plain
+from perdure.run.calls import Call, CallFailed, CallId
 from perdure.run.frames import located
-from perdure.run.messages import CheckValue, EventBatch, LoadChild, LoadedChild, RevokeCalls
+from perdure.run.messages import (
+    CheckValue,
+    EventBatch,
+    ListMerged,
+    LoadChild,
+    LoadedChild,
+    PutTreesAway,
+    RevokeCalls,
+    VetQuestion,
+)
 from perdure.run.summary import RunError
 from perdure.script.find import resolve_child
 from perdure.script.model import ScriptError
-from perdure.script.schema import Schema
+from perdure.script.sample import sample
+from perdure.script.schema import InvalidSchema, Schema
 from perdure.store import events, runs
 from perdure.temporal import names
 from perdure.temporal.payloads import Closing, Start, pack, unpack
 from perdure.worker.admitting import Terms, admit
 from perdure.worker.keeper import Keeper
 from perdure.worker.resources import Resources
-from perdure.workspace.policy import temp_folder
+from perdure.workspace.git import GitError
 
 HEARTBEAT_SECONDS = 0.5
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -41,7 +51,10 @@ class Activities:
         self._resources, self._keeper, self._terms = resources, keeper, terms
 
     def all(self) -> list[Callable[..., Any]]:
-        return [self.prepare, self.agent, self.load_child, self.check_value, self.revoke, self.record, self.close]
+        return [
+            *(self.prepare, self.agent, self.exec, self.merge, self.revoke, self.record, self.close),
+            *(self.load_child, self.check_value, self.vet_question, self.list_merged, self.put_trees_away),
+        ]
 
     @activity.defn(name=names.PREPARE)
     async def prepare(self, start: RawValue) -> RawValue:
@@ -56,6 +69,37 @@ class Activities:
 
     @activity.defn(name=names.AGENT)
     async def agent(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
+        return await self._attend(raw_call, batch)
+
+    @activity.defn(name=names.EXEC)
+    async def exec(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
+        return await self._attend(raw_call, batch)
+
+    @activity.defn(name=names.MERGE)
+    async def merge(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
+        return await self._attend(raw_call, batch)
+
+    @activity.defn(name=names.VET_QUESTION)
+    async def vet_question(self, raw: RawValue) -> RawValue:
+        return await _answer(asyncio.to_thread(_vetted, unpack(raw, VetQuestion)))
+
+    @activity.defn(name=names.LIST_MERGED)
+    async def list_merged(self, raw: RawValue) -> RawValue:
+        return await _answer(self._list_merged(unpack(raw, ListMerged)))
+
+    @activity.defn(name=names.PUT_TREES_AWAY)
+    async def put_trees_away(self, raw: RawValue) -> RawValue:
+        workshop = await self._resources.workshop(unpack(raw, PutTreesAway).run_key)
+        return await _answer(in_thread(workshop.grove.put_away))
+
+    async def _list_merged(self, chore: ListMerged) -> JsonObject:
+        workshop = await self._resources.workshop(chore.run_key)
+        try:
+            return {"value": [] if workshop.plan.options.stub else await in_thread(workshop.grove.branch.keys)}
+        except (CallFailed, GitError) as error:
+            return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
+
+    async def _attend(self, raw_call: RawValue, batch: RawValue) -> RawValue:
         call = unpack(raw_call, Call)
         is_run_open = partial(_is_open, activity.client(), activity.info().workflow_id or "", call.id.run_key)
         return await _answer(self._keeper.attend(call, unpack(batch, EventBatch), is_run_open))
@@ -82,7 +126,7 @@ class Activities:
         return await _answer(self._close(unpack(closing, Closing)))
 
     async def _load_child(self, chore: LoadChild) -> LoadedChild:
-        workspace = Path((await self._resources.runner(chore.run_key)).plan.options.workspace)
+        workspace = Path((await self._resources.workshop(chore.run_key)).plan.options.workspace)
         try:
             return LoadedChild(await asyncio.to_thread(resolve_child, chore.reference, workspace))
         except ScriptError as error:
@@ -96,8 +140,8 @@ class Activities:
             runs.close(connection, key, closing.summary)
 
         key = closing.batch.run_key
-        with suppress(OSError):  # it stays if agents left anything in it
-            temp_folder((await self._resources.runner(key)).plan, self._resources.site).rmdir()
+        workshop = await self._resources.workshop(key)
+        await in_thread(workshop.grove.places.tidy)
         await self._resources.store.write(write)
         self._resources.forget(key)
 
@@ -118,6 +162,15 @@ def _faults(check: CheckValue) -> str | None:
     if check.name == "args" and check.value is None and schema.faults({}) is None:
         return None
     return schema.faults(check.value, check.name)
+
+
+def _vetted(question: VetQuestion) -> JsonObject:
+    try:
+        schema = Schema(question.schema)
+    except InvalidSchema as error:
+        return {"fault": f"The schema is not valid: {error}"}
+    faults = question.default and schema.faults(question.default[0], "default")
+    return {"fault": f"The default does not fit the schema. {faults}"} if faults else {"sample": sample(schema)}
 
 
 async def _is_open(client: Client, run_id: str, run_key: str) -> bool:

@@ -15,7 +15,7 @@ from perdure.store.runs import RunRow
 from perdure.temporal.payloads import Prepared, Start
 from perdure.worker.ceiling import Ceiling
 from perdure.worker.keeper import Keeper
-from perdure.worker.planning import make_plan, with_real_paths
+from perdure.worker.planning import claim_branch, make_plan, with_real_paths
 from perdure.worker.resources import Resources
 
 
@@ -42,8 +42,8 @@ async def admit(start: Start, namespace: str, terms: Terms, resources: Resources
         await store.write(_record, replace(plan, ui_url=link, cost_ceiling=terms.ceiling.max_cost), start, resumed_key)
     else:
         resumed_key = row.resumed_from
-    runner = await resources.runner(start.run_key)
-    return Prepared(runner.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
+    workshop = await resources.workshop(start.run_key)
+    return Prepared(workshop.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
 
 
 async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan, RunRow | None]:
@@ -62,9 +62,17 @@ async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan,
         resources.check_credentials()
         await resources.equipment(plan)
     if options.resume is None:
+        await asyncio.to_thread(claim_branch, plan)
         return plan, None
     resumed = await resources.store.read(runs.find, options.resume)
-    return _following(plan, resumed, await resources.store.read(runs.plan_of, resumed.key)), resumed
+    before = await resources.store.read(runs.plan_of, resumed.key)
+    if options.branch not in (None, before.options.branch):
+        raise Refused(f"{resumed.run_id} merged into {before.options.branch}, and so must a run that resumes it.")
+    if open_runs := [row.run_id for row in await resources.store.read(runs.in_chain, before.chain) if not row.ended_at]:
+        raise Refused(
+            f"{open_runs[0]} is still open, and a resume would share its trees. End it: perdure stop {open_runs[0]}"
+        )
+    return _following(plan, resumed, before), resumed
 
 
 async def _within_ceiling(options: Options, file: str | None, terms: Terms, resources: Resources) -> Options:
@@ -76,16 +84,17 @@ async def _within_ceiling(options: Options, file: str | None, terms: Terms, reso
 
 
 def _following(plan: Plan, resumed: RunRow, before: Plan) -> Plan:
-    if resumed.ended_at is None:
-        raise Refused(
-            f"{resumed.run_id} has not ended. To go on with it: perdure up, or perdure unpause. To end it: perdure stop"
-        )
     if before.options.workspace != plan.options.workspace:
         raise Refused(f"{resumed.run_id} worked in {before.options.workspace}, and so must a run that resumes it.")
     checkout = plan.checkout
     if checkout and before.checkout and before.checkout.base_commit:
         checkout = replace(checkout, base_commit=before.checkout.base_commit)
-    return replace(plan, chain=before.chain, checkout=checkout, options=replace(plan.options, resume=resumed.run_id))
+    return replace(
+        plan,
+        chain=before.chain,
+        checkout=checkout,
+        options=replace(plan.options, resume=resumed.run_id, branch=before.options.branch),
+    )
 
 
 def _record(connection: Connection, plan: Plan, start: Start, resumed_key: str | None) -> None:

@@ -13,6 +13,7 @@ from perdure.run.options import PERMISSIONS, Options, Permissions
 class Ceiling:
     permissions: Permissions = "workspace-write"
     network: bool = False
+    allow_exec: bool = False
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     workspaces: tuple[str, ...] | None = None
@@ -27,6 +28,7 @@ class Ceiling:
                 else []
             ),
             *(["--network"] if options.network and not self.network else []),
+            *(["--allow-exec"] if options.allow_exec and not self.allow_exec else []),
             *(f"--writable {path}" for path in options.writable if not _is_within(path, self.writable)),
             *(f"--env {name}" for name in options.env if name not in self.env),
             *(

@@ -6,41 +6,39 @@ import structlog
 from perdure.agent.output import structured_output
 from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
-from perdure.common.values import MAX_VALUE_BYTES, readable_json
-from perdure.run.calls import Call, CallFailed, CallHeld, Failure, Outcome
+from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
+from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
+from perdure.script.sample import sample
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord
-from perdure.worker.resources import Resources
+from perdure.worker.resources import Resources, Workshop
+from perdure.workspace.commands import execute
+from perdure.workspace.git import GitError
+from perdure.workspace.isolation import save_isolated
+from perdure.workspace.policy import CAN_REMAP
 
 log = structlog.get_logger()
 
 
 async def perform(call: Call, record: CallRecord, resources: Resources) -> Outcome:
-    runner = await resources.runner(call.id.run_key)
-    plan, task, warnings = runner.plan, call.task, []
+    workshop = await resources.workshop(call.id.run_key)
+    plan, task, warnings = workshop.plan, call.task, []
     try:
-        if task.schema is not None:
+        if isinstance(task, AgentTask) and task.schema is not None:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
-            return Outcome("succeeded", runner.stub(call), warnings=tuple(warnings))
-        equipment = await resources.equipment(plan)
-        if equipment.models.prices.rates(task.model, 0).is_estimate:
-            warnings.append(
-                f"{task.model} has no known price, so its cost is estimated high. Set [prices] in config.toml."
-            )
-        warnings += [
-            f"--env {name} has no value on the worker." for name in plan.options.env if name not in equipment.granted
-        ]
-        value = await runner.run(call, record, equipment)
-        if byte_size(value if isinstance(value, str) else readable_json(value)) > MAX_VALUE_BYTES:
-            limit = size_in_words(MAX_VALUE_BYTES)
-            raise CallFailed(
-                "result_limit", f"The result is larger than the limit of {limit}. Have the agent write a file."
-            )
+            return Outcome("succeeded", _stub(call), warnings=tuple(warnings))
+        warnings += await _warnings(call, workshop, resources)
+        value = await _value(call, record, workshop, resources)
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:
         return Outcome("failed", failure=failed.failure, warnings=tuple(warnings))
+    except (GitError, OSError) as error:
+        message = f"{error}\nCheck the repository, and that the disk has room. Then resume the run."
+        return Outcome(
+            "failed", failure=Failure("merge_failed" if isinstance(task, MergeTask) else "worktree_failed", message)
+        )
     except Refused as refused:
         return Outcome("failed", failure=Failure("internal", str(refused)))
     except (Revoked, LeaseLost):
@@ -54,9 +52,63 @@ async def perform(call: Call, record: CallRecord, resources: Resources) -> Outco
 
 
 async def conclude(outcome: Outcome, record: CallRecord, resources: Resources) -> Outcome:
-    """The outcome is in the store before anyone hears of it."""
+    """Clears up after a call that has ended in any way. The outcome is in the store before anyone hears of it."""
+    changes: dict[str, object] = {}
     if outcome.status != "held":
-        left = await (await resources.runner(record.lease.call.run_key)).clear_up(record)
-        warnings = outcome.warnings + left.warnings
-        outcome = msgspec.structs.replace(outcome, wrote=left.wrote, branches=left.branches, warnings=warnings)
+        workshop = await resources.workshop(record.lease.call.run_key)
+        if record.latest("tree"):
+            saved = await save_isolated(workshop.grove.places, record)
+            changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
+        else:
+            changes = {"wrote": any(entry.get("writes") for entry in record.own_entries)}
+        if record.latest("landing"):
+            branches, warnings = await workshop.merges.publish()
+            changes |= {"branches": branches, "warnings": outcome.warnings + warnings}
+    outcome = msgspec.structs.replace(outcome, **changes)
     return await record.release(outcome) or outcome
+
+
+async def _value(call: Call, record: CallRecord, workshop: Workshop, resources: Resources) -> Json:
+    equipment = await resources.equipment(workshop.plan)
+    match call.task:
+        case ExecTask() as command:
+            return await execute(command, await workshop.grove.shell(call.tree, equipment.gear), record)
+        case MergeTask() as merge:
+            assert call.tree is not None, "the core makes no merge without a tree"
+            return await workshop.merges.merge(merge, call.tree, record, equipment.gear)
+        case AgentTask() as agent:
+            value = await workshop.agents.run(call, agent, record, equipment)
+    if byte_size(value if isinstance(value, str) else readable_json(value)) > MAX_VALUE_BYTES:
+        limit = size_in_words(MAX_VALUE_BYTES)
+        raise CallFailed(
+            "result_limit", f"The result is larger than the limit of {limit}. Have the agent write a file."
+        )
+    return value
+
+
+async def _warnings(call: Call, workshop: Workshop, resources: Resources) -> list[str]:
+    equipment, task = await resources.equipment(workshop.plan), call.task
+    missing = [name for name in workshop.plan.options.env if name not in equipment.gear.granted]
+    warnings = [f"--env {name} has no value on the worker." for name in missing]
+    if isinstance(task, AgentTask) and equipment.models.prices.rates(task.model, 0).is_estimate:
+        warnings.append(f"{task.model} has no known price, so its cost is estimated high. Set [prices] in config.toml.")
+    if call.tree and call.tree.setup is None and not (CAN_REMAP and equipment.gear.sandbox):
+        warnings.append(
+            "Worktrees cannot borrow the checkout's dependencies here. Give them a setup that installs their own."
+        )
+    return warnings
+
+
+def _stub(call: Call) -> Json:
+    ran = {"exitCode": 0, "stdout": "", "stderr": "", "timedOut": False}
+    match call.task:
+        case ExecTask():
+            return ran
+        case MergeTask(check=check):
+            return {"merged": True, "conflicts": [], "check": check and ran, "commit": None}
+        case AgentTask(schema=schema):
+            return (
+                f"(stub answer to call {call.id.number})"
+                if schema is None
+                else sample(structured_output(schema).schema)
+            )

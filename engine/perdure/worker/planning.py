@@ -13,10 +13,11 @@ from perdure.local.config import Config
 from perdure.local.home import Home
 from perdure.run.admission import check_request
 from perdure.run.options import Options, Request
-from perdure.run.plan import SHELL_VARIABLES, Checkout, Child, Plan
+from perdure.run.plan import SHELL_VARIABLES, Checkout, Child, Plan, branch_name
 from perdure.script.find import resolve_child, resolve_script
 from perdure.script.model import Script
 from perdure.script.parse import INLINE_PATH
+from perdure.workspace.branch import RunBranch
 from perdure.workspace.git import GitError, Repository
 
 
@@ -54,7 +55,12 @@ def make_plan(run_id: str, key: str, request: Request, home: Home, config: Confi
         key=key,
         chain=key,
         script=script,
-        options=replace(request.options, model=aliases.get(model, model), dialect=dialect),
+        options=replace(
+            request.options,
+            model=aliases.get(model, model),
+            dialect=dialect,
+            branch=request.options.branch or branch_name(run_id),
+        ),
         args_json=request.args_json,
         script_path=_editable_path(script, run_id, key, home),
         children=children,
@@ -83,6 +89,14 @@ def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
         return Checkout(str(repository.root), base, look_for_changes and repository.has_uncommitted_changes())
     except GitError as error:
         raise Refused(f"The repository at {repository.root} cannot be read: {error}") from None
+
+
+def claim_branch(plan: Plan) -> None:
+    """For a run that resumes none, if it may merge."""
+    repository, base = Repository.around(Path(plan.options.workspace)), plan.checkout and plan.checkout.base_commit
+    may_merge = any("perdure" in script.source for script in (plan.script, *(child.script for child in plan.children)))
+    if repository and base and may_merge and not plan.options.stub:
+        RunBranch(repository, plan.options.branch or "", base).claim()
 
 
 def _editable_path(script: Script, run_id: str, key: str, home: Home) -> str:

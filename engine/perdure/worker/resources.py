@@ -17,11 +17,14 @@ from perdure.agent.requester import Models
 from perdure.agent.runner import AgentRunner, Equipment
 from perdure.common.errors import Refused
 from perdure.local.config import Config, load_config
-from perdure.local.home import Home, default_home, programs_folder
+from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, working_sandbox
 from perdure.run.plan import Plan
 from perdure.store import runs
 from perdure.store.database import Store
+from perdure.workspace.grove import Grove
+from perdure.workspace.merges import MergeQueue
+from perdure.workspace.places import Gear, Places
 from perdure.workspace.policy import Site
 from perdure.workspace.sandbox import Sandbox
 
@@ -33,6 +36,16 @@ _CACHED_RUNS = 200
 log = structlog.get_logger()
 
 
+class Workshop:
+    """What the calls of one run share on this worker."""
+
+    def __init__(self, plan: Plan, site: Site) -> None:
+        self.plan = plan
+        self.grove = Grove(Places(plan, site))
+        self.agents = AgentRunner(self.grove)
+        self.merges = MergeQueue(self.grove)
+
+
 class Resources:
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -40,9 +53,8 @@ class Resources:
         self.store = Store(
             self.config.store_url(home), on_outage=lambda error: log.warning("store.waiting", cause=str(error))
         )
-        private = (home.path, default_home(), *self.store.files)
-        self.site = Site(private, programs_folder(), home.path / "trees", home.path / "tmp")
-        self._runners: OrderedDict[str, AgentRunner] = OrderedDict()
+        self.site = home.site(self.store.files)
+        self._workshops: OrderedDict[str, Workshop] = OrderedDict()
         self._granted: dict[str, Mapping[str, str]] = {}
         self._provider: AnthropicProvider | None = None
         self._models: Models | None = None
@@ -78,16 +90,16 @@ class Resources:
         if not (has_credentials(os.environ) or self.config.api_key_command):
             raise Refused(NO_KEY)
 
-    async def runner(self, run_key: str) -> AgentRunner:
-        if run_key not in self._runners:
+    async def workshop(self, run_key: str) -> Workshop:
+        if run_key not in self._workshops:
             plan = await self.store.read(runs.plan_of, run_key)
-            self._runners.setdefault(run_key, AgentRunner(plan, self.site))
-            if len(self._runners) > _CACHED_RUNS:
-                self._runners.popitem(last=False)
-        return self._runners[run_key]
+            self._workshops.setdefault(run_key, Workshop(plan, self.site))
+            if len(self._workshops) > _CACHED_RUNS:
+                self._workshops.popitem(last=False)
+        return self._workshops[run_key]
 
     def forget(self, run_key: str) -> None:
-        self._runners.pop(run_key, None)
+        self._workshops.pop(run_key, None)
 
     async def equipment(self, plan: Plan) -> Equipment:
         """Raises Refused if the run needs a sandbox and there is none."""
@@ -107,4 +119,4 @@ class Resources:
             if self._models is None:
                 self._provider.forget_credentials(self.config.api_key_command)
                 self._models = Models(self._provider, Prices(self.config.prices))
-            return Equipment(self._models, self._sandbox, self._ripgrep, self.granted(plan))
+            return Equipment(self._models, Gear(self._sandbox, self.granted(plan)), self._ripgrep)

@@ -17,6 +17,7 @@ async function agent(prompt, given) {
     prompt: String(prompt ?? '').toWellFormed(),
     label: label == null ? null : shortened(label, MAX_TITLE),
     phase: options.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE),
+    tree: treeIdOf(options.worktree),
     options: stringify(Object.fromEntries(PLAIN_OPTIONS.map(name => [name, options[name] ?? undefined]))),
   }
   try {

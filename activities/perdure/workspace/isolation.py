@@ -1,0 +1,90 @@
+"""The tree of one `isolation: 'worktree'` call: made at the run's base, and saved to branches when the call ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perdure.common.threads import in_thread
+from perdure.common.values import from_plain, to_plain
+from perdure.run.calls import Branch, CallFailed
+from perdure.run.plan import branch_name
+from perdure.store.record import CallRecord
+from perdure.workspace.git import GitError
+from perdure.workspace.places import Places
+from perdure.workspace.trees import Notes, Tree
+
+_FETCH = ("-c", "protocol.version=2", "-c", "protocol.file.allow=always", "fetch", "--quiet", "--no-tags")
+
+
+@dataclass(frozen=True)
+class Saved:
+    branches: tuple[Branch, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+async def open_isolated(places: Places, record: CallRecord) -> Tree:
+    if record.latest("tree") is None:
+        record.add("tree", name=f"isolated-{record.lease.call.run_key}-{record.lease.call.number}")
+        await record.flush()
+    tree = _recorded_tree(places, record)
+    if not tree.exists:
+        saved = record.latest("tree_saved")
+        await in_thread(_make, places, tree, saved["head"] if saved else places.base_commit)
+    return tree
+
+
+async def save_isolated(places: Places, record: CallRecord) -> Saved:
+    """It needs only the transcript, and may be repeated."""
+    warnings: tuple[str, ...] = ()
+    try:
+        if (tree := _recorded_tree(places, record)).exists:
+            warnings = await _save(places, tree, record)
+    except (GitError, OSError, CallFailed) as error:
+        warnings = (f"A worktree's changes could not be committed, and are still in {places.trees_folder}: {error}",)
+    saved = record.latest("tree_saved")
+    return Saved(from_plain(saved["branches"], tuple[Branch, ...]) if saved else (), warnings)
+
+
+def _recorded_tree(places: Places, record: CallRecord) -> Tree:
+    return places.tree((record.latest("tree") or {})["name"])
+
+
+def _make(places: Places, tree: Tree, commit: str) -> None:
+    places.make(tree, commit, commit)
+    tree.start_branch()
+    tree.write_notes(Notes(places.base_commit))
+
+
+async def _save(places: Places, tree: Tree, record: CallRecord) -> tuple[str, ...]:
+    number, run_id = record.lease.call.number, places.plan.run_id
+    earlier = record.latest("tree_saved") or {"head": None, "branches": []}
+    head, made, is_whole = await in_thread(publish_work, tree, f"{run_id}-call-{number}", earlier["head"])
+    side_branches = [branch for branch in earlier["branches"] if branch["commit"] != earlier["head"]]
+    branches = {branch["name"]: branch for branch in (*side_branches, *to_plain(made))}
+    record.add("tree_saved", head=head, branches=list(branches.values()))
+    await record.flush()
+    if not is_whole:
+        tree.forget()
+        return (f"Call {number} left a git repository of its own in its worktree, which is kept: {tree.path}",)
+    await in_thread(places.release, tree)
+    return ()
+
+
+def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, Sequence[Branch], bool]:
+    """Commits what is uncommitted, and brings that and the agent's own branches into the checkout."""
+    base, (content, is_whole) = tree.notes.base, tree.snapshot()
+    head = tree.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
+    if content != tree.agents_git("rev-parse", f"{head}^{{tree}}"):
+        head = tree.agents_git("commit-tree", content, "-p", head, stdin=f"The work of {name}\n")
+
+    known = tree.commits_at_start | {base}
+    branches = [Branch(branch_name(name), head)] if head not in known or head == earlier_head != base else []
+    unmerged = tree.agents_git(
+        "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads"
+    )
+    for commit, _, own_name in (line.partition(" ") for line in unmerged.splitlines()):
+        if commit not in known:
+            branches.append(Branch(branch_name(f"{name}-{own_name}"), commit))
+    if branches:
+        refspecs = [f"+{branch.commit}:refs/heads/{branch.name}" for branch in branches]
+        tree.origin.git(*_FETCH, "--no-write-fetch-head", "--no-recurse-submodules", str(tree.path), *refspecs)
+    return head, branches, is_whole

@@ -1,0 +1,198 @@
+"""`perdure.merge`: lands trees on the run's branch, checking those that wait together as one batch.
+
+A merge's transcript makes it safe to repeat. `landing` names a commit before the branch moves to it, so a retry can
+see that it has landed. `verdict` holds the result before the tree is released or brought up to date.
+"""
+
+import asyncio
+import re
+import secrets
+from dataclasses import dataclass, field
+
+from perdure.common.threads import in_thread
+from perdure.common.values import JsonObject
+from perdure.run.calls import Branch, CallFailed, MergeTask, TreeSpec
+from perdure.store.record import CallRecord
+from perdure.workspace.branch import Merged
+from perdure.workspace.commands import run_command
+from perdure.workspace.git import GitError
+from perdure.workspace.grove import Grove
+from perdure.workspace.places import Gear
+from perdure.workspace.trees import Notes, Tree
+
+_KEPT_BYTES = 60_000
+_MARKER = re.compile(r"^(<{7}|>{7}) ", re.M)
+
+
+@dataclass(eq=False)
+class _Waiting:
+    task: MergeTask
+    spec: TreeSpec
+    record: CallRecord
+    gear: Gear
+    work: str
+    """The tree's files, as one commit on its base."""
+    verdict: asyncio.Future[JsonObject] = field(default_factory=asyncio.Future)
+
+    @property
+    def terms(self) -> object:
+        return self.task.check, self.task.timeout_seconds, self.spec.setup
+
+
+@dataclass(frozen=True)
+class _Stacked:
+    waiting: _Waiting
+    merged: Merged
+    commit: str
+
+
+class MergeQueue:
+    """One for each run on a worker. Queues on several workers are kept apart by git, which moves a ref only once."""
+
+    def __init__(self, grove: Grove) -> None:
+        self._grove = grove
+        self._waiting: list[_Waiting] = []
+        self._draining: asyncio.Task[None] | None = None
+        self._publishing = asyncio.Lock()
+
+    async def merge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, gear: Gear) -> JsonObject:
+        verdict = record.latest("verdict") or await self._recover(record) or await self._judge(task, spec, record, gear)
+        if record.latest("verdict") is None:
+            verdict = record.add("verdict", **verdict)
+            await record.flush()
+        if verdict["value"]["merged"]:
+            await in_thread(self._grove.release, spec)
+        elif "content" in verdict:
+            await in_thread(_catch_up, await self._grove.open(spec, gear), verdict)
+        return dict(verdict["value"])
+
+    async def publish(self) -> tuple[tuple[Branch, ...], tuple[str, ...]]:
+        """The branch as it stands, and a warning if it had to stay behind."""
+        try:
+            async with self._publishing:
+                branch = self._grove.branch
+                warning, tip = await in_thread(lambda: (branch.publish(), branch.tip()))
+        except (GitError, CallFailed) as error:
+            return (), (f"The run's branch could not be brought up to date: {error}",)
+        return (Branch(branch.name, tip),) if tip != branch.base else (), (warning,) if warning else ()
+
+    async def _recover(self, record: CallRecord) -> JsonObject | None:
+        if (landing := record.latest("landing")) is None:
+            return None
+        has_landed = await in_thread(self._grove.branch.holds, landing["value"]["commit"])
+        return {"value": landing["value"]} if has_landed else None
+
+    async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, gear: Gear) -> JsonObject:
+        await record.begin("merge_started", writes=True)
+        work, unresolved = await in_thread(self._commit_work, await self._grove.open(spec, gear))
+        if unresolved:
+            return {"value": _result(conflicts=unresolved)}
+        self._waiting.append(waiting := _Waiting(task, spec, record, gear, work))
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        try:
+            return await waiting.verdict
+        finally:
+            self._waiting.remove(waiting)
+            if waiting.verdict.cancelled() and self._draining and not self._waiting:
+                draining, self._draining = self._draining, None
+                draining.cancel()
+                await asyncio.wait([draining])
+
+    def _commit_work(self, tree: Tree) -> tuple[str, list[str]]:
+        """With the files that still hold the markers of an earlier conflict."""
+        repository, notes, (content, is_whole) = tree.origin, tree.notes, tree.snapshot()
+        if not is_whole:
+            raise CallFailed("merge_failed", "The worktree holds a git repository of its own. Remove it, or ignore it.")
+        texts = {path: repository.git("cat-file", "blob", f"{content}:{path}", ok=(0, 128)) for path in notes.conflicts}
+        return repository.commit(content, notes.base, "Work\n"), [
+            path for path, text in texts.items() if _MARKER.search(text)
+        ]
+
+    async def _drain(self) -> None:
+        while undecided := [each for each in self._waiting if not each.verdict.done()]:
+            batch = [each for each in undecided if each.terms == undecided[0].terms]
+            try:
+                await self._land(batch)
+            except Exception as error:
+                for each in batch:
+                    if not each.verdict.done():
+                        each.verdict.set_exception(error)
+
+    async def _land(self, batch: list[_Waiting]) -> None:
+        """Whoever it leaves undecided is in the next batch."""
+        tip, stack, conflicted = await in_thread(self._stack, [each for each in batch if not each.verdict.done()])
+        for each, merged in conflicted:
+            _decide(each, {"value": _result(conflicts=list(merged.conflicts)), "base": tip, "content": merged.content})
+        if not stack:
+            return
+        check = await self._check(stack[-1])
+        if check is None or check["exitCode"] == 0:
+            await self._advance(tip, stack, check)
+        elif len(stack) == 1:
+            _decide(stack[0].waiting, {"value": _result(check=check), "base": tip, "content": stack[0].merged.content})
+        else:
+            for half in (stack[: len(stack) // 2], stack[len(stack) // 2 :]):
+                await self._land([each.waiting for each in half])
+
+    def _stack(self, batch: list[_Waiting]) -> tuple[str, list[_Stacked], list[tuple[_Waiting, Merged]]]:
+        branch, run_id = self._grove.branch, self._grove.places.plan.run_id
+        tip = top = branch.tip()
+        stack, conflicted = [], []
+        for each in batch:
+            merged, key = branch.merge(top, each.work), each.spec.key
+            if not merged.conflicts:
+                # A unit that needed no change still gets its commit, since that is how it is known to be done.
+                if key is not None or merged.content != branch.repository.git("rev-parse", f"{top}^{{tree}}"):
+                    top = branch.commit(merged.content, top, each.task.message or key or "", key, run_id)
+                stack.append(_Stacked(each, merged, top))
+            elif not stack:  # otherwise it is judged next time, against what has really landed
+                conflicted.append((each, merged))
+        return tip, stack, conflicted
+
+    async def _check(self, top: _Stacked) -> JsonObject | None:
+        """In a tree of its own, which holds the commit and nothing that an agent left lying about."""
+        task, spec, gear, places = top.waiting.task, top.waiting.spec, top.waiting.gear, self._grove.places
+        if task.check is None:
+            return None
+        tree = places.tree(f".check-{secrets.token_hex(6)}")
+        try:
+            await in_thread(places.make, tree, top.commit, top.commit)
+            await self._grove.set_up(tree, spec.setup, gear)
+            shell = await places.shell(gear, tree, keeps_installs=bool(spec.setup))
+            return await run_command(shell, task.check, task.timeout_seconds, _KEPT_BYTES)
+        finally:
+            await in_thread(places.release, tree)
+
+    async def _advance(self, tip: str, stack: list[_Stacked], check: JsonObject | None) -> None:
+        values = [_result(commit=each.commit, check=check) for each in stack]
+        for each, value in zip(stack, values, strict=True):
+            if each.waiting.verdict.done():
+                return  # called off during the check; the rest are stacked again without it
+            try:
+                await each.waiting.record.begin("landing", value=value)
+            except Exception as error:
+                if not each.waiting.verdict.done():
+                    each.waiting.verdict.set_exception(error)
+                return
+        if await in_thread(self._grove.branch.advance, tip, stack[-1].commit):
+            for each, value in zip(stack, values, strict=True):
+                _decide(each.waiting, {"value": value})
+
+
+def _result(
+    *, commit: str | None = None, conflicts: list[str] | None = None, check: JsonObject | None = None
+) -> JsonObject:
+    return {"merged": commit is not None, "conflicts": conflicts or [], "check": check, "commit": commit}
+
+
+def _decide(waiting: _Waiting, verdict: JsonObject) -> None:
+    if not waiting.verdict.done():
+        waiting.verdict.set_result(verdict)
+
+
+def _catch_up(tree: Tree, verdict: JsonObject) -> None:
+    """Puts the tree's changes on top of the branch, so that an agent there sees what the merge saw."""
+    tree.snapshot()
+    tree.move_to(verdict["base"], verdict["content"])
+    tree.write_notes(Notes(verdict["base"], tree.notes.key, tuple(verdict["value"]["conflicts"])))

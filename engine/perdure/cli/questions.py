@@ -1,0 +1,87 @@
+"""answer and inbox, and asking at the terminal."""
+
+import shlex
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from perdure.cli.common import command, connect, show, show_json, tell
+from perdure.common.errors import Refused
+from perdure.common.values import Json, JsonObject, parse_json, readable_json
+
+if TYPE_CHECKING:
+    from perdure.client import RunHandle
+
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+
+
+def question_in_words(question: JsonObject) -> str:
+    schema = question.get("schema")
+    form = (
+        "yes or no"
+        if schema == {"type": "boolean"}
+        else schema is not None and f"JSON that fits {readable_json(schema)}"
+    )
+    default = f"; the default is {readable_json(question['default'])}" if "default" in question else ""
+    expiry = f"; until {question['expires']}" if question.get("expires") else ""
+    lines = [
+        f"Question {question['id']}: {question['question']}",
+        question.get("detail"),
+        f"({form or 'any text'}{default}{expiry})",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def value_for(text: str, question: JsonObject | None) -> Json:
+    """The first reading of what was typed that fits the question: as JSON, as it stands, or as yes or no."""
+    from perdure.script.schema import Schema
+
+    readings: list[Json] = [text, _YES_OR_NO.get(text.strip().lower(), text)]
+    with suppress(ValueError):
+        readings.insert(0, parse_json(text))
+    schema = Schema(question["schema"] if question and question.get("schema") is not None else True)
+    return next((reading for reading in readings if not schema.faults(reading)), readings[0])
+
+
+async def answer_typed(handle: "RunHandle", question: JsonObject, text: str) -> bool:
+    """Whether it was accepted."""
+    try:
+        value = question["default"] if not text and "default" in question else value_for(text, question)
+        await handle.answer(value, question=question["id"])
+    except Refused as error:
+        tell(str(error))
+        return False
+    return True
+
+
+@command("answer")
+@click.argument("run")
+@click.argument("value")
+@click.option("--question", type=int, metavar="ID", help="Which one, if several are open.")
+async def answer(run: str, value: str, question: int | None, as_json: bool) -> None:
+    """Answer a run's question. VALUE is JSON, plain text, or yes or no."""
+    handle = (await connect()).run(run)
+    asked = next((each for each in (await handle.status()).questions if question in (None, each["id"])), None)
+    summary = await handle.answer(value_for(value, asked), question=question)
+    if as_json:
+        show_json(summary)
+    else:
+        show(f"Answered. For the result: perdure result {shlex.quote(handle.id)} --wait")
+
+
+@command("inbox")
+async def inbox(as_json: bool) -> None:
+    """List the runs that need a person."""
+    from perdure.cli.reporting import needs_of
+
+    summaries = await (await connect()).inbox()
+    if as_json:
+        show_json(summaries)
+    else:
+        show(
+            "\n\n".join(f"{each.run_id} {each.status}\n{needs_of(each)}" for each in summaries) or "Nothing needs you."
+        )
+
+
+COMMANDS = (answer, inbox)

@@ -1,0 +1,48 @@
+"""Which waiting call starts next."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from perdure.run.frames import Place
+from perdure.run.options import MAX_CONCURRENCY, Options
+from perdure.run.trees import TreeState
+
+_TREES_FOR_EACH_AGENT = 2
+
+
+class Lanes:
+    """Agents, commands and merges each have slots of their own. A new tree waits while many are in use."""
+
+    def __init__(self, options: Options, is_open: Callable[[int], bool]) -> None:
+        self.running: Counter[str] = Counter()
+        self._slots = {"agent": options.concurrency, "exec": options.exec_concurrency, "merge": 2 * MAX_CONCURRENCY}
+        self._most_trees = _TREES_FOR_EACH_AGENT * options.concurrency
+        self._is_open = is_open
+        self._waiting: defaultdict[str, list[tuple[Place, int]]] = defaultdict(list)
+        self._wanting_trees: list[tuple[Place, int, str, TreeState]] = []
+        self._trees_in_use: set[TreeState] = set()
+
+    def add(self, kind: str, place: Place, number: int, tree: TreeState | None) -> None:
+        if tree and not tree.is_admitted:
+            heapq.heappush(self._wanting_trees, (place, number, kind, tree))
+            return
+        if tree:
+            self._trees_in_use.add(tree)
+        heapq.heappush(self._waiting[kind], (place, number))
+
+    def take(self) -> Iterator[int]:
+        """The calls that can start now. Each counts as running until the caller lowers `running`."""
+        # An idle tree does not count, so a script that needs all of its trees at once still gets them.
+        self._trees_in_use = {tree for tree in self._trees_in_use if tree.open_calls}
+        wanting = self._wanting_trees
+        while wanting and (len(self._trees_in_use) < self._most_trees or wanting[0][3].is_admitted):
+            place, number, kind, tree = heapq.heappop(wanting)
+            if self._is_open(number):
+                tree.is_admitted = True
+                self.add(kind, place, number, tree)
+        for kind, waiting in self._waiting.items():
+            while waiting and self.running[kind] < self._slots[kind]:
+                if self._is_open(number := heapq.heappop(waiting)[1]):
+                    self.running[kind] += 1
+                    yield number

@@ -1,0 +1,143 @@
+"""Calls that a person answers. They hold no worker and no slot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject, digest
+from perdure.run.agenda import Agenda
+from perdure.run.calls import CallFailed, Failure
+from perdure.run.frames import Waiter, rejection
+from perdure.run.messages import Sleep, VetQuestion
+from perdure.run.outbox import Outbox
+from perdure.run.perdure_tasks import AskTask, ask_task
+from perdure.run.plan import Plan
+from perdure.run.reuse import Reuse, Reused, WhyLive
+from perdure.run.scheduler import LABEL_WIDTH, Answer
+from perdure.run.summary import RunError
+
+
+@dataclass
+class _Asked:
+    task: AskTask
+    waiter: Waiter
+    is_posted: bool = False
+    errand: int | None = None
+    """Its check, and later its timer."""
+
+
+class Questions:
+    def __init__(
+        self,
+        plan: Plan,
+        reuse: Reuse,
+        outbox: Outbox,
+        agenda: Agenda,
+        answer: Answer,
+        fail_run: Callable[[RunError], None],
+    ) -> None:
+        self._plan, self._reuse, self._outbox, self._agenda = plan, reuse, outbox, agenda
+        self._answer, self._fail_run = answer, fail_run
+        self._open: dict[int, _Asked] = {}
+
+    @property
+    def posted(self) -> dict[int, AskTask]:
+        return {number: asked.task for number, asked in self._open.items() if asked.is_posted}
+
+    @property
+    def timers(self) -> int:
+        return sum(asked.is_posted and asked.errand is not None for asked in self._open.values())
+
+    def submit(self, request: JsonObject, waiter: Waiter) -> None:
+        number = self._outbox.next_call_number()
+        queued = partial(self._outbox.event, "call_queued", call=number, kind="ask", phase=request.get("phase"))
+        try:
+            task = ask_task(request)
+        except CallFailed as error:
+            queued(label=request.get("label") or "ask")
+            return self._reject(number, waiter, error.failure)
+        identity = self._reuse.identify(digest(("ask", task.question, task.schema, self._plan.options.stub)))
+        decision = self._reuse.decide(identity, number, reads=None)
+        queued(
+            label=request.get("label") or one_line(task.question, LABEL_WIDTH),
+            identity=identity,
+            reused=isinstance(decision, Reused) or None,
+            why_live=decision if isinstance(decision, WhyLive) else None,
+        )
+        self._open[number] = asked = _Asked(task, waiter)
+        waiter.frame.cancellers[waiter.request_id] = partial(self._call_off, number, "cancelled")
+        if isinstance(decision, Reused):
+            self._agenda.add_reused(decision.order, partial(self.answered, number, decision.outcome.value))
+        elif task.schema is None:
+            self._agenda.add_immediate(partial(self._vetted, number, {"sample": "(stub answer)"}))
+        else:
+            asked.errand = self._outbox.send_errand(
+                VetQuestion(task.schema, task.default), partial(self._vetted, number)
+            )
+        return None
+
+    def answered(self, number: int, value: Json) -> None:
+        if asked := self._close(number):
+            # Events are the only record of an answer, so a resume reads it from this one.
+            self._outbox.event("call_ended", call=number, status="succeeded", answer={"value": value})
+            self._answer(asked.waiter, {"value": value})
+
+    def skip(self, number: int) -> None:
+        if asked := self._call_off(number, "skipped"):
+            self._agenda.add_immediate(partial(self._answer, asked.waiter, {"value": None}))
+
+    def _vetted(self, number: int, verdict: JsonObject) -> None:
+        if (asked := self._open.get(number)) is None:
+            return
+        task, options, asked.errand = asked.task, self._plan.options, None
+        if "fault" in verdict:
+            self._reject(number, asked.waiter, Failure("invalid_schema", verdict["fault"]))
+        elif options.stub or (options.unattended and task.default):
+            self.answered(number, (*task.default, verdict["sample"])[0])
+        elif options.unattended:
+            self._fail_run(RunError("unanswered", f"The run is unattended, and this has no default: {task.question}"))
+        else:
+            self._post(number, asked)
+
+    def _post(self, number: int, asked: _Asked) -> None:
+        task, asked.is_posted = asked.task, True
+        question = {
+            "id": number,
+            "question": task.question,
+            "detail": task.detail,
+            "schema": task.schema,
+            "expires": None,
+        }
+        if task.timeout_seconds is not None:
+            until = self._outbox.now + task.timeout_seconds
+            question["expires"] = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
+            asked.errand = self._outbox.send_errand(Sleep(until), lambda _: self._expire(number, asked))
+        self._outbox.event(
+            "question", call=number, question=question | ({"default": task.default[0]} if task.default else {})
+        )
+
+    def _expire(self, number: int, asked: _Asked) -> None:
+        if asked.task.default:
+            self.answered(number, asked.task.default[0])
+        else:
+            self._reject(
+                number, asked.waiter, Failure("ask_timeout", f"Nobody answered in time: {asked.task.question}")
+            )
+
+    def _reject(self, number: int, waiter: Waiter, failure: Failure) -> None:
+        self._close(number)
+        self._outbox.event("call_ended", call=number, status="failed", failure=failure)
+        message = rejection(RunError(failure.code, failure.message), recorded=True)
+        self._agenda.add_immediate(partial(self._answer, replace(waiter, refusals=waiter.refusals + 1), message))
+
+    def _call_off(self, number: int, status: str) -> _Asked | None:
+        if asked := self._close(number):
+            self._outbox.event("call_ended", call=number, status=status)
+        return asked
+
+    def _close(self, number: int) -> _Asked | None:
+        if (asked := self._open.pop(number, None)) and asked.errand is not None:
+            self._outbox.drop_errand(asked.errand)
+        return asked

@@ -1,0 +1,56 @@
+// `perdure`: commands, trees, merges and questions, which only this runtime has.
+
+let treesMade = 0
+
+function treeIdOf(handle) {
+  if (handle == null) return undefined
+  if (typeof handle.worktree !== 'string') throw coded(new TypeError('A worktree must come from perdure.worktree().'), 'invalid_option')
+  return handle.worktree
+}
+
+const detailsOf = (details, options, names) =>
+  stringify({ __proto__: null, ...Object.fromEntries(names.map(name => [name, options?.[name] ?? undefined])), ...details })
+
+const labelOf = options => (options?.label == null ? null : shortened(options.label, MAX_TITLE))
+const phaseOf = options => (options?.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE))
+
+function request(type, details, options, names, tree) {
+  const described = { label: labelOf(options), phase: phaseOf(options), tree: treeIdOf(tree) }
+  return ask({ type, ...described, details: detailsOf(details, options, names) })
+}
+
+globalThis.perdure = {
+  branch: config.branch,
+
+  worktree(options) {
+    const id = `${config.frame}.${++treesMade}`
+    const key = options?.key == null ? null : String(options.key).toWellFormed()
+    send({ type: 'worktree', tree: id, key, details: detailsOf({}, options, ['setup']) })
+    return { worktree: id, key }
+  },
+
+  async exec(command, options) {
+    return await request('exec', { command }, options, ['timeoutMs', 'repeatable'], options?.worktree)
+  },
+
+  async merge(tree, options) {
+    return await request('merge', {}, options, ['check', 'message', 'timeoutMs'], tree ?? {})
+  },
+
+  async merged() {
+    return await ask({ type: 'merged' })
+  },
+
+  async ask(question, options) {
+    const detail = options?.detail == null ? undefined : display(options.detail)
+    return await request('ask', { question: display(question ?? ''), detail, default: options?.default }, options, ['schema', 'timeoutMs'])
+  },
+
+  usage() {
+    return { costUsd: counters.costUsd, elapsedMs: counters.elapsedMs }
+  },
+
+  checkpoint(value) {
+    send({ type: 'checkpoint', value: stringify(value) ?? 'null' })
+  },
+}

@@ -1,0 +1,83 @@
+"""The bundled `migrate` workflow, on real repositories."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.lab import until
+from support.migration import ARGS, Migrator, commits_on, generate, migrate_through_kills
+from support.model import deliver, say, use
+
+SOURCE = (Path(__file__).parents[2] / "workflows/migrate.js").read_text()
+AT_ONCE = {**ARGS, "approve": False}
+MODULES = int(os.environ.get("MIGRATED_MODULES") or 24)
+
+
+@pytest.mark.timeout(1800)
+def test_a_migration_killed_five_times_delivers_each_change_once(own_lab):
+    migrate_through_kills(own_lab, MODULES, concurrency=4 if MODULES < 100 else 16)
+
+
+def test_a_resume_with_an_edited_prompt_pays_for_no_merged_unit(lab):
+    generate(lab.workspace, 6)
+    migrator = Migrator()
+    lab.model.answer = lambda request: lab.model.hold(request) if "m006" in request.prompt else migrator(request)
+    run_id = lab.start(name="migrate", args=AT_ONCE, allow_exec=True, branch="migrated", concurrency=2)
+    until(lambda: len(commits_on(lab.workspace, "migrated")) == 5, 120)
+    stopped = lab.call(run_id, "stop")
+    assert stopped.checkpoint["merged"] >= 4
+
+    lab.model.answer = migrator
+    edited = SOURCE.replace("Migrate this unit.", "Please migrate this unit.")
+    assert edited != SOURCE
+    result = lab.resume(stopped, script=edited).result
+    assert (result["mergedEarlier"], result["merged"], result["notMerged"]) == (5, ["pkg/m006.py"], [])
+    assert all("m006" in prompt for prompt in lab.model.prompts)
+    assert len(commits_on(lab.workspace, "migrated")) == 6
+
+
+def test_nothing_beyond_the_pilot_is_done_or_dropped_without_approval(lab):
+    generate(lab.workspace, 3)
+    lab.model.answer = Migrator()
+    run_id = lab.start(name="migrate", args={**ARGS, "pilot": 1}, allow_exec=True)
+    assert lab.wait(run_id).status == "waiting"
+    lab.call(run_id, "answer", value=False)
+    result = lab.wait(run_id).result
+    assert (result["merged"], [left["unit"] for left in result["notMerged"]]) == (
+        ["pkg/m001.py"],
+        ["pkg/m002.py", "pkg/m003.py"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"check": "true"}, "check passes with pkg/m001.py broken"),
+        ({"fullCheck": "true"}, "fullCheck passes with pkg/m001.py broken"),
+        ({"fullCheck": "echo red; false"}, "fails before any change, so nothing could merge:\nred"),
+    ],
+)
+def test_checks_that_prove_nothing_are_refused_before_any_agent(lab, change, said):
+    generate(lab.workspace, 1)
+    summary = lab.run(name="migrate", args=AT_ONCE | change, allow_exec=True)
+    assert (said in summary.error.message, lab.model.requests, summary.trees) == (True, [], ())
+
+
+def test_file_names_stay_text(lab):
+    names = ["-rf", "a b.txt", "$(touch planted).txt", "é'\"*.txt"]
+    lab.workspace.commit(**dict.fromkeys(names, "old\n"))
+
+    def answer(request):
+        if "StructuredOutput" in request.tools:
+            return deliver({"approved": True, "notes": ""})
+        name = request.prompt.partition("files:\n")[2].partition("\n")[0]
+        return say("done") if request.turn else use("Write", file_path=name, content="new\n")
+
+    lab.model.answer = answer
+    checks = {"check": 'grep -qx new "$@"', "fullCheck": "! grep -rq --exclude-dir=.git broken ."}
+    result = lab.run(name="migrate", args=AT_ONCE | checks | {"files": "*"}, allow_exec=True, branch="named").result
+    assert (sorted(result["merged"]), result["notMerged"]) == (sorted(names), [])
+    assert sorted(lab.workspace.git("ls-tree", "-z", "--name-only", "named").split("\0")[:-1]) == sorted(names)
+    again = lab.run(name="migrate", args=AT_ONCE | checks | {"files": "*"}, allow_exec=True, branch="named").result
+    assert (again["mergedEarlier"], again["merged"]) == (4, [])
