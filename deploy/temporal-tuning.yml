@@ -1,0 +1,13 @@
+# Temporal's dynamic configuration: the same as the local server's, in engine/perdure/local/server.py.
+history.transferProcessorMaxPollRPS:
+  - value: 1000
+history.timerProcessorMaxPollRPS:
+  - value: 1000
+history.timerProcessorMaxTimeShift:
+  - value: 20ms
+system.enableActivityEagerExecution:
+  - value: true
+matching.numTaskqueueReadPartitions:
+  - value: 1
+matching.numTaskqueueWritePartitions:
+  - value: 1
