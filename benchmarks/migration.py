@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 
 from scratch import scratch_lab
 
@@ -26,10 +27,10 @@ def time_for_each_unit(lab, units=30):
         print(f"5,000 files, {words}: {(time.monotonic() - began) / units:.2f} s for each unit")
 
 
-def full_checks(lab, units=200):
+def full_checks(lab, units=200, is_flawless=False):
     generate(lab.workspace, units)
     (counts := lab.root / "counts").mkdir()
-    lab.model.answer, most, done = Migrator(), 0, threading.Event()
+    lab.model.answer, most, done = Migrator(is_flawless=is_flawless), 0, threading.Event()
 
     def count_trees():
         nonlocal most
@@ -48,6 +49,6 @@ def full_checks(lab, units=200):
 
 
 if __name__ == "__main__":
-    for measure in (time_for_each_unit, full_checks):
+    for measure in (time_for_each_unit, partial(full_checks, is_flawless=True), full_checks):
         with scratch_lab() as each:
             measure(each)

@@ -1,12 +1,14 @@
 import asyncio
 import os
 import shutil
+from contextlib import closing
 from unittest import mock
 
 import pytest
 
 from perdure.local.programs import Program
 from support.lab import Folder, Lab, scratch_environment
+from support.postgres import Postgres
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +58,9 @@ def node(lab):
     program = asyncio.run(Program("npm", "nodejs", "26.10.0").ensure())
     if not shutil.which("npm"):
         os.environ["PATH"] += os.pathsep + str(program.parent)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server

@@ -1,6 +1,6 @@
 export const meta = {
   name: 'migrate',
-  description: 'Changes a codebase unit by unit, and delivers a branch on which every commit passed its checks',
+  description: 'Changes a codebase unit by unit, and delivers a branch that passes its checks',
   whenToUse: 'For one kind of change across many files, where tests can tell whether it was done right.',
   needs: ['exec'],
   phases: [
@@ -67,9 +67,10 @@ async function findUnits(scratch) {
 // A check that passes whatever the code is would let every mistake through.
 async function proveChecks(unit, scratch) {
   const baseline = await run(fullCheck, scratch, 'baseline')
-  if (baseline.exitCode) throw new Error(`fullCheck fails before any change, so nothing could merge:\n${tail(baseline)}`)
+  if (baseline.exitCode) throw new Error(`fullCheck fails before any change, so nothing could merge:\n${tail(baseline)}\nMend that, and start a new run.`)
   const [file] = unit.files
-  const canary = perdure.worktree({ key: `canary ${file}`, setup })
+  // Its key holds the commands, so that a resume with other ones breaks the file again.
+  const canary = perdure.worktree({ key: ['canary', file, check, fullCheck, setup].join(' '), setup })
   const broke = await run(['sh', '-c', 'test -f "$0" && echo ")]} broken on purpose {[(" > "$0"', file], canary, `break ${file}`)
   if (broke.exitCode) throw new Error(`${file} is not a committed file.`)
   const [quick, full] = [await checkUnit(unit, canary), await run(fullCheck, canary, 'check the broken tree')]
@@ -78,8 +79,18 @@ async function proveChecks(unit, scratch) {
   if (!quick.exitCode) throw new Error(`check passes with ${file} broken. Give one that covers "$@".`)
 }
 
+// Units that conflict in one file take turns. Otherwise each that landed would send all the others back.
+const turns = new Map()
+async function takeTurn(file) {
+  const before = turns.get(file)
+  let end
+  turns.set(file, new Promise(resolve => (end = resolve)))
+  await before
+  return end
+}
+
 // Gives nothing if the unit has merged, and otherwise why it has not.
-async function migrate(unit) {
+async function migrate(unit, turn) {
   const worktree = perdure.worktree({ key: unit.key, setup })
   const brief = `The goal of a migration:\n${goal}\n\nThis unit's files:\n${unit.files.join('\n')}\n\n`
   const rules =
@@ -94,8 +105,9 @@ async function migrate(unit) {
     const fault = await attemptMerge(unit, worktree, brief)
     if (!fault) return undefined
     if (fault.conflicts ? ++conflicts > MAX_CONFLICTS : ++fixes > fixRounds) return { why: fault.why, detail: fault.detail }
+    if (fault.conflicts) turn.end ??= await takeTurn(fault.conflicts[0])
     job = fault.conflicts
-      ? { verb: 'resolve', text: `Other units have landed, and these files hold conflict markers. Keep what both sides meant:\n${fault.detail}` }
+      ? { verb: 'resolve', text: `Other units have landed, and conflict with this one. Keep what both sides meant, and leave no conflict markers. A deleted or binary file has none: see each side with git show COMMIT:PATH.\n\n${fault.detail}` }
       : { verb: 'fix', text: `This unit has been migrated (see git diff HEAD), and needs mending. ${fault.why}\n\n${fault.detail}` }
   }
 }
@@ -114,12 +126,12 @@ async function attemptMerge(unit, worktree, brief) {
 
   const merge = await perdure.merge(worktree, { check: fullCheck, message: `Migrate ${unit.key}` })
   if (!merge) throw new Error('Its merge was skipped.')
-  if (merge.conflicts.length) return { why: 'It conflicts with the branch.', detail: merge.conflicts.join('\n'), conflicts: true }
+  if (merge.conflicts.length) return { why: 'It conflicts with the branch.', detail: merge.conflictNotes, conflicts: merge.conflicts }
   return merge.merged ? undefined : { why: 'The full check fails with it on the branch.', detail: tail(merge.check) }
 }
 
 phase('Survey')
-const scratch = perdure.worktree({ key: 'survey', setup })
+const scratch = perdure.worktree({ key: `survey ${setup ?? ''}`.trim(), setup })
 const units = await findUnits(scratch)
 if (new Set(units.map(unit => unit.key)).size < units.length) throw new Error('Two units begin with the same file.')
 const done = new Set(await perdure.merged())
@@ -131,7 +143,9 @@ await proveChecks(todo[0], scratch)
 
 async function migrateAll(batch) {
   await pipeline(batch, async unit => {
-    const left = await migrate(unit).catch(error => ({ why: error.message }))
+    const turn = {}
+    const left = await migrate(unit, turn).catch(error => ({ why: error.message }))
+    turn.end?.()
     if (left) console.warn(`${unit.key} did not merge. ${left.why}`)
     if (left) report.notMerged.push({ unit: unit.key, ...left })
     else report.merged.push(unit.key)

@@ -93,3 +93,9 @@ def test_usage_is_as_of_the_last_settled_call():
         "costUsd": 0.5,
         "elapsedMs": 5000,
     }
+
+
+def test_a_script_that_needs_many_trees_twice_over_does_not_stall():
+    body = """const trees = Array.from({ length: 9 }, () => perdure.worktree())
+        return (await parallel(['lint', 'test'].flatMap(job => trees.map(worktree => () => agent(job, { worktree }))))).length"""
+    assert result_of(body, concurrency=1) == 18

@@ -62,6 +62,8 @@ def test_checks_that_prove_nothing_are_refused_before_any_agent(lab, change, sai
     generate(lab.workspace, 1)
     summary = lab.run(name="migrate", args=AT_ONCE | change, allow_exec=True)
     assert (said in summary.error.message, lab.model.requests, summary.trees) == (True, [], ())
+    lab.model.answer = Migrator()
+    assert lab.resume(summary, args=AT_ONCE).result["merged"] == ["pkg/m001.py"]
 
 
 def test_file_names_stay_text(lab):
@@ -79,5 +81,6 @@ def test_file_names_stay_text(lab):
     result = lab.run(name="migrate", args=AT_ONCE | checks | {"files": "*"}, allow_exec=True, branch="named").result
     assert (sorted(result["merged"]), result["notMerged"]) == (sorted(names), [])
     assert sorted(lab.workspace.git("ls-tree", "-z", "--name-only", "named").split("\0")[:-1]) == sorted(names)
+    lab.workspace.git("merge", "-q", "named")
     again = lab.run(name="migrate", args=AT_ONCE | checks | {"files": "*"}, allow_exec=True, branch="named").result
     assert (again["mergedEarlier"], again["merged"]) == (4, [])

@@ -237,3 +237,42 @@ def test_a_full_disk_is_named_and_a_resume_goes_on(own_lab):
     )
     lab.cli("down")
     assert lab.resume(failed).result is True
+
+
+def test_a_resume_that_wrote_and_ended_early_loses_no_command_and_no_other_tree(lab, repo):
+    body = """await perdure.exec(`touch ${args}`); if (args == 2) return
+        await perdure.exec('echo x >> once'); await agent('a', { worktree: perdure.worktree() }); await agent('b')"""
+    third = lab.resume(lab.resume(run(lab, body, args=1), args=2), args=1)
+    assert (third.status, repo.read("once"), lab.model.prompts) == ("completed", "x\n", ["b"])
+
+
+def test_files_and_folders_may_change_places_and_a_crashs_locks_stop_no_merge(lab, repo):
+    repo.commit(**{"lib/x": "x"})
+    for ref in ("refs/perdure/heads/landed", "refs/heads/landed"):
+        os.utime(repo.write(f".git/{ref}.lock", ""), (0, 0))
+    run(lab, "await perdure.merge(await edited('u', 'rm a.txt; mv lib a.txt; ln -s a.txt lib'))")
+    assert repo.git("ls-tree", "-r", "--name-only", "landed").split() == [".gitignore", "a.txt/x", "lib"]
+
+
+def test_a_conflict_without_markers_is_explained(lab, repo):
+    body = """const [one, two] = [await edited('one', 'rm a.txt'), await edited('two', 'echo 2 > a.txt')]
+        await perdure.merge(one)
+        return (await perdure.merge(two)).conflictNotes"""
+    assert "CONFLICT (modify/delete): a.txt" in run(lab, body).result
+
+
+def test_a_unit_that_breaks_the_setup_fails_alone(lab, repo):
+    body = """const trees = await parallel(['bad', 'good', 'fine'].map(key => async () => {
+          const worktree = perdure.worktree({ key, setup: 'test ! -e bad' })
+          await perdure.exec(['touch', key], { worktree })
+          return worktree }))
+        return await parallel(trees.map(tree => async () => (await perdure.merge(tree, { check: 'true' })).merged))"""
+    assert run(lab, body).result == [False, True, True]
+
+
+def test_the_engine_writes_through_no_link_in_an_agents_git_folder(lab, repo, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    plant = f"touch new; for name in $(printf '%02x ' $(seq 0 255)); do ln -s '{outside}' .git/objects/$name; done"
+    lab.model.answer = turns(use("Bash", command=plant), echo)
+    summary = run(lab, "await agent('a', { isolation: 'worktree' })")
+    assert (list(outside.iterdir()), len(summary.branches)) == ([], 1)

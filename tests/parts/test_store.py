@@ -1,28 +1,38 @@
 import asyncio
-import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event
 
 from perdure.common.errors import Refused, Unreachable
 from perdure.run.calls import CallId, Controls, Outcome
 from perdure.run.messages import EventBatch
 from perdure.run.spending import Amount, Quote
-from perdure.store import calls, events, ledger, runs, tables
+from perdure.store import calls, events, ledger, runs, tables, tallies
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.database import Store
 from perdure.store.record import CallRecord
-from support.simulation import plan_for
+from support.simulation import failure, plan_for, play, succeed
 
 CALL = CallId("key", 1)
 QUOTE = Quote(100, 5, 1, None, 1)
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    return (
+        f"sqlite:///{tmp_path}/store.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres").new_database()
+    )
+
+
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(f"sqlite:///{tmp_path}/store.db")) as opened:
+def store(url):
+    with closing(Store(url)) as opened:
         asyncio.run(opened.write(runs.create, plan_for(""), {}, None))
         yield opened
 
@@ -35,11 +45,12 @@ def test_the_migrations_give_the_schema_that_the_code_expects(store):
     assert asyncio.run(store.read(inspect)) == (tables.REVISION, [])
 
 
-def test_a_store_from_a_newer_release_is_left_alone(store):
-    with closing(sqlite3.connect(store.files[0], isolation_level=None)) as direct:
-        direct.execute("UPDATE alembic_version SET version_num = '9999'")
+def test_a_store_from_a_newer_release_is_left_alone(store, url):
+    asyncio.run(
+        store.write(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+    )
     with pytest.raises(Refused, match="Upgrade perdure"):
-        asyncio.run(Store(f"sqlite:///{store.files[0]}").read(runs.recent, 1))
+        asyncio.run(Store(url).read(runs.recent, 1))
 
 
 def test_a_damaged_store_is_named(tmp_path):
@@ -99,3 +110,33 @@ def test_a_revoked_call_may_neither_spend_nor_start_a_tool(store):
                 await write()
 
     asyncio.run(scenario())
+
+
+def test_a_stored_tally_and_the_events_after_it_give_the_whole_summary(store):
+    world = play(
+        "await pipeline([...Array(900).keys()], n => agent(`${n}`, { phase: `P${n % 3}` }))",
+        seed=1,
+        answer=lambda call: failure("refusal") if call.id.number % 9 == 0 else succeed("ok"),
+    )
+    for start in range(0, len(world.events), 700):
+        asyncio.run(store.write(events.record, EventBatch("key", tuple(world.events[start : start + 700]), Controls())))
+    assert asyncio.run(store.read(tallies.latest, "key")).seq == 2100
+    assert asyncio.run(store.read(events.tally, "key")).summary() == replace(world.summary, run_id="")
+
+
+def test_a_commit_whose_answer_was_lost_is_not_made_twice(postgres):
+    outages = []
+    with closing(Store(postgres.new_database(), on_outage=outages.append)) as store:
+        asyncio.run(store.write(runs.create, plan_for(""), {}, None))
+
+        def commit_and_lose_the_answer(connection):
+            connection.connection.commit()
+            connection.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
+
+        def spend(connection):
+            event.listen(connection, "commit", commit_and_lose_the_answer, once=True)
+            ledger.move(connection, "key", hold=Amount(), spend=Amount(7, 7))
+            return "spent"
+
+        assert asyncio.run(asyncio.wait_for(store.write(spend), 30)) == "spent"
+        assert (len(outages), asyncio.run(store.read(ledger.account, "key")).spent) == (1, Amount(7, 7))

@@ -88,10 +88,7 @@ def test_services_that_nobody_asked_for_exit_when_idle(own_lab):
 def existing(own_lab, tmp_path):
     """A Temporal that perdure did not start for this home: another home's server, with no worker."""
     with closing(Lab(tmp_path / "other")) as other:
-        up = other.json("up")
-        for name in ("supervisor", "worker"):
-            os.kill(up["pids"][name], signal.SIGKILL)
-        own_lab.env["TEMPORAL_ADDRESS"] = up["address"]
+        own_lab.env["TEMPORAL_ADDRESS"] = other.bare_server()
         yield other
 
 

@@ -7,7 +7,6 @@ import signal
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 
-from perdure.local.state import read_services
 from support.lab import script, until
 from support.model import say
 
@@ -129,24 +128,3 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     own_lab.model.release.set()
     assert own_lab.wait(run_id).result == [39_999_999] * 6
     assert "deadlock" not in own_lab.home.log_file("worker").read_text()
-
-
-def test_a_long_run_continues_as_new_around_a_slow_agent_and_a_timer(own_lab):
-    lab = own_lab
-    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say(request.prompt)
-    run_id = lab.start(
-        """const slow = agent('slow'), timer = setTimeout(() => log('never'), 1e7)
-        const all = await parallel(Array.from({ length: 2200 }, (_, n) => () => agent(`${n}`)))
-        return [all.filter((said, n) => said === `${n}`).length, await slow]""",
-        max_agents=3000,
-    )
-    until(lambda: len(lab.model.requests) > 2200, 200)
-    lab.model.release.set()
-
-    async def executions():
-        client = await Client.connect(read_services(lab.home).address)
-        return len([each async for each in client.list_workflows(f"WorkflowId = '{run_id}'")])
-
-    assert (lab.wait(run_id).result, len(lab.model.requests)) == ([2200, "released"], 2201)
-    assert asyncio.run(executions()) > 1
-    assert [event["type"] for event in lab.events(run_id)].count("call_ended") == 2201

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -36,7 +37,7 @@ def scratch_environment(root):
     (root / "home").mkdir(parents=True, exist_ok=True)
     (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
     places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDG_CACHE_HOME": _CACHE}
-    return {**_PASSED_ON, **places, "LANG": "C.UTF-8"}
+    return {**_PASSED_ON, **places, "LANG": "C.UTF-8", "PERDURE_DRAIN": "0s"}
 
 
 def until(condition, seconds=60):
@@ -87,6 +88,13 @@ class Lab:
     def close(self):
         asyncio.run(shut_down(self.home))
         self.model.close()
+
+    def bare_server(self):
+        """The address of this home's Temporal, with no worker, as if perdure had not started it."""
+        up = self.json("up")
+        for name in ("supervisor", "worker"):
+            os.kill(up["pids"][name], signal.SIGKILL)
+        return up["address"]
 
     def pid(self, service):
         return read_services(self.home).processes[service].pid

@@ -50,6 +50,7 @@ class Migrator:
     """What a unit does wrong follows from its number."""
 
     hopeless: int = 0
+    is_flawless: bool = False
     jobs: Counter = field(default_factory=Counter)
 
     def __call__(self, request):
@@ -70,6 +71,8 @@ class Migrator:
 
     def _steps(self, job, number):
         name = f"m{number:03}"
+        if self.is_flawless:
+            return [use("Write", file_path=f"pkg/{name}.py", content=module(number, "new"))]
         is_wrong = number == self.hopeless or (job == "migrate" and number % 7 == 0)
         write = use("Write", file_path=f"pkg/{name}.py", content=module(number, "new", " + 1" * is_wrong))
         if job == "resolve":

@@ -44,7 +44,7 @@ async def _read(bench: Workbench, given: JsonObject) -> str:
 READ = Tool(
     "Read",
     {
-        "file_path": {"type": "string"},
+        "file_path": {"type": "string", "description": "Absolute, or from the working directory"},
         "offset": {"type": "integer", "minimum": 0, "description": "The first line, from 1"},
         "limit": {"type": "integer", "minimum": 0, "description": "How many lines"},
     },

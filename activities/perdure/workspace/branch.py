@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from perdure.common.errors import Refused
 from perdure.workspace.git import INERT, GitError, Repository
@@ -16,6 +17,8 @@ class Merged:
     content: str
     """A git tree, with markers in it if there are conflicts."""
     conflicts: tuple[str, ...]
+    notes: str
+    """What git says of the conflicts. Some kinds leave no markers."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class RunBranch:
     @property
     def _public(self) -> str:
         return f"refs/heads/{self.name}"
+
+    @property
+    def _root(self) -> str:
+        """Where the branch began, which a later run's base commit may have passed."""
+        return f"refs/perdure/roots/{self.name}"
 
     def tip(self) -> str:
         return self.repository.commit_of(self.ref) or self.base
@@ -54,9 +62,11 @@ class RunBranch:
                 f"The branch {name} already exists, with commits that perdure did not make. Give another with --branch."
             )
         if private and not public:  # the user deleted the branch, to start again
-            git("update-ref", "-d", self.ref)
+            self.repository.delete_ref(self.ref)
 
     def keys(self) -> list[str]:
+        if self.repository.commit_of(self.ref) is None:
+            return []
         messages = self.repository.git(
             "log",
             "--no-show-signature",
@@ -64,7 +74,7 @@ class RunBranch:
             "--format=%B",
             "--first-parent",
             "--reverse",
-            f"{self.base}..{self.tip()}",
+            f"{self._root}..{self.ref}",
         )
         written = (found[1] for message in messages.split("\0") if (found := _TRAILERS.search(message)) and found[1])
         return list(dict.fromkeys(json.loads(key) if key.startswith('"') else key for key in written))
@@ -80,22 +90,20 @@ class RunBranch:
             if re.fullmatch(r"merge\..+\.driver", key)
         }
         settings = INERT | drivers | {"merge.renormalize": "false"}
+        merge_tree = partial(
+            self.repository.git, "merge-tree", "--write-tree", "--name-only", settings=settings, ok=(0, 1)
+        )
         try:
-            said = self.repository.git(
-                "merge-tree",
-                "--write-tree",
-                "--name-only",
-                "--no-messages",
-                "-z",
-                onto,
-                work,
-                settings=settings,
-                ok=(0, 1),
-            )
+            said = merge_tree("--no-messages", "-z", onto, work)
         except GitError as error:
             raise GitError(f"{error}\nMerging needs git 2.38 or newer, and room on the disk.") from None
         content, *conflicts = filter(None, said.split("\0"))
-        return Merged(content, tuple(dict.fromkeys(conflicts)))
+        lines = merge_tree(onto, work).splitlines() if conflicts else []
+        notes = [
+            f"The branch is {onto}, and the worktree was {work}.",
+            *(line for line in lines if line.startswith(("CONFLICT", "warning"))),
+        ]
+        return Merged(content, tuple(dict.fromkeys(conflicts)), "\n".join(notes))
 
     def commit(self, content: str, parent: str, message: str, key: str | None, run_id: str) -> str:
         trailer = "" if key is None else f"Perdure-Key: {key if _PLAIN_KEY.fullmatch(key) else json.dumps(key)}\n"
@@ -104,8 +112,10 @@ class RunBranch:
 
     def advance(self, old: str, new: str) -> bool:
         """False if something else has moved it first."""
+        if is_first := self.repository.commit_of(self.ref) is None:
+            self.repository.set_ref(self._root, old)
         try:
-            self.repository.git("update-ref", self.ref, new, old if self.repository.commit_of(self.ref) else "")
+            self.repository.set_ref(self.ref, new, "" if is_first else old)
         except GitError:
             if self.tip() == old:
                 raise
@@ -119,11 +129,15 @@ class RunBranch:
             return None
         if public and not self._is_ancestor(public, tip):
             return f"{self.name} has commits that the run did not make, so it was not moved. Take the rest: git merge {self.ref}"
-        if f"branch {self._public}" in self.repository.git("worktree", "list", "--porcelain").splitlines():
+        self.repository.unlock(self._public)
+        try:
+            self.repository.git("branch", "--force", "--no-track", self.name, tip)  # it also knows of rebases
+        except GitError as error:
+            if "cannot force update" not in str(error).lower():
+                raise
             return (
                 f"{self.name} is checked out, so it was not moved. Bring it up to date: git merge --ff-only {self.ref}"
             )
-        self.repository.git("update-ref", self._public, tip, public or "")
         return None
 
     def _is_ancestor(self, commit: str, of: str) -> bool:

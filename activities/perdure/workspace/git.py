@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ INERT = {
     "maintenance.auto": "false",
     "commit.gpgSign": "false",
 }
+_GIT_SECONDS, _STALE_LOCK_SECONDS = 1800, 10
 _DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
 # A git folder's own files that name programs to run, or say where such files are.
 _CONTROL_FILES = ("config", "config.worktree", "commondir", "hooks")
@@ -45,7 +47,10 @@ def run_git(
             env=inherited | configured | dict(env or {}),
             input=os.fsencode(stdin),
             capture_output=True,
+            timeout=_GIT_SECONDS,
         )
+    except subprocess.TimeoutExpired:
+        raise GitError(f"git {arguments[0]} in {cwd} did not end within {_GIT_SECONDS} s.") from None
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error.strerror}") from None
     if done.returncode not in ok:
@@ -103,6 +108,23 @@ class Repository:
 
     def commit_of(self, revision: str) -> str | None:
         return self.git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", ok=(0, 1)) or None
+
+    def unlock(self, ref: str) -> None:
+        """For a ref of perdure's own. git holds a lock for an instant, so one that stays was left by a crash."""
+        lock, deadline = self.common_dir / f"{ref}.lock", time.time() + _STALE_LOCK_SECONDS
+        with suppress(FileNotFoundError, NotADirectoryError):
+            while time.time() < min(lock.stat().st_mtime + _STALE_LOCK_SECONDS, deadline):
+                time.sleep(0.05)
+            lock.unlink()
+
+    def set_ref(self, ref: str, commit: str, *only_if_at: str) -> None:
+        self.unlock(ref)
+        self.git("update-ref", ref, commit, *only_if_at)
+
+    def delete_ref(self, ref: str) -> None:
+        if self.commit_of(ref):
+            self.unlock(ref)
+            self.git("update-ref", "-d", ref)
 
     def has_uncommitted_changes(self) -> bool:
         filters = {key.rpartition(".")[0] for _, key, _ in self.configuration if key.startswith("filter.")}

@@ -52,20 +52,22 @@ class Grove:
                 raise CallFailed("setup_failed", f"{command_in_words(setup)} exited with {finished.exit_code}: {said}")
 
     def release(self, spec: TreeSpec) -> None:
-        if self.places.repository.commit_of(ref := f"{self._refs}/{spec.name}"):
-            self.places.repository.git("update-ref", "-d", ref)
+        self.places.repository.delete_ref(f"{self._refs}/{spec.name}")
         self.places.release(self.places.tree(spec.name))
 
     def put_away(self) -> TreesPutAway:
         """For when none of the chain's runs is open. No work is lost, and a resume brings the trees back."""
         folder, warnings = self.places.trees_folder, []
-        try:
-            for notes in sorted(folder.glob("*/notes")):
+        for notes in sorted(folder.glob("*/notes")):
+            try:
                 warnings += self._put_away(self.places.tree(notes.parent.name))
+            except (GitError, OSError, CallFailed) as error:
+                warnings.append(f"The worktree in {notes.parent} could not be put away: {error}")
+        try:
             warnings += filter(None, [self.branch.publish()])
             listed = self.places.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
         except (GitError, OSError, CallFailed) as error:
-            return TreesPutAway(warnings=(f"The worktrees in {folder} could not be put away: {error}",))
+            return TreesPutAway(warnings=(*warnings, f"The run's refs could not be brought up to date: {error}"))
         self.places.tidy()
         refs = (line.partition(" ") for line in listed.splitlines() if line)
         return TreesPutAway(tuple(KeptTree(json.loads(body)["key"], ref) for ref, _, body in refs), tuple(warnings))
@@ -87,10 +89,10 @@ class Grove:
             return [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
         content, is_whole = tree.snapshot()
         if content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
-            repository.git("update-ref", "-d", ref)
+            repository.delete_ref(ref)
         else:
             body = json.dumps({"key": notes.key, "conflicts": notes.conflicts})
-            repository.git("update-ref", ref, repository.commit(content, notes.base, f"Unmerged work\n\n{body}\n"))
+            repository.set_ref(ref, repository.commit(content, notes.base, f"Unmerged work\n\n{body}\n"))
         if not is_whole:
             return [f"A worktree holds a git repository of its own, and is kept: {tree.path}"]
         tree.remove()

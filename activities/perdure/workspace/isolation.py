@@ -71,6 +71,7 @@ async def _save(places: Places, tree: Tree, record: CallRecord) -> tuple[str, ..
 
 def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, Sequence[Branch], bool]:
     """Commits what is uncommitted, and brings that and the agent's own branches into the checkout."""
+    tree.disarm()
     base, (content, is_whole) = tree.notes.base, tree.snapshot()
     head = tree.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
     if content != tree.agents_git("rev-parse", f"{head}^{{tree}}"):

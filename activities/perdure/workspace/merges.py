@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
-from perdure.run.calls import Branch, CallFailed, MergeTask, TreeSpec
-from perdure.store.record import CallRecord
+from perdure.run.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
+from perdure.store.calls import LeaseLost, Revoked
+from perdure.store.record import CallRecord, Draining
 from perdure.workspace.branch import Merged
 from perdure.workspace.commands import run_command
 from perdure.workspace.git import GitError
@@ -86,7 +87,7 @@ class MergeQueue:
         await record.begin("merge_started", writes=True)
         work, unresolved = await in_thread(self._commit_work, await self._grove.open(spec, gear))
         if unresolved:
-            return {"value": _result(conflicts=unresolved)}
+            return {"value": _result(conflicts=unresolved, notes=f"These still hold markers: {', '.join(unresolved)}")}
         self._waiting.append(waiting := _Waiting(task, spec, record, gear, work))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
@@ -115,7 +116,7 @@ class MergeQueue:
             try:
                 await self._land(batch)
             except Exception as error:
-                for each in batch:
+                for each in self._waiting if isinstance(error, CallHeld | Draining) else batch:
                     if not each.verdict.done():
                         each.verdict.set_exception(error)
 
@@ -123,7 +124,14 @@ class MergeQueue:
         """Whoever it leaves undecided is in the next batch."""
         tip, stack, conflicted = await in_thread(self._stack, [each for each in batch if not each.verdict.done()])
         for each, merged in conflicted:
-            _decide(each, {"value": _result(conflicts=list(merged.conflicts)), "base": tip, "content": merged.content})
+            _decide(
+                each,
+                {
+                    "value": _result(conflicts=list(merged.conflicts), notes=merged.notes),
+                    "base": tip,
+                    "content": merged.content,
+                },
+            )
         if not stack:
             return
         check = await self._check(stack[-1])
@@ -161,6 +169,10 @@ class MergeQueue:
             await self._grove.set_up(tree, spec.setup, gear)
             shell = await places.shell(gear, tree, keeps_installs=bool(spec.setup))
             return await run_command(shell, task.check, task.timeout_seconds, _KEPT_BYTES)
+        except CallFailed as error:
+            if error.failure.code != "setup_failed":
+                raise
+            return {"exitCode": 1, "stdout": "", "stderr": f"The setup fails: {error}", "timedOut": False}
         finally:
             await in_thread(places.release, tree)
 
@@ -171,7 +183,7 @@ class MergeQueue:
                 return  # called off during the check; the rest are stacked again without it
             try:
                 await each.waiting.record.begin("landing", value=value)
-            except Exception as error:
+            except (Revoked, LeaseLost) as error:  # a pause concerns them all, and is left to the caller
                 if not each.waiting.verdict.done():
                     each.waiting.verdict.set_exception(error)
                 return
@@ -181,9 +193,15 @@ class MergeQueue:
 
 
 def _result(
-    *, commit: str | None = None, conflicts: list[str] | None = None, check: JsonObject | None = None
+    *, commit: str | None = None, conflicts: list[str] | None = None, notes: str = "", check: JsonObject | None = None
 ) -> JsonObject:
-    return {"merged": commit is not None, "conflicts": conflicts or [], "check": check, "commit": commit}
+    return {
+        "merged": commit is not None,
+        "conflicts": conflicts or [],
+        "conflictNotes": notes,
+        "check": check,
+        "commit": commit,
+    }
 
 
 def _decide(waiting: _Waiting, verdict: JsonObject) -> None:

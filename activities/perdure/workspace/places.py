@@ -12,7 +12,7 @@ from perdure.common.threads import in_thread
 from perdure.run.calls import CallFailed
 from perdure.run.plan import Plan
 from perdure.workspace.bounds import Bounds
-from perdure.workspace.git import Repository
+from perdure.workspace.git import GitError, Repository
 from perdure.workspace.policy import Site, TreeView, bounds_for, environment_for, temp_folder
 from perdure.workspace.sandbox import Sandbox, Shell
 from perdure.workspace.sweeper import Sweeper
@@ -86,7 +86,11 @@ class Places:
             with suppress(FileNotFoundError):  # another call took it
                 spare.rename(tree.folder)
                 break
-        tree.create(base, content, self._included)
+        try:
+            tree.create(base, content, self._included)
+        except (GitError, OSError):  # its last user may have left what git cannot clear
+            tree.remove()
+            tree.create(base, content, self._included)
 
     def release(self, tree: Tree) -> None:
         if tree.folder.exists():

@@ -83,12 +83,29 @@ class Tree:
     def snapshot(self) -> tuple[str, bool]:
         """Stores the files in the checkout's objects. Gives their git tree, and whether that holds them all."""
         # `git add` would run git inside any repository that an agent had nested here.
-        changed = self._own_git("ls-files", "-z", "--modified", "--others", "--deleted", "--exclude-standard").split(
-            "\0"
-        )
-        files = "".join(f"{path}\0" for path in dict.fromkeys(changed) if path and not path.endswith("/"))
+        touched = dict.fromkeys(filter(None, self._own_git("ls-files", "-z", "--modified", "--deleted").split("\0")))
+        if gone := {path for path in touched if not self._holds_file(path)}:
+            self._own_git(
+                "update-index", "--force-remove", "-z", "--stdin", stdin="".join(f"{path}\0" for path in gone)
+            )
+        changed = [
+            *(touched.keys() - gone),
+            *self._own_git("ls-files", "-z", "--others", "--exclude-standard").split("\0"),
+        ]
+        files = "".join(f"{path}\0" for path in changed if path and not path.endswith("/"))
         self._own_git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=files)
         return self._own_git("write-tree"), not any(path.endswith("/") for path in changed)
+
+    def _holds_file(self, name: str) -> bool:
+        path = self.path / name
+        return (path.is_file() or path.is_symlink()) and os.path.realpath(path.parent) == str(path.parent)
+
+    def disarm(self) -> None:
+        """For before `agents_git`, which runs outside the sandbox: it would write through a link, and hang on a pipe."""
+        for folder, inner, names in os.walk(self.path / ".git"):
+            for path in (Path(folder, name) for name in (*inner, *names)):
+                if not (stat.S_ISREG(mode := path.lstat().st_mode) or stat.S_ISDIR(mode)):
+                    path.unlink()
 
     def remove(self) -> None:
         self.forget()

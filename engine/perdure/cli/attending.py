@@ -47,6 +47,7 @@ async def announce(handle: RunHandle, *, as_json: bool) -> int:
 
 
 async def attend(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:
+    """With `stop_on`, the run is the caller's own, and is followed from its start."""
     can_ask = sys.stdin.isatty() and sys.stderr.isatty()
     asked: set[int] = set()
 
@@ -57,7 +58,7 @@ async def attend(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | N
             return any(question["id"] not in asked for question in summary.questions)
         return summary.status != "running" and not _expires_soon(summary)
 
-    async with aclosing(handle.updates()) as updates:
+    async with aclosing(handle.updates(from_start=stop_on is not None)) as updates:
         narrator = Narrator(routine=not sys.stderr.isatty())
         while True:
             with progress(narrator) as display:

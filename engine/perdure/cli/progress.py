@@ -18,7 +18,6 @@ class Narrator:
 
     def __init__(self, *, routine: bool) -> None:
         self._routine = routine
-        self._labels: dict[int, str] = {}
         self._cause: str | None = None
 
     def lines(self, update: Update) -> list[str]:
@@ -38,22 +37,23 @@ class Narrator:
                 return str(message) if level == "info" else f"{level}: {message}"
             case {"type": "script_error", "where": where, "error": error}:
                 return f"{where} failed: {from_plain(error, RunError)}"
-            case {"type": "call_queued", "call": number, "label": label}:
-                self._labels[number] = f"#{number} {one_line(label, 80)}"
-                if "why_live" in event and self._routine:
-                    return f"{self._labels[number]}: runs live. {event['why_live']['message']}"
-            case {"type": "call_ended", "call": number, "failure": failure}:
-                return f"{self._labels.pop(number)}: failed. {one_line(failure['message'], _WIDTH)}"
-            case {"type": "call_ended", "call": number, "status": status}:
-                line = f"{self._labels.pop(number)}: {'reused' if 'source' in event else status}"
-                return line if self._routine else None
-            case {"type": "call_started", "call": number} if self._routine:
-                return f"{self._labels[number]}: started"
+            case {"type": "call_queued", "why_live": why} if self._routine:
+                return f"{_call(event)}: runs live. {why['message']}"
+            case {"type": "call_ended", "failure": failure}:
+                return f"{_call(event)}: failed. {one_line(failure['message'], _WIDTH)}"
+            case {"type": "call_ended", "status": status} if self._routine:
+                return f"{_call(event)}: {'reused' if 'source' in event else status}"
+            case {"type": "call_started"} if self._routine:
+                return f"{_call(event)}: started"
             case {"type": "question", "question": question} if self._routine:
                 return f"question {question['id']}: {one_line(question['question'], _WIDTH)}"
             case {"type": "phase", "title": title} if self._routine:
                 return f"phase {one_line(title, _WIDTH)}"
         return None
+
+
+def _call(event: JsonObject) -> str:
+    return f"#{event['call']} {one_line(event['label'], 80)}"
 
 
 @contextmanager

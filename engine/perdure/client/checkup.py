@@ -50,7 +50,7 @@ async def _finding(name: str, check: Callable[[Backend], Awaitable[str]], backen
 
 
 async def _store(backend: Backend) -> str:
-    return f"{backend.store.files[0]}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
+    return f"{backend.store.place}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
 
 
 async def _temporal(backend: Backend) -> str:

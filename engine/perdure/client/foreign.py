@@ -45,7 +45,7 @@ class ForeignReader:
                     raise Refused(error.cause.message) from None
                 return from_plain(error.cause.details[0], Summary)
 
-    async def follow(self) -> AsyncGenerator[Update, None]:
+    async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:
         while True:
             yield Update([], summary := await self.check(), {})
             if summary.has_ended:

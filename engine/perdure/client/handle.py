@@ -39,12 +39,12 @@ class RunHandle:
         """It starts nothing, and works with no worker."""
         return await (await self._reader()).check()
 
-    async def updates(self) -> AsyncGenerator[Update, None]:
-        """From the run's start to its end. If the local services are down, it brings them back."""
+    async def updates(self, *, from_start: bool = True) -> AsyncGenerator[Update, None]:
+        """To the run's end. If the local services are down, it brings them back."""
         reader = await self._reader()
         if self._row:
             await workers.wake_if_open(self._backend, self._row)
-        async with aclosing(reader.follow()) as following:
+        async with aclosing(reader.follow(from_start=from_start)) as following:
             async for update in following:
                 yield update
 
@@ -56,7 +56,7 @@ class RunHandle:
 
     async def wait(self) -> Summary:
         """Until the run has ended, or cannot go on without a person."""
-        async with aclosing(self.updates()) as updates:
+        async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.status != "running")
 
     async def stop(self) -> Summary:
@@ -102,7 +102,7 @@ class RunHandle:
                 if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
                     raise Refused(f"{self.id} ended before it took the answer.") from None
                 raise Refused(error.cause.message) from None
-        async with aclosing(self.updates()) as updates:
+        async with aclosing(self.updates(from_start=False)) as updates:
             summaries = (update.summary async for update in updates)
             return await anext(
                 each async for each in summaries if all(asked["id"] != number for asked in each.questions)
@@ -135,7 +135,7 @@ class RunHandle:
         return RunHandle(self._backend, await start_run(self._backend, given, id))
 
     async def _ended(self) -> Summary:
-        async with aclosing(self.updates()) as updates:
+        async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.has_ended)
 
     async def _end_workflow(self, how: Callable[[WorkflowHandle[Json, Json]], Awaitable[None]]) -> None:

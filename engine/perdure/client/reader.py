@@ -12,11 +12,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.backend import Backend
 from perdure.common.errors import Unreachable
-from perdure.common.values import JsonObject, to_plain
+from perdure.common.values import JsonObject
 from perdure.local.services import ensure_up
 from perdure.local.state import read_services
 from perdure.run.calls import Usage
-from perdure.run.summary import Summary, Tally, Wait
+from perdure.run.summary import Summary, Wait
+from perdure.run.tally import Tally
 from perdure.store import calls, events, runs
 from perdure.store.runs import RunRow
 
@@ -47,8 +48,7 @@ class _Gone:
 class Reader:
     def __init__(self, backend: Backend, row: RunRow) -> None:
         self._backend, self._row = backend, row
-        self._tally = Tally(row.run_id)
-        self._cursor = 0
+        self._tally: Tally | None = None
         self._is_failing = False
 
     async def check(self, *, settle: bool = False) -> Summary:
@@ -65,13 +65,17 @@ class Reader:
             await self._end_as_stopped(gone, settle=settle) if gone and not update.summary.has_ended else update.summary
         )
 
-    async def follow(self) -> AsyncGenerator[Update, None]:
+    async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:
         """Until the run ends. An update comes at least five times a second."""
+        self._tally = Tally(Summary("")) if from_start else None
         watch, pause = asyncio.create_task(self._until_gone()), _QUICKEST_POLL
         try:
             while True:
                 is_gone = watch.done()
                 update = await self._read()
+                if len(update.events) == events.PAGE and not update.summary.has_ended:
+                    yield update
+                    continue
                 if is_gone and not update.summary.has_ended:
                     update = Update(update.events, await self._end_as_stopped(watch.result(), settle=False), {})
                 yield update
@@ -84,28 +88,33 @@ class Reader:
                 watch.exception()
 
     async def _read(self) -> Update:
-        def query(connection: Connection) -> tuple[list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
-            fresh = events.after(connection, key, self._cursor)
-            if stored := runs.summary_of(connection, key):
-                return fresh, stored, {}, None
-            return fresh, None, calls.open_usage(connection, key), _wait(calls.commonest_wait(connection, key))
+        def query(
+            connection: Connection,
+        ) -> tuple[Tally, list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
+            tally = self._tally or events.tally(connection, key)
+            fresh = events.after(connection, key, tally.seq)
+            if len(fresh) < events.PAGE and (stored := runs.summary_of(connection, key)):
+                return tally, fresh, stored, {}, None
+            return tally, fresh, None, calls.open_usage(connection, key), _wait(calls.commonest_wait(connection, key))
 
         key = self._row.key
-        fresh, stored, spent, wait = await self._backend.store.read(query)
-        self._cursor += len(fresh)
+        self._tally, fresh, stored, spent, wait = await self._backend.store.read(query)
         if stored:
             return Update(fresh, stored, {})
         for event in fresh:
             self._tally.add(event)
-        for number, usage in spent.items():
-            self._tally.add_open_usage(number, usage)
-        summary = replace(self._tally.summary(), name=self._row.name, waiting=wait)
+        summary = replace(self._named(self._tally.summary(spent)), waiting=wait)
+        if summary.has_ended:  # its result comes with the stored summary
+            summary = replace(summary, status="running", reason=None, error=None)
         if wait and summary.status == "running":
-            summary = replace(summary, reason=f"Waiting for the provider until {wait.until}: {wait.cause}")
+            summary = replace(summary, reason=f"Waiting at least until {wait.until}: {wait.cause}")
         if self._is_failing:
             summary = replace(summary, reason=_FAILING)
-        running = {number: call.label for number, call in self._tally.open_calls.items() if call.state == "running"}
+        running = {number: call.label for number, call in self._tally.started.items() if call.state == "running"}
         return Update(fresh, summary, running)
+
+    def _named(self, summary: Summary) -> Summary:
+        return replace(summary, run_id=self._row.run_id, name=self._row.name)
 
     async def _until_gone(self) -> _Gone:
         patience = _REMOTE_PATIENCE if self._backend.existing else _LOCAL_PATIENCE
@@ -149,12 +158,9 @@ class Reader:
             return _Gone("It ended in Temporal, and its worker wrote to another store.", is_certain=False)
 
     async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
-        spent = await self._backend.store.read(calls.all_usage, self._row.key)
-        for number in list(self._tally.open_calls):
-            usage = to_plain(spent.get(number, Usage()))
-            self._tally.add({"type": "call_ended", "call": number, "status": "cancelled", "usage": usage})
-        self._tally.add({"type": "run_ended", "status": "stopped", "reason": gone.reason})
-        summary = replace(self._tally.summary(), name=self._row.name)
+        tally = await self._backend.store.read(events.tally, self._row.key)
+        tally.abandon(gone.reason)
+        summary = self._named(tally.summary(await self._backend.store.read(calls.all_usage, self._row.key)))
         if gone.is_certain or settle:
             await self._backend.store.write(runs.close, self._row.key, summary)
         return summary

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from typing import Annotated
 
 import msgspec
 from sqlalchemy import URL
@@ -14,9 +15,10 @@ from perdure.common.text import read_text, suggestion
 from perdure.common.values import from_plain
 from perdure.local.home import Home
 from perdure.run.options import seconds_in
+from perdure.run.plan import Plan
 
 _MAX_BYTES = 1 << 20
-_VARIABLES = {"store": "PERDURE_STORE", "model": "PERDURE_MODEL", "ui_url": "PERDURE_UI_URL"}
+_VARIABLES = {"store": "PERDURE_STORE", "model": "PERDURE_MODEL", "ui_url": "PERDURE_UI_URL", "drain": "PERDURE_DRAIN"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,16 @@ class Config:
     api_key_command: str | None = None
     retention: str = "30d"
     """How long the local Temporal keeps an ended run. The store keeps it for good."""
+    max_active_runs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    history_events: Annotated[int, msgspec.Meta(ge=50, le=30_000)] = Plan.history_events
+    drain: str = "60s"
+    """How long a worker that is told to stop waits for the turns in progress."""
     ui_url: str | None = None
     """The UI of an existing Temporal, for links."""
+
+    @property
+    def drain_seconds(self) -> float:
+        return seconds_in("drain", self.drain)
 
     def store_url(self, home: Home) -> str | URL:
         return self.store or URL.create("sqlite", database=str(home.store_file))
@@ -53,4 +63,6 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
         ):
             raise Refused(f"The price of {model} in {path} is out of range. Give dollars for a million tokens.")
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
-    return replace(config, **given)  # type: ignore[arg-type]
+    config = replace(config, **given)  # type: ignore[arg-type]
+    seconds_in("drain", config.drain)
+    return config

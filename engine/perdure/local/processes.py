@@ -13,7 +13,7 @@ from perdure.local.state import Process
 _PATIENCE_SECONDS = {"supervisor": 20.0, "worker": 10.0, "server": 2.0}
 
 
-async def end_processes(processes: Mapping[str, Process]) -> None:
+async def end_processes(processes: Mapping[str, Process], drain_seconds: float) -> None:
     for name, patience in _PATIENCE_SECONDS.items():
         if (process := processes.get(name)) is None:
             continue
@@ -22,6 +22,6 @@ async def end_processes(processes: Mapping[str, Process]) -> None:
                 with suppress(ProcessLookupError):
                     os.kill(process.pid, number)
                     os.kill(process.pid, signal.SIGCONT)
-            deadline = time.monotonic() + patience
+            deadline = time.monotonic() + patience + (0 if name == "server" else drain_seconds)
             while process.is_alive and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)

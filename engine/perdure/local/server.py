@@ -5,6 +5,7 @@ import socket
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.converter import DataConverter
@@ -40,10 +41,10 @@ def configured_temporal() -> ClientConnectConfig | None:
 
 
 async def connect(
-    config: ClientConnectConfig, *, converter: DataConverter = DataConverter.default, identity: str | None = None
+    config: ClientConnectConfig, *, converter: DataConverter = DataConverter.default, **more: Any
 ) -> Client:
     try:
-        return await Client.connect(**config, data_converter=converter, identity=identity)
+        return await Client.connect(**config, data_converter=converter, **more)
     except (RuntimeError, ValueError) as error:
         message = f"Temporal at {config['target_host']} did not answer. Check it, or TEMPORAL_ADDRESS. ({error})"
         raise Unreachable(message) from None

@@ -51,8 +51,8 @@ async def shut_down(home: Home) -> bool:
         if services is None or not any(process.is_alive for process in services.processes.values()):
             return False
         write_services(home, replace(services, is_ready=False))  # so that no follower takes this for a crash
-        await end_processes(services.processes)
-        await end_processes((read_services(home) or services).processes)
+        await end_processes(services.processes, services.drain_seconds)
+        await end_processes((read_services(home) or services).processes, services.drain_seconds)
         return True
 
 

@@ -55,6 +55,7 @@ class Services:
     endpoint: str | None
     """The fingerprint of ANTHROPIC_BASE_URL."""
     is_implicit: bool
+    drain_seconds: float = 0.0
     is_ready: bool = False
     processes: dict[str, Process] = field(default_factory=dict)
     last_handover: str = ""
@@ -64,13 +65,13 @@ class Services:
         return "supervisor" in self.processes and self.processes["supervisor"].is_alive
 
     @property
+    def children(self) -> dict[str, Process]:
+        return {name: process for name, process in self.processes.items() if name != "supervisor"}
+
+    @property
     def has_crashed(self) -> bool:
         """Whether the supervisor was killed, and something that it would have restarted has died since."""
-        return (
-            self.is_ready
-            and not self.is_up
-            and not all(each.is_alive for name, each in self.processes.items() if name != "supervisor")
-        )
+        return self.is_ready and not self.is_up and not all(each.is_alive for each in self.children.values())
 
 
 def endpoint_of(environment: Mapping[str, str]) -> str | None:

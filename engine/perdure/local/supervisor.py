@@ -58,7 +58,7 @@ class Supervisor:
     async def run(self) -> None:
         with FileLock(self._home.path / "supervisor.lock", timeout=0):
             if self._last:  # a supervisor that was killed leaves its children running
-                await end_processes({name: p for name, p in self._last.processes.items() if name != "supervisor"})
+                await end_processes(self._last.children, self._last.drain_seconds)
             temporal = self._choose_temporal()
             handover_pipe(self._home).unlink(missing_ok=True)
             os.mkfifo(handover_pipe(self._home), 0o600)
@@ -90,6 +90,7 @@ class Supervisor:
             credentials=fingerprint(os.environ),
             endpoint=endpoint_of(os.environ),
             is_implicit=self._is_implicit,
+            drain_seconds=self._config.drain_seconds,
             processes={"supervisor": Process.of(os.getpid())},
         )
         self._publish()
@@ -187,7 +188,7 @@ class Supervisor:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await end_processes({name: p for name, p in self._state.processes.items() if name != "supervisor"})
+        await end_processes(self._state.children, self._state.drain_seconds)
         self._publish(is_ready=False)
 
 

@@ -126,7 +126,7 @@ class CallFailed(Exception):
 class Hold:
     """Why a call gave up its worker with its work unfinished."""
 
-    code: Literal["paused", "stopped", "max_cost", "credentials"]
+    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling"]
     message: str = ""
     controls_version: int = 0
 

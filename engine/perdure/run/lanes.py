@@ -20,12 +20,14 @@ class Lanes:
         self._most_trees = _TREES_FOR_EACH_AGENT * options.concurrency
         self._is_open = is_open
         self._waiting: defaultdict[str, list[tuple[Place, int]]] = defaultdict(list)
-        self._wanting_trees: list[tuple[Place, int, str, TreeState]] = []
+        self._new_trees: list[tuple[Place, int, TreeState]] = []
+        self._for_new_tree: defaultdict[TreeState, list[tuple[str, Place, int]]] = defaultdict(list)
         self._trees_in_use: set[TreeState] = set()
 
     def add(self, kind: str, place: Place, number: int, tree: TreeState | None) -> None:
         if tree and not tree.is_admitted:
-            heapq.heappush(self._wanting_trees, (place, number, kind, tree))
+            heapq.heappush(self._new_trees, (place, number, tree))
+            self._for_new_tree[tree].append((kind, place, number))
             return
         if tree:
             self._trees_in_use.add(tree)
@@ -35,12 +37,12 @@ class Lanes:
         """The calls that can start now. Each counts as running until the caller lowers `running`."""
         # An idle tree does not count, so a script that needs all of its trees at once still gets them.
         self._trees_in_use = {tree for tree in self._trees_in_use if tree.open_calls}
-        wanting = self._wanting_trees
-        while wanting and (len(self._trees_in_use) < self._most_trees or wanting[0][3].is_admitted):
-            place, number, kind, tree = heapq.heappop(wanting)
-            if self._is_open(number):
-                tree.is_admitted = True
-                self.add(kind, place, number, tree)
+        while self._new_trees and len(self._trees_in_use) < self._most_trees:
+            tree = heapq.heappop(self._new_trees)[2]
+            for kind, place, number in self._for_new_tree.pop(tree, ()):
+                if self._is_open(number):
+                    tree.is_admitted = True
+                    self.add(kind, place, number, tree)
         for kind, waiting in self._waiting.items():
             while waiting and self.running[kind] < self._slots[kind]:
                 if self._is_open(number := heapq.heappop(waiting)[1]):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from perdure.common.values import Json, JsonObject, to_plain
+from perdure.run.faults import Faults
 from perdure.run.messages import Chore, Command, DropErrand, Errand
-from perdure.run.summary import Tally
+from perdure.run.tally import Tally
 
 MAX_LOG_LINES = 100_000
 
@@ -16,7 +17,9 @@ class Outbox:
         self.began = 0.0
         self.commands: list[Command] = []
         self.events: list[JsonObject] = []
+        self.faults = Faults()
         self._tally = tally
+        self._queued: dict[int, JsonObject] = {}
         self._errands: dict[int, tuple[Errand, Callable[[Json], None]]] = {}
         self._errands_made = 0
         self._events_made = 0
@@ -28,8 +31,22 @@ class Outbox:
         self._events_made += 1
         given = {name: to_plain(value) for name, value in details.items() if value is not None}
         event = {"seq": self._events_made, "at": self.now, "type": kind, **given}
+        if kind == "call_queued":
+            self._queued[event["call"]] = event
+        elif kind in ("call_started", "call_held", "call_ended"):
+            self._describe_call(event)
+        elif kind == "script_error":
+            self.faults.note(None, 0, "failed")
         self._tally.add(event)
         self.events.append(event)
+
+    def _describe_call(self, event: JsonObject) -> None:
+        """So that a reader who begins in the middle needs no earlier event."""
+        queued = self._queued[number := event["call"]]
+        event |= {name: queued[name] for name in ("label", "phase", "model") if name in queued}
+        if event["type"] == "call_ended":
+            del self._queued[number]
+            self.faults.note(queued.get("identity", "").partition("#")[0] or None, number, event["status"])
 
     def next_call_number(self) -> int:
         self._calls_made += 1

@@ -65,5 +65,7 @@ class Plan:
     """The starting shell's PATH and virtual environment."""
     cost_ceiling: float | None = None
     """The worker's, which `unpause` cannot raise."""
+    history_events: int = 6000
+    """The fewest events after which it continues as new."""
     ui_url: str | None = None
     warnings: tuple[str, ...] = ()

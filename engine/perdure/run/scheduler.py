@@ -121,6 +121,8 @@ class Scheduler:
             label=label,
             model=model,
             identity=call.identity,
+            files=entry.files,
+            final=is_final or None,
             reused=isinstance(decision, Reused) or None,
             why_live=why_live,
         )

@@ -30,7 +30,8 @@ from perdure.run.messages import (
 from perdure.run.outbox import Outbox
 from perdure.run.plan import Plan
 from perdure.run.reuse import Earlier, Reuse
-from perdure.run.summary import RunError, Status, Summary, Tally
+from perdure.run.summary import RunError, Status, Summary
+from perdure.run.tally import Tally
 
 _ACTIONS_IN_ONE_BREATH = 500
 
@@ -46,7 +47,7 @@ class Run:
     def __init__(self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None) -> None:
         self.plan = plan
         self.has_ended = False
-        self._tally = Tally(plan.run_id)
+        self._tally = Tally(Summary(plan.run_id))
         self._outbox = Outbox(self._tally)
         self._agenda = Agenda()
         reuse = Reuse(earlier, plan.options)
@@ -224,8 +225,8 @@ class Run:
 
     def _close(self, ending: _Ending) -> None:
         status, reason = ending.status, ending.error and ending.error.message
-        if status == "completed" and self._tally.is_degraded:
-            failures = self._tally.summary().totals["failures"]
+        if status == "completed" and self._outbox.faults.remain:
+            failures = self._tally.failure_count
             status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
         elif status == "stopped":
             reason = "It was stopped on request."

@@ -22,8 +22,8 @@ from perdure.store.tables import calls, entries
 LEASE_SECONDS = 6.0
 
 _THIS_CALL = (calls.c.run_key == bindparam("key")) & (calls.c.number == bindparam("call"))
-_READ = select(calls).where(_THIS_CALL).with_for_update()
-_CREATE = insert_new(calls)
+_READ = select(calls).where(_THIS_CALL)
+_CREATE = insert_new(calls).execution_options(preserve_rowcount=True)
 _UPDATE = update(calls).where(_THIS_CALL)
 _FENCED = _UPDATE.where(calls.c.epoch == bindparam("fence"))
 _FENCED_AND_WANTED = _FENCED.where(~calls.c.revoked)
@@ -107,7 +107,7 @@ def revoke(connection: Connection, call_ids: Sequence[CallId]) -> None:
 def append(connection: Connection, lease: Lease, addition: Addition, *, if_wanted: bool = False) -> None:
     if if_wanted:
         ledger.account(connection, lease.call.run_key).raise_if_held()
-    _update(connection, lease, {"epoch": lease.epoch}, addition, if_wanted=if_wanted)
+    _update(connection, lease, {"waiting_for": None}, addition, if_wanted=if_wanted)
 
 
 def reserve(connection: Connection, lease: Lease, addition: Addition, quote: Quote) -> Amount | None:
@@ -212,6 +212,7 @@ def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[
     copied = select(literal(call_id.run_key), literal(call_id.number), entries.c.seq, entries.c.body).where(
         entries.c.run_key == earlier.run_key, entries.c.call == earlier.number
     )
-    count = connection.execute(insert(entries).from_select(["run_key", "call", "seq", "body"], copied)).rowcount
+    copy = insert(entries).from_select(["run_key", "call", "seq", "body"], copied)
+    count = connection.execute(copy.execution_options(preserve_rowcount=True)).rowcount
     append(connection, Lease(call_id, 1), Addition(count, [{"type": "resumed", "at": time.time()}]))
     return transcript_of(connection, call_id)

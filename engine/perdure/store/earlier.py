@@ -13,12 +13,15 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
     """A run that ended early passes on what it never came to, unless it changed files that those calls saw."""
     reader = _Reader(connection)
     records: dict[str, Earlier] = {}
-    row = runs.by_key(connection, run_key)
+    row, changed = runs.by_key(connection, run_key), set[str]()
     while row:
-        for record in reader.records(row.key):
-            records.setdefault(record.identity, record)
-        if any(outcome and outcome.wrote for _, outcome in reader.rows(row.key).values()):
-            break
+        found, queued = reader.records(row.key)
+        stale = {each["identity"] for each in queued.values() if each.get("files") in changed and "final" not in each}
+        for record in found:
+            if record.identity not in stale:
+                records.setdefault(record.identity, record)
+        writers = (number for number, (_, outcome) in reader.rows(row.key).items() if outcome and outcome.wrote)
+        changed |= {queued.get(number, {}).get("files", "workspace") for number in writers}
         row = runs.by_key(connection, row.resumed_from) if row.resumed_from else None
     return tuple(records.values())
 
@@ -39,11 +42,11 @@ class _Reader:
             }
         return self._rows[run_key]
 
-    def records(self, run_key: str) -> list[Earlier]:
-        """Events give the order. Calls that a terminated run never heard back from come last."""
+    def records(self, run_key: str) -> tuple[list[Earlier], dict[int, JsonObject]]:
+        """With the event that queued each call. Events give the order. Calls never heard back from come last."""
         queued: dict[int, JsonObject] = {}
         settled = []
-        for event in events.after(self._connection, run_key):
+        for event in events.all_after(self._connection, run_key):
             match event:
                 case {"type": "timer_fired", "identity": identity}:
                     settled.append(Earlier(identity))
@@ -59,7 +62,8 @@ class _Reader:
                     settled.append(self._stored(CallId(run_key, number)))
         started = [self._stored(CallId(run_key, number)) for number in self.rows(run_key)]
         sources = [event.get("why_live", {}).get("continues") for event in queued.values()]
-        return [*settled, *started, *(self._stored(from_plain(source, CallId)) for source in sources if source)]
+        continued = [self._stored(from_plain(source, CallId)) for source in sources if source]
+        return [*settled, *started, *continued], queued
 
     def _stored(self, source: CallId) -> Earlier:
         identity, outcome = self.rows(source.run_key)[source.number]

@@ -9,7 +9,7 @@ from perdure.store.database import insert_new
 from perdure.store.tables import ledgers, runs
 
 _OF_RUN = ledgers.c.run_key == bindparam("key")
-_READ = select(ledgers).where(_OF_RUN).with_for_update()
+_READ = select(ledgers).where(_OF_RUN)
 _MOVE = (
     update(ledgers)
     .where(_OF_RUN)
@@ -27,7 +27,7 @@ def open_account(connection: Connection, plan: Plan) -> None:
     earlier = select(func.sum(ledgers.c.spent_cost + ledgers.c.held_cost)).where(ledgers.c.run_key.in_(chain))
     zeros = dict.fromkeys(("controls_version", "spent_tokens", "spent_cost", "held_tokens", "held_cost"), 0)
     row = {"run_key": plan.key, "paused": False, "stopping": False, "max_cost": plan.options.max_cost, **zeros}
-    connection.execute(insert_new(ledgers), {**row, "earlier_cost": connection.scalar(earlier) or 0})
+    connection.execute(insert_new(ledgers), {**row, "earlier_cost": int(connection.scalar(earlier) or 0)})
 
 
 def account(connection: Connection, run_key: str) -> Account:

@@ -20,6 +20,10 @@ T = TypeVar("T")
 _SIBLING_POLL_SECONDS = 0.05
 
 
+class Draining(Exception):
+    """The worker is stopping, so the call is to begin nothing more here."""
+
+
 class CallRecord:
     """Entries that are added wait for the next write, so that a turn costs few commits.
 
@@ -30,6 +34,9 @@ class CallRecord:
         self.store = store
         self.lease = acquired.lease
         self.entries = acquired.transcript
+        self.is_draining = False
+        self.is_waiting = False
+        """Whether it has nothing in flight, and is waiting to make a request."""
         self._usage = acquired.usage
         self._written = len(self.entries)
         self._writing: asyncio.Future[object] | None = None
@@ -53,6 +60,7 @@ class CallRecord:
 
     async def begin(self, kind: str, /, **details: object) -> None:
         """Stores that something is about to be changed. Raises Revoked or CallHeld, and adds nothing, if it may not."""
+        self._go_on()
         entry = self.add(kind, **details)
         try:
             await self._write(calls.append, if_wanted=True)
@@ -63,10 +71,12 @@ class CallRecord:
     async def reserve(self, quote: Quote) -> Amount:
         """Raises Revoked, CallHeld or CallFailed when the call may not spend."""
         pause = _SIBLING_POLL_SECONDS
-        while (reservation := await self._write(calls.reserve, quote)) is None:
+        while True:
+            self._go_on()
+            if reservation := await self._write(calls.reserve, quote):
+                return reservation
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 1.0)
-        return reservation
 
     async def settle(self, held: Amount, usage: Usage) -> None:
         spent = held if usage.lost_requests else Amount(usage.output_tokens, round(usage.cost_usd * NANO))
@@ -74,10 +84,16 @@ class CallRecord:
         await self._write(calls.settle, held, spent, self._usage)
 
     async def note_wait(self, cause: str, seconds: float) -> None:
+        self.is_waiting = True
         await self.store.write(calls.note_wait, self.lease, cause, time.time() + seconds)
 
     async def release(self, outcome: Outcome | None) -> Outcome | None:
         return await self._write(calls.release, outcome)
+
+    def _go_on(self) -> None:
+        if self.is_draining:
+            raise Draining
+        self.is_waiting = False
 
     async def _write(
         self, query: Callable[Concatenate[Connection, Lease, Addition, P], T], *args: P.args, **kwargs: P.kwargs

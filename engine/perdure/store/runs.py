@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, Select, select, update
 
 from perdure.common.errors import Refused
-from perdure.common.text import suggestion, well_formed
+from perdure.common.text import printable, suggestion
 from perdure.common.values import Json, decode, encode
 from perdure.run.plan import Plan
 from perdure.run.summary import Summary
@@ -39,7 +39,7 @@ def create(connection: Connection, plan: Plan, request: Json, resumed_from: str 
         "run_id": plan.run_id,
         "chain": plan.chain,
         "resumed_from": resumed_from,
-        "name": well_formed(plan.script.meta.name),
+        "name": printable(plan.script.meta.name),
         "status": "running",
         "started_at": time.time(),
         "request": blobs.put(connection, encode(request).encode()),
@@ -95,6 +95,11 @@ def in_chain(connection: Connection, chain: str) -> list[RunRow]:
 
 def unended(connection: Connection) -> list[RunRow]:
     return _rows(connection, _NEWEST_FIRST.where(runs.c.status.in_(("running", "paused", "waiting"))))
+
+
+def running_before(connection: Connection, key: str) -> list[RunRow]:
+    began = select(runs.c.started_at).where(runs.c.key == key).correlate(None).scalar_subquery()
+    return _rows(connection, _NEWEST_FIRST.where(runs.c.status == "running", runs.c.started_at < began))
 
 
 def has_ended(connection: Connection, key: str) -> bool:

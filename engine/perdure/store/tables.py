@@ -88,6 +88,14 @@ entries = Table(
     Column("body", Text, nullable=False),
 )
 
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("run_key", String, primary_key=True),
+    Column("format", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
 blobs = Table(
     "blobs",
     metadata,

@@ -36,6 +36,7 @@ from perdure.run.state import Run
 from perdure.script.vm import Crowded
 from perdure.temporal import names
 from perdure.temporal.guard import RecordedGuard
+from perdure.temporal.journal import Journal
 from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Rollover, pack, unpack
 
 # Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
@@ -52,20 +53,20 @@ _ACTIVITIES = {
     ListMerged: names.LIST_MERGED,
     PutTreesAway: names.PUT_TREES_AWAY,
 }
-_MAX_RIDING_EVENTS = 24
+_MAX_RIDING_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
 # The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
 # It also ends one whose history passes 51,200 events or 50 MB.
-_FEWEST_EVENTS, _MOST_EVENTS, _MOST_BYTES = 6000, 30_000, 20 << 20
+_MOST_EVENTS, _MOST_BYTES = 30_000, 20 << 20
 _MAX_TASK_TIMEOUT = timedelta(seconds=120)
 _INPUTS_REBUILT_IN_A_SECOND = 500
 
 
-def task_timeout_after(state: Rollover) -> timedelta:
+def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
     """A cold replay is one workflow task, so the timeout grows with what there is to replay."""
-    seconds = 4 * sum(state.breaths.values()) + len(state.journal) // _INPUTS_REBUILT_IN_A_SECOND
+    seconds = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
     return min(names.TASK_TIMEOUT + timedelta(seconds=seconds), _MAX_TASK_TIMEOUT)
 
 
@@ -82,13 +83,21 @@ def start_activity(name: str, *arguments: object, summary: str | None = None) ->
     )
 
 
+def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
+    guard = RecordedGuard(state.breaths)
+    run = Run(state.prepared.plan, state.prepared.earlier, guard)
+    guard.is_rebuilding = True
+    for at, message in journal:
+        run.apply(message, at)
+    guard.is_rebuilding = False
+    return run, guard
+
+
 class Driver:
-    def __init__(self, state: Rollover, inbox: deque[Input]) -> None:
-        self._prepared, self._inbox = state.prepared, inbox
-        self._guard = RecordedGuard(state.breaths)
-        self.run = Run(state.prepared.plan, state.prepared.earlier, self._guard)
-        self._journal: list[tuple[float, Input]] = []
-        self._commands: deque[Command] = deque()
+    def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
+        self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
+        self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
+        self._commands: deque[Command] = deque(self.run.open_commands())
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._errands: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
@@ -98,19 +107,9 @@ class Driver:
         self._unconfirmed: dict[int, JsonObject] = {}
         self._is_recording = False
         self._changed = False
-        self._inputs_at_start = len(state.journal)
-        if state.journal:
-            self._rebuild(state.journal)
-        else:
+        self._inputs_at_start = journal.length
+        if not journal.length:
             inbox.appendleft(Began())
-
-    def _rebuild(self, journal: tuple[tuple[float, Input], ...]) -> None:
-        self._guard.is_rebuilding = True
-        for at, message in journal:
-            self.run.apply(message, at)
-        self._guard.is_rebuilding = False
-        self._journal = list(journal)
-        self._commands += self.run.open_commands()
 
     async def drive(self) -> Rollover | None:
         """Until the run has ended, or its history has grown so that it should continue as new."""
@@ -124,7 +123,9 @@ class Driver:
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
                 if self._can_roll_over():
-                    return Rollover(self._prepared, tuple(self._journal), self._guard.breaths)
+                    if not workflow.unsafe.is_replaying():
+                        self._journal.park(workflow.info().run_id, self.run, self._guard)
+                    return Rollover(self._prepared, self._guard.breaths)
                 continue
             self._carry_out()
             self._record()
@@ -141,15 +142,15 @@ class Driver:
         except Crowded as error:
             self._guard.crowded(error)
             raise
-        self._journal.append((at, message))
+        self._journal.add(at, message)
         self._commands += commands
         self._unsent += events
         self._unconfirmed.update((event["seq"], event) for event in events)
 
     def _should_roll_over(self) -> bool:
-        """Each rollover repeats the whole journal, so the longer that is, the longer a history may grow."""
+        """A rollover may repeat the whole journal, so the longer that is, the longer a history may grow."""
         info = workflow.info()
-        most_events = min(max(_FEWEST_EVENTS, 2 * self._inputs_at_start), _MOST_EVENTS)
+        most_events = min(max(self.run.plan.history_events, self._inputs_at_start // 2), _MOST_EVENTS)
         is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
         replay = timedelta(seconds=sum(self._guard.breaths.values()))
         is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
@@ -257,7 +258,7 @@ class Driver:
         return EventBatch(self.run.plan.key, tuple(events), self.run.controls)
 
     def _take_unsent(self) -> list[JsonObject]:
-        events, self._unsent = self._unsent, []
+        events, self._unsent = self._unsent[:_MAX_BATCH_EVENTS], self._unsent[_MAX_BATCH_EVENTS:]
         return events
 
     def _confirm(self, events: list[JsonObject]) -> None:
@@ -283,7 +284,7 @@ class Driver:
 
     async def _record_everything(self) -> None:
         while self._unconfirmed and not self.run.is_ending:
-            self._take_unsent()
+            self._unsent = []
             events = [*self._unconfirmed.values()]
             await start_activity(names.RECORD, pack(self._batch(events)))
             self._confirm(events)

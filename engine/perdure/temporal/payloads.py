@@ -39,11 +39,9 @@ class Closing:
 
 @dataclass(frozen=True)
 class Rollover:
-    """What one execution hands to the next, which rebuilds the run from it."""
+    """What one execution hands to the next. The chunks of its journal follow as further arguments."""
 
     prepared: Prepared
-    journal: tuple[tuple[float, Input], ...] = ()
-    """Every input so far, with its time."""
     breaths: dict[int, int] = field(default_factory=dict)
     inbox: tuple[Input, ...] = ()
 
@@ -51,6 +49,10 @@ class Rollover:
 def pack(value: object) -> RawValue:
     """Marked as perdure's own, so that it goes to the store when it is large. No other payload ever does."""
     return RawValue(Payload(metadata={"encoding": b"json/plain", _INTERNAL_MARK: b"1"}, data=encode(value).encode()))
+
+
+def pack_bytes(data: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_MARK: b"1"}, data=data))
 
 
 def unpack(raw: RawValue, kind: type[T]) -> T:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ with workflow.unsafe.imports_passed_through():
     from perdure.run.summary import Summary
     from perdure.temporal import names
     from perdure.temporal.driver import Driver, start_activity, task_timeout_after
+    from perdure.temporal.journal import Journal
     from perdure.temporal.payloads import Prepared, Rollover, Start, pack, unpack
 
 _ROLLOVER = "rollover"
@@ -28,9 +30,9 @@ class PerdureRun:
         self._driver: Driver | None = None
 
     @workflow.run
-    async def run(self, request: Any = None, *_ignored: Any) -> dict[str, Any]:
+    async def run(self, request: Any = None, *chunks: Any) -> dict[str, Any]:
         # Cancelling stops the run, which still has calls to revoke and a summary to store.
-        work = asyncio.ensure_future(self._run(request))
+        work = asyncio.ensure_future(self._run(request, chunks))
         while not work.done():
             try:
                 await asyncio.shield(work)
@@ -91,18 +93,18 @@ class PerdureRun:
             raise _refusal("No question is open.")
         raise _refusal(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.")
 
-    async def _run(self, request: Json) -> Summary:
+    async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
         info = workflow.info()
         if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
-            state = from_plain(request[_ROLLOVER], Rollover)
+            state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
             self._inbox.extendleft(reversed(state.inbox))
         else:
-            state = Rollover(await _prepare(request))
+            state, journal = Rollover(await _prepare(request)), Journal(())
             if info.task_timeout < names.TASK_TIMEOUT:
-                _continue_as_new(replace(state, inbox=tuple(self._inbox)))
-        self._driver = Driver(state, self._inbox)
+                _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
+        self._driver = Driver(state, journal, self._inbox)
         if next_state := await self._driver.drive():
-            _continue_as_new(next_state)
+            _continue_as_new(next_state, journal)
         return self._driver.run.summary()
 
 
@@ -120,8 +122,9 @@ async def _prepare(request: Json) -> Prepared:
         raise _refusal(message) from None
 
 
-def _continue_as_new(state: Rollover) -> NoReturn:
-    workflow.continue_as_new(pack({_ROLLOVER: state}), task_timeout=task_timeout_after(state))
+def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
+    arguments = [pack({_ROLLOVER: state}), *journal.payloads()]
+    workflow.continue_as_new(args=arguments, task_timeout=task_timeout_after(state, journal))
 
 
 def _inline(summary: Summary) -> JsonObject:

@@ -1,23 +1,21 @@
 """perdure's activities. Each is a thin door to the keeper, the store or the script checks."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
 from temporalio import activity
-from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject, to_plain
-from perdure.run.calls import Call, CallFailed, CallId
+from perdure.run.calls import Call, CallFailed, CallId, Hold, Outcome
 from perdure.run.frames import located
 from perdure.run.messages import (
     CheckValue,
@@ -43,7 +41,6 @@ from perdure.worker.resources import Resources
 from perdure.workspace.git import GitError
 
 HEARTBEAT_SECONDS = 0.5
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 class Activities:
@@ -100,9 +97,18 @@ class Activities:
             return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
 
     async def _attend(self, raw_call: RawValue, batch: RawValue) -> RawValue:
-        call = unpack(raw_call, Call)
-        is_run_open = partial(_is_open, activity.client(), activity.info().workflow_id or "", call.id.run_key)
-        return await _answer(self._keeper.attend(call, unpack(batch, EventBatch), is_run_open))
+        return await _answer(self._outcome(unpack(raw_call, Call), unpack(batch, EventBatch)))
+
+    async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
+        plan = (await self._resources.workshop(call.id.run_key)).plan
+        if not self._terms.is_local:  # the worker that admitted the run may have had a higher ceiling
+            try:
+                most = call.controls.max_cost
+                self._terms.ceiling.check(replace(plan.options, max_cost=math.inf if most is None else most), None)
+            except Refused as refused:
+                await self._resources.store.write(events.record, batch)
+                return Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version))
+        return await self._keeper.attend(call, batch, plan.run_id)
 
     @activity.defn(name=names.LOAD_CHILD)
     async def load_child(self, raw: RawValue) -> RawValue:
@@ -171,12 +177,3 @@ def _vetted(question: VetQuestion) -> JsonObject:
         return {"fault": f"The schema is not valid: {error}"}
     faults = question.default and schema.faults(question.default[0], "default")
     return {"fault": f"The default does not fit the schema. {faults}"} if faults else {"sample": sample(schema)}
-
-
-async def _is_open(client: Client, run_id: str, run_key: str) -> bool:
-    """In doubt it is, since stopping a healthy call would waste what was paid for."""
-    try:
-        described = await client.get_workflow_handle(run_id).describe(rpc_timeout=timedelta(seconds=5))
-    except RPCError as error:
-        return error.status != RPCStatusCode.NOT_FOUND
-    return described.status in _OPEN and described.raw_info.first_run_id == run_key

@@ -7,37 +7,41 @@ of the worker's own, under a lease in the store, and attempts only attach to it.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import structlog
 from sqlalchemy import Connection
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.run.calls import Call, CallId, Outcome
 from perdure.run.messages import EventBatch
 from perdure.store import calls, events
-from perdure.store.calls import Acquired, HeldElsewhere, Lease, LeaseLost, Revoked
-from perdure.store.record import CallRecord
+from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
+from perdure.store.record import CallRecord, Draining
+from perdure.worker.active_runs import is_open
 from perdure.worker.performing import conclude, perform
 from perdure.worker.resources import Resources
 
 _TICK_SECONDS = 1.0
+_HAND_BACK_SECONDS = 4.0
 _GRACE_SECONDS = 2.0
 """How long an overdue lease is watched before it is taken: its holder may just have woken from the same sleep."""
 
 log = structlog.get_logger()
 
 
-class WorkerStopping(Exception):
-    pass
+class WorkerStopping(ApplicationError):
+    def __init__(self) -> None:
+        super().__init__("Its worker is stopping.", category=ApplicationErrorCategory.BENIGN)
 
 
 @dataclass
 class _Kept:
     task: asyncio.Task[Outcome]
-    lease: Lease | None = None
+    record: CallRecord | None = None
     work: asyncio.Task[Outcome] | None = None
     """The part that can be interrupted."""
     interrupted: Literal["revoked", "lost", "stopping"] | None = None
@@ -52,12 +56,13 @@ class _Kept:
 
 
 class Keeper:
-    def __init__(self, resources: Resources, worker_identity: str) -> None:
-        self._resources, self._store = resources, resources.store
-        self._owner = f"{worker_identity}/{secrets.token_hex(4)}"
+    def __init__(self, resources: Resources, client: Client) -> None:
+        self._resources, self._store, self._client = resources, resources.store, client
+        self._is_draining = False
+        self._owner = f"{client.identity}/{secrets.token_hex(4)}"
         self._kept: dict[CallId, _Kept] = {}
 
-    async def attend(self, call: Call, batch: EventBatch, is_run_open: Callable[[], Awaitable[bool]]) -> Outcome:
+    async def attend(self, call: Call, batch: EventBatch, run_id: str) -> Outcome:
         is_new = call.id not in self._kept
         kept = self._keep(call.id, call, batch)
         kept.attempts += 1
@@ -68,7 +73,7 @@ class Keeper:
         finally:
             kept.attempts -= 1
             if not kept.task.done() and (kept.watch is None or kept.watch.done()):
-                kept.watch = asyncio.create_task(self._watch_unattended(call.id, kept, is_run_open))
+                kept.watch = asyncio.create_task(self._watch_unattended(call.id, kept, run_id))
 
     async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
         """Returns when each has stopped, on whichever worker, and has been cleared up after."""
@@ -86,7 +91,7 @@ class Keeper:
     async def renew_leases(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            if leased := [(kept, kept.lease) for kept in self._kept.values() if kept.lease]:
+            if leased := [(kept, kept.record.lease) for kept in self._kept.values() if kept.record]:
                 revoked = await self._store.write(calls.renew, self._owner)
                 for kept, lease in leased:
                     if lease not in revoked:
@@ -94,12 +99,16 @@ class Keeper:
                     elif revoked[lease]:
                         kept.interrupt("revoked")
 
-    async def hand_back(self, patience: float) -> None:
-        """Frees every lease, so that the next worker need not wait for it."""
-        for kept in self._kept.values():
-            kept.interrupt("stopping")
-        if self._kept:
-            await asyncio.wait([kept.task for kept in self._kept.values()], timeout=patience)
+    async def drain(self, seconds: float) -> None:
+        """Lets requests and commands in flight finish, and frees each lease, so that no worker need wait for it."""
+        self._is_draining, deadline = True, time.monotonic() + seconds
+        while self._kept and time.monotonic() < deadline + _HAND_BACK_SECONDS:
+            for kept in self._kept.values():
+                if kept.record:
+                    kept.record.is_draining = True
+                if kept.record is None or kept.record.is_waiting or time.monotonic() >= deadline:
+                    kept.interrupt("stopping")
+            await asyncio.sleep(0.05)
 
     def _keep(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> _Kept:
         if call_id not in self._kept:
@@ -113,13 +122,18 @@ class Keeper:
             acquired = await self._acquire(call_id, call, batch, kept)
             if isinstance(acquired, Outcome):
                 return acquired
-            kept.lease, record = acquired.lease, CallRecord(self._store, acquired)
+            kept.record = record = CallRecord(self._store, acquired)
+            record.is_draining = self._is_draining
             outcome = Outcome("cancelled")
             if call and not acquired.is_revoked and kept.interrupted is None:
-                kept.work = asyncio.create_task(perform(call, record, self._resources))
+                kept.work = asyncio.create_task(perform(call, record, self._resources, self._client))
                 await asyncio.wait([kept.work])
-                with suppress(Revoked, asyncio.CancelledError):
+                try:
                     outcome = kept.work.result()
+                except Draining:
+                    kept.interrupt("stopping")
+                except (Revoked, asyncio.CancelledError):
+                    pass
             if outcome.status == "cancelled" and kept.interrupted == "lost":
                 raise LeaseLost
             if outcome.status == "cancelled" and kept.interrupted == "stopping":
@@ -145,10 +159,10 @@ class Keeper:
             await asyncio.sleep(_GRACE_SECONDS if overdue else _TICK_SECONDS / 4)
         return found
 
-    async def _watch_unattended(self, call_id: CallId, kept: _Kept, is_run_open: Callable[[], Awaitable[bool]]) -> None:
+    async def _watch_unattended(self, call_id: CallId, kept: _Kept, run_id: str) -> None:
         """An attempt is not told why it ends. If no other follows, the run may have been terminated."""
         while not kept.task.done() and kept.attempts == 0 and kept.interrupted is None:
-            if not await is_run_open():
+            if not await is_open(self._client, run_id, call_id.run_key):
                 log.info("call.orphaned", run=call_id.run_key, call=call_id.number)
                 await self.revoke([call_id])
             await asyncio.wait([kept.task], timeout=_TICK_SECONDS / 2)

@@ -2,6 +2,7 @@
 
 import msgspec
 import structlog
+from temporalio.client import Client
 
 from perdure.agent.output import structured_output
 from perdure.common.errors import Refused
@@ -10,7 +11,7 @@ from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
 from perdure.script.sample import sample
 from perdure.store.calls import LeaseLost, Revoked
-from perdure.store.record import CallRecord
+from perdure.store.record import CallRecord, Draining
 from perdure.worker.resources import Resources, Workshop
 from perdure.workspace.commands import execute
 from perdure.workspace.git import GitError
@@ -20,10 +21,12 @@ from perdure.workspace.policy import CAN_REMAP
 log = structlog.get_logger()
 
 
-async def perform(call: Call, record: CallRecord, resources: Resources) -> Outcome:
+async def perform(call: Call, record: CallRecord, resources: Resources, client: Client) -> Outcome:
     workshop = await resources.workshop(call.id.run_key)
     plan, task, warnings = workshop.plan, call.task, []
     try:
+        if most := resources.config.max_active_runs:
+            await workshop.turn.wait(client, most, record)
         if isinstance(task, AgentTask) and task.schema is not None:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
@@ -41,7 +44,7 @@ async def perform(call: Call, record: CallRecord, resources: Resources) -> Outco
         )
     except Refused as refused:
         return Outcome("failed", failure=Failure("internal", str(refused)))
-    except (Revoked, LeaseLost):
+    except (Revoked, LeaseLost, Draining):
         raise
     except Exception as error:  # trying again would most likely meet it again, for ever and in silence
         log.exception("call.crashed", run=plan.run_id, call=call.id.number)
@@ -105,7 +108,7 @@ def _stub(call: Call) -> Json:
         case ExecTask():
             return ran
         case MergeTask(check=check):
-            return {"merged": True, "conflicts": [], "check": check and ran, "commit": None}
+            return {"merged": True, "conflicts": [], "conflictNotes": "", "check": check and ran, "commit": None}
         case AgentTask(schema=schema):
             return (
                 f"(stub answer to call {call.id.number})"

@@ -69,6 +69,7 @@ def make_plan(run_id: str, key: str, request: Request, home: Home, config: Confi
         project_instructions=project_instructions(workspace),
         checkout=_checkout(workspace, look_for_changes=may_use_trees),
         shell={name: shell[name] for name in SHELL_VARIABLES if name in shell},
+        history_events=config.history_events,
         warnings=tuple(map(str, script.warnings)),
     )
 

@@ -22,6 +22,7 @@ from perdure.local.programs import RIPGREP, working_sandbox
 from perdure.run.plan import Plan
 from perdure.store import runs
 from perdure.store.database import Store
+from perdure.worker.active_runs import Turn
 from perdure.workspace.grove import Grove
 from perdure.workspace.merges import MergeQueue
 from perdure.workspace.places import Gear, Places
@@ -39,8 +40,9 @@ log = structlog.get_logger()
 class Workshop:
     """What the calls of one run share on this worker."""
 
-    def __init__(self, plan: Plan, site: Site) -> None:
+    def __init__(self, plan: Plan, site: Site, store: Store) -> None:
         self.plan = plan
+        self.turn = Turn(store, plan.key)
         self.grove = Grove(Places(plan, site))
         self.agents = AgentRunner(self.grove)
         self.merges = MergeQueue(self.grove)
@@ -93,7 +95,7 @@ class Resources:
     async def workshop(self, run_key: str) -> Workshop:
         if run_key not in self._workshops:
             plan = await self.store.read(runs.plan_of, run_key)
-            self._workshops.setdefault(run_key, Workshop(plan, self.site))
+            self._workshops.setdefault(run_key, Workshop(plan, self.site, self.store))
             if len(self._workshops) > _CACHED_RUNS:
                 self._workshops.popitem(last=False)
         return self._workshops[run_key]

@@ -23,12 +23,11 @@ from perdure.worker.resources import Resources
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
 _WORKFLOW_THREADS = 32
-_HAND_BACK_SECONDS = 4.0
 
 log = structlog.get_logger()
 
 
-def make_worker(client: Client, activities: Activities, *, cached_runs: int) -> Worker:
+def make_worker(client: Client, activities: Activities, *, cached_runs: int, drain_seconds: float, is_alone: bool) -> Worker:
     threading.stack_size(THREAD_STACK_BYTES)  # QuickJS recurses on the stack of the workflow's thread
     worker = Worker(
         client,
@@ -36,8 +35,11 @@ def make_worker(client: Client, activities: Activities, *, cached_runs: int) -> 
         workflows=[PerdureRun],
         activities=activities.all(),
         workflow_task_executor=ThreadPoolExecutor(_WORKFLOW_THREADS, "perdure-workflow"),
+        graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         max_cached_workflows=cached_runs,
         max_concurrent_activities=_ACTIVITY_SLOTS,
+        # Taking its own calls saves a trip to the server, but would keep a run from spreading over workers.
+        disable_eager_activity_execution=not is_alone,
         max_eager_activity_reservations_per_workflow_task=200,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
         max_heartbeat_throttle_interval=timedelta(seconds=2 * HEARTBEAT_SECONDS),
@@ -49,18 +51,25 @@ def make_worker(client: Client, activities: Activities, *, cached_runs: int) -> 
 
 
 async def serve(client: Client, resources: Resources, terms: Terms) -> None:
-    """Until SIGTERM or SIGINT. Its calls are then handed back, for the next worker to go on with."""
-    keeper = Keeper(resources, client.identity)
+    """Until SIGTERM or SIGINT. Its calls are then handed back at the end of their turns, or at a second signal."""
+    keeper = Keeper(resources, client)
     cached_runs = int(os.environ.get("PERDURE_CACHED_RUNS") or 200)
-    worker = make_worker(client, Activities(resources, keeper, terms), cached_runs=cached_runs)
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    log.info("worker.started", address=client.service_client.config.target_host, task_queue=names.TASK_QUEUE)
+    patience = resources.config.drain_seconds
+    worker = make_worker(client, Activities(resources, keeper, terms), cached_runs=cached_runs, drain_seconds=patience, is_alone=terms.is_local)
     async with asyncio.TaskGroup() as tasks:
+        stop, drains = asyncio.Event(), []
+
+        def on_signal() -> None:
+            drains.append(tasks.create_task(keeper.drain(0 if stop.is_set() else patience)))
+            log.info("worker.draining")
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        log.info("worker.started", address=client.service_client.config.target_host, task_queue=names.TASK_QUEUE)
         renewing = tasks.create_task(keeper.renew_leases())
         async with worker:
             await stop.wait()
-        await keeper.hand_back(_HAND_BACK_SECONDS)
+        await asyncio.wait(drains)
         renewing.cancel()
     log.info("worker.stopped")

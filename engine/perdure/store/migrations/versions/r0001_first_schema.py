@@ -67,6 +67,12 @@ def upgrade() -> None:
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_table(
+        "tallies",
+        sa.Column("run_key", sa.String, primary_key=True),
+        sa.Column("format", sa.Integer, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+    )
+    op.create_table(
         "blobs",
         sa.Column("digest", sa.String, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),

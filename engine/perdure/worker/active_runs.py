@@ -1,0 +1,49 @@
+"""Which runs are open in Temporal, and whose turn it is under `max_active_runs`."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.store import runs
+from perdure.store.database import Store
+from perdure.store.record import CallRecord
+
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_POLL_SECONDS = 0.5
+
+
+async def is_open(client: Client, run_id: str, run_key: str) -> bool:
+    """In doubt it is, since stopping a healthy call would waste what was paid for."""
+    try:
+        described = await client.get_workflow_handle(run_id).describe(rpc_timeout=timedelta(seconds=5))
+    except RPCError as error:
+        return error.status != RPCStatusCode.NOT_FOUND
+    return described.status in _OPEN and described.raw_info.first_run_id == run_key
+
+
+class Turn:
+    """One run's wait for older ones. Once it has had its turn, it keeps it."""
+
+    def __init__(self, store: Store, run_key: str) -> None:
+        self._store, self._run_key = store, run_key
+        self._has_come = False
+        self._asking = asyncio.Lock()
+
+    async def wait(self, client: Client, most: int, record: CallRecord) -> None:
+        if self._has_come:
+            return
+        await record.note_wait(f"older runs fill max_active_runs, which is {most}", _POLL_SECONDS)
+        async with self._asking:
+            while not self._has_come:
+                self._has_come = await self._older_runs(client, most) < most
+                if not self._has_come:
+                    await asyncio.sleep(_POLL_SECONDS)
+
+    async def _older_runs(self, client: Client, most: int) -> int:
+        count = 0
+        for row in await self._store.read(runs.running_before, self._run_key):
+            if count < most:
+                count += await is_open(client, row.run_id, row.key)  # the store does not hear of a termination
+        return count

@@ -1,0 +1,72 @@
+"""Continue-as-new is invisible to scripts and to commands."""
+
+import os
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from support.lab import until
+from support.model import say
+
+CHAIN = "const said = []; for (let n = 0; n < args; n++) said.push(await agent(`${n}`));"
+
+
+@pytest.fixture
+def rolling(lab):
+    lab.home.config_file.write_text("history_events = 50")
+    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say(request.prompt)
+    yield lab
+    lab.home.config_file.unlink()
+
+
+def executions(lab, run_id):
+    return lab.temporal(lambda client: client.count_workflows(f"WorkflowId = '{run_id}'")).count
+
+
+def test_a_slow_agent_a_timer_and_a_question_stay_open_across_rollovers(rolling):
+    lab = rolling
+    body = f"""const open = [agent('slow'), perdure.ask('?'), new Promise(done => setTimeout(done, 8000, 'rang'))]
+        setTimeout(() => log('never'), 1e7); {CHAIN} return [said.join(), ...await Promise.all(open)]"""
+    run_id = lab.start(body, args=30)
+    until(lambda: lab.status(run_id).calls.succeeded == 30 and executions(lab, run_id) >= 3)
+    lab.call(run_id, "answer", value="yes")
+    lab.model.release.set()
+    events, summary = lab.events(run_id), lab.status(run_id)
+
+    assert summary.result == [",".join(map(str, range(30))), "released", "yes", "rang"]
+    assert (len(lab.model.requests), [each["run_id"] for each in lab.json("list")].count(run_id)) == (31, 1)
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert sorted(event["call"] for event in events if event["type"] == "call_ended") == list(range(1, 33))
+    assert lab.resume(summary).calls.live == 0
+
+
+def test_a_worker_killed_in_a_rollover_loses_nothing(own_lab):
+    """The journal's trip to the store is part of the rollover, so a store that blocks it holds the worker there."""
+    lab = own_lab
+    lab.home.config_file.write_text("history_events = 50")
+    lab.model.answer = lambda request: say(request.prompt.ljust(20_000))
+    lab.run("return 1")
+    with closing(sqlite3.connect(lab.home.store_file, isolation_level=None, timeout=60)) as store:
+        store.execute(
+            "CREATE TRIGGER hold BEFORE INSERT ON blobs WHEN instr(NEW.data, CAST('binary/plain' AS BLOB)) "
+            "BEGIN SELECT abs(-9223372036854775807 - 1); END"
+        )
+        run_id = lab.start(f"{CHAIN} return said.map(Number)", args=30)
+        until(lambda: "integer overflow" in lab.home.log_file("worker").read_text())
+        assert executions(lab, run_id) == 1
+        os.kill(lab.pid("worker"), signal.SIGKILL)
+        store.execute("DROP TRIGGER hold")
+    assert (lab.wait(run_id).result, len(lab.model.requests)) == (list(range(30)), 30)
+    assert executions(lab, run_id) > 1
+
+
+def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_temporal(lab):
+    lab.model.answer = lab.model.hold
+    run_id = lab.start("phase('P'); await parallel(Array(6000).fill(() => agent('a')))", max_agents=6000, concurrency=3)
+    calls = until(lambda: (now := lab.status(run_id).calls).running and now)
+    assert (calls.total, calls.queued, calls.running) == (6000, 5997, 3)
+    lab.temporal(lambda client: client.get_workflow_handle(run_id).terminate())
+    assert lab.wait(run_id).phases[0].calls.cancelled == 6000
+    assert len(lab.events(run_id)) == 6005

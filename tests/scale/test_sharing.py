@@ -1,0 +1,23 @@
+"""Runs on one worker."""
+
+from support.lab import until
+from support.model import say
+
+
+def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
+    lab.model.answer = lambda request: say("ok") if request.prompt == "small" else lab.model.hold(request)
+    large = lab.start("await parallel(Array(1000).fill(() => agent('large')))", concurrency=256)
+    until(lambda: len(lab.model.requests) == 256)
+    assert lab.run("return await agent('small')").result == "ok"
+    assert lab.call(large, "stop").calls.cancelled == 1000
+
+
+def test_max_active_runs_holds_a_run_until_an_older_one_ends(own_lab):
+    lab = own_lab
+    lab.home.config_file.write_text("max_active_runs = 1")
+    lab.model.answer = lambda request: say("ok") if request.prompt == "second" else lab.model.hold(request)
+    first, second = lab.start("await agent('first')"), lab.start("return await agent('second')")
+    until(lambda: "max_active_runs" in (lab.status(second).reason or "") and lab.model.requests)
+    assert lab.model.prompts == ["first"]
+    lab.temporal(lambda client: client.get_workflow_handle(first).terminate())
+    assert lab.wait(second).result == "ok"
