@@ -3,18 +3,17 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import event
 
 from perdure.common.errors import Refused, Unreachable
 from perdure.run.calls import CallId, Controls, Outcome
 from perdure.run.messages import EventBatch
 from perdure.run.spending import Amount, Quote
-from perdure.store import calls, events, ledger, runs, tables, tallies
+from perdure.store import calls, events, ledger, runs, tallies
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
+from perdure.store.connection import Connection
 from perdure.store.database import Store
 from perdure.store.record import CallRecord
+from perdure.store.schema import MIGRATIONS
 from support.simulation import failure, plan_for, play, succeed
 
 CALL = CallId("key", 1)
@@ -37,18 +36,19 @@ def store(url):
         yield opened
 
 
-def test_the_migrations_give_the_schema_that_the_code_expects(store):
-    def inspect(connection):
-        context = MigrationContext.configure(connection)
-        return context.get_current_revision(), compare_metadata(context, tables.metadata)
+def test_many_may_open_a_new_store_at_once(url):
+    async def together():
+        stores = [Store(url) for _ in range(6)]
+        found = await asyncio.gather(*(store.read(Connection.rows, "SELECT * FROM schema_version") for store in stores))
+        for store in stores:
+            store.close()
+        return found
 
-    assert asyncio.run(store.read(inspect)) == (tables.REVISION, [])
+    assert asyncio.run(together()) == [[(len(MIGRATIONS),)]] * 6
 
 
 def test_a_store_from_a_newer_release_is_left_alone(store, url):
-    asyncio.run(
-        store.write(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
-    )
+    asyncio.run(store.write(Connection.run, "UPDATE schema_version SET version = 9999"))
     with pytest.raises(Refused, match="Upgrade perdure"):
         asyncio.run(Store(url).read(runs.recent, 1))
 
@@ -129,12 +129,14 @@ def test_a_commit_whose_answer_was_lost_is_not_made_twice(postgres):
     with closing(Store(postgres.new_database(), on_outage=outages.append)) as store:
         asyncio.run(store.write(runs.create, plan_for(""), {}, None))
 
-        def commit_and_lose_the_answer(connection):
-            connection.connection.commit()
-            connection.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
-
         def spend(connection):
-            event.listen(connection, "commit", commit_and_lose_the_answer, once=True)
+            def run(sql, *parameters):
+                changed = Connection.run(connection, sql, *parameters)
+                if sql == "COMMIT":
+                    connection.value("SELECT pg_terminate_backend(pg_backend_pid())")
+                return changed
+
+            connection.run = run
             ledger.move(connection, "key", hold=Amount(), spend=Amount(7, 7))
             return "spent"
 

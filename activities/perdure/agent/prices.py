@@ -10,6 +10,7 @@ from perdure.agent.models import traits_of
 from perdure.run.calls import Usage
 
 _CACHE_READ_FACTOR, _CACHE_WRITE_FACTOR = 0.1, 1.25
+_KINDS = ("input", "output", "cache_read", "cache_write")
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,10 @@ class Prices:
             read = own.input * _CACHE_READ_FACTOR if own.cache_read is None else own.cache_read
             write = own.input * _CACHE_WRITE_FACTOR if own.cache_write is None else own.cache_write
             return Rates(own.input / 1e6, own.output / 1e6, read / 1e6, write / 1e6)
-        prices, is_estimate = _published(model, date.today())
-
-        def dearest(kind: str) -> float:
-            return max(
-                _rate(getattr(price, f"{kind}_mtok", None) or price.input_mtok, input_tokens) for price in prices
-            )
-
-        return Rates(dearest("input"), dearest("output"), dearest("cache_read"), dearest("cache_write"), is_estimate)
+        today = date.today()
+        return _published_rates(
+            model, today, max(start for start in _tier_starts(model, today) if start <= input_tokens)
+        )
 
     def priced(self, model: str, usage: Usage) -> Usage:
         rates = self.rates(model, usage.total_tokens - usage.output_tokens)
@@ -64,6 +61,21 @@ class Prices:
 
 
 @lru_cache(maxsize=256)
+def _tier_starts(model: str, today: date) -> set[int]:
+    rates = [getattr(price, f"{kind}_mtok", None) for price in _published(model, today)[0] for kind in _KINDS]
+    return {0, *(tier.start + 1 for rate in rates for tier in getattr(rate, "tiers", ()))}
+
+
+@lru_cache(maxsize=256)
+def _published_rates(model: str, today: date, input_tokens: int) -> Rates:
+    prices, is_estimate = _published(model, today)
+
+    def dearest(kind: str) -> float:
+        return max(_rate(getattr(price, f"{kind}_mtok", None) or price.input_mtok, input_tokens) for price in prices)
+
+    return Rates(dearest("input"), dearest("output"), dearest("cache_read"), dearest("cache_write"), is_estimate)
+
+
 def _published(model: str, _today: date) -> tuple[list[Any], bool]:
     from genai_prices.data_snapshot import get_snapshot
 

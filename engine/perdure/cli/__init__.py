@@ -1,5 +1,11 @@
 """The command line. Commands import what they need when they run, so that `--help` and `validate` are quick."""
 
+import atexit
+import gc
+import os
+import sys
+from contextlib import suppress
+
 import click
 
 from perdure.cli import doctor, following, questions, services, starting
@@ -13,3 +19,17 @@ def main() -> None:
 
 for _command in (*starting.COMMANDS, *following.COMMANDS, *questions.COMMANDS, *services.COMMANDS, doctor.doctor):
     main.add_command(_command)
+
+
+def launch() -> None:
+    """Collecting garbage during imports, and taking them apart at exit, would be a third of a short command's time."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    except SystemExit as ending:
+        if not isinstance(ending.code, int | None):
+            raise
+        atexit._run_exitfuncs()
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(ending.code or 0)

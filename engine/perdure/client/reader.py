@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -19,6 +18,7 @@ from perdure.run.calls import Usage
 from perdure.run.summary import Summary, Wait
 from perdure.run.tally import Tally
 from perdure.store import calls, events, runs
+from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
@@ -95,7 +95,13 @@ class Reader:
             fresh = events.after(connection, key, tally.seq)
             if len(fresh) < events.PAGE and (stored := runs.summary_of(connection, key)):
                 return tally, fresh, stored, {}, None
-            return tally, fresh, None, calls.open_usage(connection, key), _wait(calls.commonest_wait(connection, key))
+            return (
+                tally,
+                fresh,
+                None,
+                calls.usage_by_call(connection, key, only_open=True),
+                _wait(calls.commonest_wait(connection, key)),
+            )
 
         key = self._row.key
         self._tally, fresh, stored, spent, wait = await self._backend.store.read(query)
@@ -160,7 +166,9 @@ class Reader:
     async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
         tally = await self._backend.store.read(events.tally, self._row.key)
         tally.abandon(gone.reason)
-        summary = self._named(tally.summary(await self._backend.store.read(calls.all_usage, self._row.key)))
+        summary = self._named(
+            tally.summary(await self._backend.store.read(calls.usage_by_call, self._row.key, only_open=False))
+        )
         if gone.is_certain or settle:
             await self._backend.store.write(runs.close, self._row.key, summary)
         return summary

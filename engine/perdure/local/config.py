@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Annotated
 
 import msgspec
-from sqlalchemy import URL
 
 from perdure.agent.prices import Price
 from perdure.common.errors import Refused
@@ -41,8 +40,8 @@ class Config:
     def drain_seconds(self) -> float:
         return seconds_in("drain", self.drain)
 
-    def store_url(self, home: Home) -> str | URL:
-        return self.store or URL.create("sqlite", database=str(home.store_file))
+    def store_url(self, home: Home) -> str:
+        return self.store or f"sqlite:///{home.store_file}"
 
 
 def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Config:

@@ -111,6 +111,7 @@ class Supervisor:
                 environment = {
                     key: value for key, value in environment.items() if not key.startswith(("ANTHROPIC_", "TEMPORAL_"))
                 }
+                environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
             with path.open("ab") as output:
                 self._children[name] = child = await asyncio.create_subprocess_exec(
                     *command,

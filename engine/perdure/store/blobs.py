@@ -2,13 +2,7 @@
 
 import hashlib
 
-from sqlalchemy import Connection, bindparam, select
-
-from perdure.store.database import insert_new
-from perdure.store.tables import blobs
-
-_PUT = insert_new(blobs)
-_GET = select(blobs.c.data).where(blobs.c.digest == bindparam("digest"))
+from perdure.store.connection import Connection
 
 
 def digest_of(data: bytes) -> str:
@@ -16,12 +10,13 @@ def digest_of(data: bytes) -> str:
 
 
 def put(connection: Connection, data: bytes) -> str:
-    connection.execute(_PUT, {"digest": (digest := digest_of(data)), "data": data})
+    if not connection.rows("SELECT 1 FROM blobs WHERE digest = ?", digest := digest_of(data)):
+        connection.run("INSERT INTO blobs VALUES (?, ?)", digest, data)
     return digest
 
 
 def get(connection: Connection, digest: str) -> bytes:
-    data: bytes | None = connection.scalar(_GET, {"digest": digest})
+    data: bytes | None = connection.value("SELECT data FROM blobs WHERE digest = ?", digest)
     if data is None:
         raise LookupError(f"The store has no blob {digest}. Every worker and client needs the same PERDURE_STORE.")
     return data

@@ -8,26 +8,19 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, insert, literal, select, update
 
-from perdure.common.values import Json, JsonObject, decode, encode
+from perdure.common.values import JsonObject, decode, encode
 from perdure.run.calls import Call, CallId, Outcome, Usage
 from perdure.run.spending import NANO, Amount, Quote, allot
 from perdure.store import ledger
-from perdure.store.database import insert_new
-from perdure.store.tables import calls, entries
+from perdure.store.connection import Connection
 
 LEASE_SECONDS = 6.0
 
-_THIS_CALL = (calls.c.run_key == bindparam("key")) & (calls.c.number == bindparam("call"))
-_READ = select(calls).where(_THIS_CALL)
-_CREATE = insert_new(calls).execution_options(preserve_rowcount=True)
-_UPDATE = update(calls).where(_THIS_CALL)
-_FENCED = _UPDATE.where(calls.c.epoch == bindparam("fence"))
-_FENCED_AND_WANTED = _FENCED.where(~calls.c.revoked)
-_APPEND = insert(entries)
+_THIS_CALL = "run_key = ? AND number = ?"
 _FREE = {"owner": None, "lease_until": 0.0, "held_tokens": 0, "held_cost": 0, "waiting_for": None}
 
 
@@ -66,42 +59,60 @@ class Addition:
     entries: Sequence[JsonObject]
 
 
+class _Row(NamedTuple):
+    owner: str | None
+    epoch: int
+    lease_until: float
+    revoked: bool
+    held_tokens: int
+    held_cost: int
+    usage: str | None
+    outcome: str | None
+
+
 def acquire(
     connection: Connection, call_id: CallId, call: Call | None, owner: str, *, overdue: float | None
 ) -> Acquired | HeldElsewhere | Outcome:
     """Another worker's lease is taken only if it still ends at `overdue`, where the caller saw it stand."""
-    lease = {"owner": owner, "lease_until": time.time() + LEASE_SECONDS}
-    identity = {"identity": call.identity} if call else {}
-    if connection.execute(_CREATE, _new_row(call_id) | lease | identity | {"epoch": 1}).rowcount:
+    until = time.time() + LEASE_SECONDS
+    if connection.run(
+        "INSERT INTO calls (run_key, number, identity, owner, lease_until, epoch) VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO NOTHING",
+        *(call_id.run_key, call_id.number, call and call.identity, owner, until),
+    ):
         transcript = _continue(connection, call_id, call.continues) if call and call.continues else []
         return Acquired(Lease(call_id, 1), False, Usage(), transcript)
-    row = connection.execute(_READ, _named(call_id)).one()
+    row = _row(connection, call_id)
     if row.outcome:
         return decode(row.outcome, Outcome)
     if row.owner not in (None, owner) and row.lease_until != overdue:
         return HeldElsewhere(row.lease_until)
-    usage = _charge_lost_request(connection, row)
-    connection.execute(_UPDATE, _named(call_id) | _FREE | lease | {"epoch": row.epoch + 1, "usage": encode(usage)})
-    return Acquired(Lease(call_id, row.epoch + 1), row.revoked, usage, transcript_of(connection, call_id))
+    usage = _charge_lost_request(connection, call_id, row)
+    taken = {"owner": owner, "lease_until": until, "epoch": row.epoch + 1, "usage": encode(usage)}
+    _update(connection, Lease(call_id, row.epoch), _FREE | taken, Addition(0, ()))
+    return Acquired(Lease(call_id, row.epoch + 1), bool(row.revoked), usage, transcript_of(connection, call_id))
 
 
 def renew(connection: Connection, owner: str) -> dict[Lease, bool]:
     """The owner's leases, and whether each call has been revoked."""
-    renewed = update(calls).where(calls.c.owner == owner).values(lease_until=time.time() + LEASE_SECONDS)
-    rows = connection.execute(renewed.returning(calls.c.run_key, calls.c.number, calls.c.epoch, calls.c.revoked))
-    return {Lease(CallId(run_key, number), epoch): revoked for run_key, number, epoch, revoked in rows}
+    connection.run("UPDATE calls SET lease_until = ? WHERE owner = ?", time.time() + LEASE_SECONDS, owner)
+    rows = connection.rows("SELECT run_key, number, epoch, revoked FROM calls WHERE owner = ?", owner)
+    return {Lease(CallId(run_key, number), epoch): bool(revoked) for run_key, number, epoch, revoked in rows}
 
 
 def free_leases(connection: Connection, worker_identity: str) -> None:
     """Of every process that has had this identity. The next holder charges what they had reserved."""
-    held = calls.c.owner.startswith(f"{worker_identity}/", autoescape=True)
-    connection.execute(update(calls).where(held).values(owner=None))
+    prefix = f"{worker_identity}/"
+    connection.run(
+        "UPDATE calls SET owner = NULL WHERE owner IS NOT NULL AND substr(owner, 1, ?) = ?", len(prefix), prefix
+    )
 
 
 def revoke(connection: Connection, call_ids: Sequence[CallId]) -> None:
-    for call_id in call_ids:
-        connection.execute(_CREATE, _new_row(call_id))  # so that an attempt which is on its way finds it revoked
-        connection.execute(_UPDATE, _named(call_id) | {"revoked": True})
+    """A call that has no row gets one, so that an attempt which is on its way finds it revoked."""
+    connection.run_for_each(
+        "INSERT INTO calls (run_key, number, revoked) VALUES (?, ?, TRUE) ON CONFLICT (run_key, number) DO UPDATE SET revoked = TRUE",
+        [(call_id.run_key, call_id.number) for call_id in call_ids],
+    )
 
 
 def append(connection: Connection, lease: Lease, addition: Addition, *, if_wanted: bool = False) -> None:
@@ -131,7 +142,7 @@ def note_wait(connection: Connection, lease: Lease, cause: str, until: float) ->
 
 def release(connection: Connection, lease: Lease, addition: Addition, outcome: Outcome | None) -> Outcome | None:
     """Gives the lease up, and keeps the outcome if it is final. It comes back with the call's usage."""
-    usage = _charge_lost_request(connection, connection.execute(_READ, _named(lease.call)).one())
+    usage = _charge_lost_request(connection, lease.call, _row(connection, lease.call))
     outcome = outcome and msgspec.structs.replace(outcome, usage=usage)
     final = encode(outcome) if outcome and outcome.status != "held" else None
     _update(connection, lease, _FREE | {"usage": encode(usage), "outcome": final}, addition)
@@ -145,74 +156,58 @@ def lost_usage(held: Amount) -> Usage:
 
 
 def transcript_of(connection: Connection, call_id: CallId) -> list[JsonObject]:
-    query = select(entries.c.body).where(entries.c.run_key == call_id.run_key, entries.c.call == call_id.number)
-    return [json.loads(body) for body in connection.scalars(query.order_by(entries.c.seq))]
+    query = "SELECT body FROM entries WHERE run_key = ? AND call = ? ORDER BY seq"
+    return [json.loads(body) for (body,) in connection.rows(query, call_id.run_key, call_id.number)]
 
 
 def unfinished(connection: Connection, run_key: str) -> list[CallId]:
-    query = select(calls.c.number).where(calls.c.run_key == run_key, calls.c.outcome.is_(None))
-    return [CallId(run_key, number) for number in connection.scalars(query)]
+    rows = connection.rows("SELECT number FROM calls WHERE run_key = ? AND outcome IS NULL", run_key)
+    return [CallId(run_key, number) for (number,) in rows]
 
 
-def all_usage(connection: Connection, run_key: str) -> dict[int, Usage]:
-    return _usage(connection, calls.c.run_key == run_key)
-
-
-def open_usage(connection: Connection, run_key: str) -> dict[int, Usage]:
-    return _usage(connection, (calls.c.run_key == run_key) & calls.c.outcome.is_(None))
-
-
-def _usage(connection: Connection, condition: ColumnElement[bool]) -> dict[int, Usage]:
-    rows = connection.execute(select(calls.c.number, calls.c.usage).where(condition))
-    return {number: decode(usage, Usage) for number, usage in rows if usage}
+def usage_by_call(connection: Connection, run_key: str, *, only_open: bool) -> dict[int, Usage]:
+    query = "SELECT number, usage FROM calls WHERE run_key = ?" + " AND outcome IS NULL" * only_open
+    return {number: decode(usage, Usage) for number, usage in connection.rows(query, run_key) if usage}
 
 
 def commonest_wait(connection: Connection, run_key: str) -> tuple[str, float, int] | None:
     """The commonest cause that the run's calls wait for, until when, and how many do."""
-    waiting = select(calls.c.waiting_for, func.max(calls.c.waiting_until), func.count()).where(
-        calls.c.run_key == run_key, calls.c.outcome.is_(None), calls.c.waiting_for.is_not(None)
+    rows = connection.rows(
+        "SELECT waiting_for, MAX(waiting_until), COUNT(*) FROM calls "
+        "WHERE run_key = ? AND outcome IS NULL AND waiting_for IS NOT NULL GROUP BY waiting_for ORDER BY 3 DESC",
+        run_key,
     )
-    rows = connection.execute(waiting.group_by(calls.c.waiting_for).order_by(func.count().desc())).all()
     return (rows[0][0], rows[0][1], sum(row[2] for row in rows)) if rows else None
 
 
-def _named(call_id: CallId) -> JsonObject:
-    return {"key": call_id.run_key, "call": call_id.number}
-
-
-def _new_row(call_id: CallId) -> JsonObject:
-    return {"run_key": call_id.run_key, "number": call_id.number, "epoch": 0, "revoked": False, **_FREE}
+def _row(connection: Connection, call_id: CallId) -> _Row:
+    query = f"SELECT {', '.join(_Row._fields)} FROM calls WHERE {_THIS_CALL}"
+    return _Row(*connection.rows(query, call_id.run_key, call_id.number)[0])
 
 
 def _update(
     connection: Connection, lease: Lease, values: JsonObject, addition: Addition, *, if_wanted: bool = False
 ) -> None:
-    named = _named(lease.call)
-    if not connection.execute(
-        _FENCED_AND_WANTED if if_wanted else _FENCED, named | values | {"fence": lease.epoch}
-    ).rowcount:
-        raise Revoked if connection.execute(_READ, named).one().epoch == lease.epoch else LeaseLost
+    place = lease.call.run_key, lease.call.number
+    update = f"UPDATE calls SET {' = ?, '.join(values)} = ? WHERE {_THIS_CALL} AND epoch = ?"
+    if not connection.run(update + " AND NOT revoked" * if_wanted, *values.values(), *place, lease.epoch):
+        raise Revoked if _row(connection, lease.call).epoch == lease.epoch else LeaseLost
     if addition.entries:
-        place = {"run_key": lease.call.run_key, "call": lease.call.number}
-        numbered = enumerate(addition.entries, addition.first_seq)
-        connection.execute(_APPEND, [{**place, "seq": seq, "body": json.dumps(entry)} for seq, entry in numbered])
+        rows = [(*place, seq, json.dumps(entry)) for seq, entry in enumerate(addition.entries, addition.first_seq)]
+        connection.run_for_each("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
 
-def _charge_lost_request(connection: Connection, row: Row[*tuple[Json, ...]]) -> Usage:
+def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row) -> Usage:
     """A reservation that was never settled belongs to a request whose reply was lost."""
     usage = decode(row.usage, Usage) if row.usage else Usage()
     if not row.held_tokens:
         return usage
     held = Amount(row.held_tokens, row.held_cost)
-    ledger.move(connection, row.run_key, hold=-held, spend=held)
+    ledger.move(connection, call_id.run_key, hold=-held, spend=held)
     return usage + lost_usage(held)
 
 
 def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[JsonObject]:
-    copied = select(literal(call_id.run_key), literal(call_id.number), entries.c.seq, entries.c.body).where(
-        entries.c.run_key == earlier.run_key, entries.c.call == earlier.number
-    )
-    copy = insert(entries).from_select(["run_key", "call", "seq", "body"], copied)
-    count = connection.execute(copy.execution_options(preserve_rowcount=True)).rowcount
-    append(connection, Lease(call_id, 1), Addition(count, [{"type": "resumed", "at": time.time()}]))
-    return transcript_of(connection, call_id)
+    entries = [*transcript_of(connection, earlier), {"type": "resumed", "at": time.time()}]
+    append(connection, Lease(call_id, 1), Addition(0, entries))
+    return entries

@@ -2,20 +2,20 @@
 
 import asyncio
 import queue
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
-
-from sqlalchemy import URL, Connection, Insert, Table, inspect, text
-from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from perdure.common.errors import Refused, Unreachable
-from perdure.store.dialects import Dialect, dialect_for
-from perdure.store.tables import REVISION
+from perdure.store.connection import Connection
+from perdure.store.schema import migrate
+from perdure.store.sqlite import Sqlite
+
+if TYPE_CHECKING:
+    from perdure.store.postgres import Postgres
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,25 +31,19 @@ class _Job:
     in_doubt: tuple[str, object] | None = None
     """The transaction that it was in, and its result, while it is not known whether that committed."""
 
-    def settle(self, result: object, error: Exception | None) -> None:
-        def deliver() -> None:
-            if self.future.done():
-                return
-            if error:
-                self.future.set_exception(error)
-            else:
-                self.future.set_result(result)
-
-        if not (loop := self.future.get_loop()).is_closed():
-            loop.call_soon_threadsafe(deliver)
+    def result(self, connection: Connection) -> object:
+        if self.in_doubt and connection.has_committed(self.in_doubt[0]):
+            return self.in_doubt[1]
+        self.in_doubt = None
+        return self.query(connection)
 
 
 class Store:
     """With `on_outage`, a query that fails for the database's own reasons is reported there and tried again."""
 
-    def __init__(self, url: str | URL, *, on_outage: Callable[[Unreachable], None] | None = None) -> None:
-        self._dialect = dialect_for(url)
-        self.place, self.files = self._dialect.place, self._dialect.files
+    def __init__(self, url: str, *, on_outage: Callable[[Unreachable], None] | None = None) -> None:
+        self._database = _database_at(url)
+        self.place, self.files = self._database.place, self._database.files
         self._on_outage = on_outage
         self._connection: Connection | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -94,87 +88,66 @@ class Store:
 
     def _run(self, jobs: list[_Job]) -> None:
         try:
-            self._connection = connection = self._connection or _connect(self._dialect)
-            with connection.begin():
-                transaction = self._dialect.begin(connection, writes=any(job.writes for job in jobs))
-                results = [self._result(connection, job) for job in jobs]
-                for job, result in zip(jobs, results, strict=True):
-                    if transaction and job.writes and job.in_doubt is None:
-                        job.in_doubt = transaction, result
+            if self._connection is None:
+                migrate(connection := self._database.connect())
+                self._connection = connection
+            transaction = self._connection.begin(writes=any(job.writes for job in jobs))
+            results = [job.result(self._connection) for job in jobs]
+            for job, result in zip(jobs, results, strict=True):
+                if transaction and job.writes and job.in_doubt is None:
+                    job.in_doubt = transaction, result
+            self._connection.run("COMMIT")
         except Exception as error:
             self._fail(jobs, error)
         else:
-            for job, result in zip(jobs, results, strict=True):
-                job.settle(result, None)
-
-    def _result(self, connection: Connection, job: _Job) -> object:
-        if job.in_doubt and self._dialect.has_committed(connection, job.in_doubt[0]):
-            return job.in_doubt[1]
-        job.in_doubt = None
-        return job.query(connection)
+            _settle(jobs, results)
 
     def _fail(self, jobs: list[_Job], error: Exception) -> None:
-        if isinstance(error, DBAPIError | OSError) and not isinstance(
-            error, DataError | IntegrityError | ProgrammingError
-        ):
+        if isinstance(error, OSError) or self._database.is_outage(error):
             self._disconnect()
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            message = f"The store at {self.place} failed: {cause}. Check it, its disk, and what else has it open."
-            for job in jobs:
-                job.settle(None, Unreachable(message))
-        elif len(jobs) == 1:
-            jobs[0].settle(None, error)
-        else:
-            for job in jobs:  # only one of them is at fault
-                self._run([job])
+            message = f"The store at {self.place} failed: {error}. Check it, its disk, and what else has it open."
+            return _settle(jobs, [Unreachable(message) for _ in jobs])
+        try:
+            if self._connection:
+                self._connection.run("ROLLBACK")
+        except Exception:
+            self._disconnect()
+        if len(jobs) == 1:
+            return _settle(jobs, [error])
+        for job in jobs:  # only one of them is at fault
+            self._run([job])
+        return None
 
     def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.invalidate()
-        self._connection = None
-        self._dialect.engine.dispose()
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(Exception):
+                connection.driver.close()
 
 
-class _InsertNew(Insert):
-    inherit_cache = True
+def _settle(jobs: list[_Job], results: Sequence[object]) -> None:
+    """A result that is an exception is raised. Each event loop is woken once."""
+
+    def deliver(loop: asyncio.AbstractEventLoop) -> None:
+        for job, result in zip(jobs, results, strict=True):
+            if job.future.get_loop() is loop and not job.future.done():
+                if isinstance(result, Exception):
+                    job.future.set_exception(result)
+                else:
+                    job.future.set_result(result)
+
+    for loop in {job.future.get_loop() for job in jobs}:
+        with suppress(RuntimeError):  # it has closed
+            loop.call_soon_threadsafe(deliver, loop)
 
 
-@compiles(_InsertNew)
-def _compile_insert_new(statement: Insert, compiler: SQLCompiler, **options: Any) -> str:
-    return f"{compiler.visit_insert(statement, **options)} ON CONFLICT DO NOTHING"  # type: ignore[no-untyped-call]
-
-
-def insert_new(table: Table) -> Insert:
-    """An insert that leaves an existing row as it is."""
-    return _InsertNew(table)
-
-
-def _connect(dialect: Dialect) -> Connection:
-    connection = dialect.engine.connect()
+def _database_at(url: str) -> "Sqlite | Postgres":
+    if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
+        return Sqlite(path)
+    if not (found := re.match(r"postgres(ql)?(\+psycopg)?://", url)):
+        raise Refused("Write PERDURE_STORE like sqlite:////var/lib/perdure/store.db or postgresql://user@host/perdure.")
     try:
-        with connection.begin():
-            is_current = _revision(connection) == REVISION
-        if not is_current:
-            _migrate(dialect, connection)
-    except BaseException:
-        connection.invalidate()
-        raise
-    return connection
-
-
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
-
-
-def _migrate(dialect: Dialect, connection: Connection) -> None:
-    from alembic import command  # slow to import, and seldom needed
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with dialect.migrating(connection):
-        if (found := _revision(connection)) is not None and found > REVISION:
-            raise Refused(f"The store was written by a newer perdure (schema {found}). Upgrade perdure.")
-        command.upgrade(config, "head")
+        from perdure.store.postgres import Postgres
+    except ImportError:
+        raise Refused("A PostgreSQL store needs its driver. Install perdure with the extra [postgres].") from None
+    return Postgres(f"postgresql://{url[found.end() :]}")

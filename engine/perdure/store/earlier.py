@@ -1,12 +1,10 @@
 """Reads what earlier runs leave to one that resumes them. It needs nothing from Temporal."""
 
-from sqlalchemy import Connection, select
-
 from perdure.common.values import JsonObject, decode, from_plain
 from perdure.run.calls import CallId, Outcome
 from perdure.run.reuse import Earlier
 from perdure.store import events, runs
-from perdure.store.tables import calls
+from perdure.store.connection import Connection
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
@@ -34,10 +32,10 @@ class _Reader:
     def rows(self, run_key: str) -> dict[int, tuple[str, Outcome | None]]:
         """The identity and outcome of each call that a worker took up."""
         if run_key not in self._rows:
-            query = select(calls.c.number, calls.c.identity, calls.c.outcome).where(calls.c.run_key == run_key)
+            query = "SELECT number, identity, outcome FROM calls WHERE run_key = ? ORDER BY number"
             self._rows[run_key] = {
                 number: (identity, decode(outcome, Outcome) if outcome else None)
-                for number, identity, outcome in self._connection.execute(query.order_by(calls.c.number))
+                for number, identity, outcome in self._connection.rows(query, run_key)
                 if identity
             }
         return self._rows[run_key]

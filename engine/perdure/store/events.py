@@ -3,31 +3,21 @@
 import json
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, bindparam, select
-
 from perdure.common.values import JsonObject
 from perdure.run.messages import EventBatch
 from perdure.run.summary import Summary
 from perdure.run.tally import Tally
 from perdure.store import ledger, runs, tallies
-from perdure.store.database import insert_new
-from perdure.store.tables import events
+from perdure.store.connection import Connection
 
 PAGE = 5000
 _EVENTS_BETWEEN_TALLIES = 1000
-_ADD = insert_new(events)
-_AFTER = (
-    select(events.c.seq, events.c.body)
-    .where(events.c.run_key == bindparam("run_key"), events.c.seq > bindparam("cursor"))
-    .order_by(events.c.seq)
-    .limit(bindparam("most"))
-)
 
 
 def record(connection: Connection, batch: EventBatch) -> None:
     if batch.events:
-        rows = [{"run_key": batch.run_key, "seq": event["seq"], "body": json.dumps(event)} for event in batch.events]
-        connection.execute(_ADD, rows)
+        rows = [(batch.run_key, event["seq"], json.dumps(event)) for event in batch.events]
+        connection.run_for_each("INSERT INTO events VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
         if any(event["seq"] % _EVENTS_BETWEEN_TALLIES == 0 for event in batch.events):
             tallies.save(connection, batch.run_key, tally(connection, batch.run_key))
     if batch.controls.version and ledger.set_controls(connection, batch.run_key, batch.controls):
@@ -35,7 +25,9 @@ def record(connection: Connection, batch: EventBatch) -> None:
 
 
 def after(connection: Connection, run_key: str, cursor: int = 0, most: int = PAGE) -> list[JsonObject]:
-    rows = connection.execute(_AFTER, {"run_key": run_key, "cursor": cursor, "most": most}).all()
+    rows = connection.rows(
+        "SELECT seq, body FROM events WHERE run_key = ? AND seq > ? ORDER BY seq LIMIT ?", run_key, cursor, most
+    )
     return [json.loads(body) for expected, (seq, body) in enumerate(rows, cursor + 1) if seq == expected]
 
 

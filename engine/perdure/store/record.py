@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection
-
 from perdure.common.values import JsonObject
 from perdure.run.calls import CallHeld, Outcome, Usage
 from perdure.run.spending import NANO, Amount, Quote
 from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
+from perdure.store.connection import Connection
 from perdure.store.database import Store
 
 P = ParamSpec("P")

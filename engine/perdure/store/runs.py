@@ -1,9 +1,7 @@
 """Runs: their recorded input, plan and summary."""
 
 import time
-from dataclasses import dataclass
-
-from sqlalchemy import Connection, Select, select, update
+from dataclasses import dataclass, fields
 
 from perdure.common.errors import Refused
 from perdure.common.text import printable, suggestion
@@ -11,8 +9,7 @@ from perdure.common.values import Json, decode, encode
 from perdure.run.plan import Plan
 from perdure.run.summary import Summary
 from perdure.store import blobs, ledger
-from perdure.store.database import insert_new
-from perdure.store.tables import runs
+from perdure.store.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -30,53 +27,43 @@ class RunRow:
     summary: str | None
 
 
-_NEWEST_FIRST = select(runs).order_by(runs.c.started_at.desc())
+_COLUMNS = ", ".join(column.name for column in fields(RunRow))
 
 
 def create(connection: Connection, plan: Plan, request: Json, resumed_from: str | None) -> None:
-    row = {
-        "key": plan.key,
-        "run_id": plan.run_id,
-        "chain": plan.chain,
-        "resumed_from": resumed_from,
-        "name": printable(plan.script.meta.name),
-        "status": "running",
-        "started_at": time.time(),
-        "request": blobs.put(connection, encode(request).encode()),
-        "plan": blobs.put(connection, encode(plan).encode()),
-    }
-    connection.execute(insert_new(runs), row)
+    stored = [blobs.put(connection, encode(each).encode()) for each in (request, plan)]
+    connection.run(
+        f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL) ON CONFLICT DO NOTHING",
+        *(plan.key, plan.run_id, plan.chain, resumed_from, printable(plan.script.meta.name), time.time(), *stored),
+    )
     ledger.open_account(connection, plan)
 
 
 def close(connection: Connection, key: str, summary: Summary) -> None:
     stored = blobs.put(connection, encode(summary).encode())
-    ended = {"status": summary.status, "ended_at": time.time(), "summary": stored}
-    connection.execute(update(runs).where(runs.c.key == key).values(ended))
+    connection.run(
+        "UPDATE runs SET status = ?, ended_at = ?, summary = ? WHERE key = ?", summary.status, time.time(), stored, key
+    )
 
 
 def set_open_status(connection: Connection, key: str, status: str) -> None:
-    connection.execute(update(runs).where(runs.c.key == key, runs.c.ended_at.is_(None)).values(status=status))
+    connection.run("UPDATE runs SET status = ? WHERE key = ? AND ended_at IS NULL", status, key)
 
 
 def by_key(connection: Connection, key: str) -> RunRow | None:
-    return next(iter(_rows(connection, select(runs).where(runs.c.key == key))), None)
+    return next(iter(_newest(connection, "key = ?", key)), None)
 
 
 def by_id(connection: Connection, run_id: str) -> RunRow | None:
-    return next(iter(_rows(connection, _NEWEST_FIRST.where(runs.c.run_id == run_id).limit(1))), None)
+    return next(iter(_newest(connection, "run_id = ?", printable(run_id), most=1)), None)
 
 
 def find(connection: Connection, wanted: str) -> RunRow:
     """By its id, a prefix of only one id, or `last`."""
     if found := by_id(connection, wanted):
         return found
-    query = (
-        _NEWEST_FIRST.limit(1)
-        if wanted == "last"
-        else _NEWEST_FIRST.where(runs.c.run_id.startswith(wanted, autoescape=True)).limit(6)
-    )
-    rows = _rows(connection, query)
+    prefix, most = ("", 1) if wanted == "last" else (printable(wanted), 6)
+    rows = _newest(connection, "substr(run_id, 1, ?) = ?", len(prefix), prefix, most=most)
     if len(ids := list(dict.fromkeys(row.run_id for row in rows))) > 1:
         raise Refused(f"Several runs begin with {wanted!r}: {', '.join(ids)}. Type more of the id.")
     if not rows:
@@ -86,24 +73,23 @@ def find(connection: Connection, wanted: str) -> RunRow:
 
 
 def recent(connection: Connection, limit: int) -> list[RunRow]:
-    return _rows(connection, _NEWEST_FIRST.limit(limit))
+    return _newest(connection, "TRUE", most=limit)
 
 
 def in_chain(connection: Connection, chain: str) -> list[RunRow]:
-    return _rows(connection, _NEWEST_FIRST.where(runs.c.chain == chain))
+    return _newest(connection, "chain = ?", chain)
 
 
 def unended(connection: Connection) -> list[RunRow]:
-    return _rows(connection, _NEWEST_FIRST.where(runs.c.status.in_(("running", "paused", "waiting"))))
+    return _newest(connection, "status IN ('running', 'paused')")
 
 
 def running_before(connection: Connection, key: str) -> list[RunRow]:
-    began = select(runs.c.started_at).where(runs.c.key == key).correlate(None).scalar_subquery()
-    return _rows(connection, _NEWEST_FIRST.where(runs.c.status == "running", runs.c.started_at < began))
+    return _newest(connection, "status = 'running' AND started_at < (SELECT started_at FROM runs WHERE key = ?)", key)
 
 
 def has_ended(connection: Connection, key: str) -> bool:
-    return connection.scalar(select(runs.c.ended_at).where(runs.c.key == key)) is not None
+    return connection.value("SELECT ended_at FROM runs WHERE key = ?", key) is not None
 
 
 def plan_of(connection: Connection, key: str) -> Plan:
@@ -122,5 +108,6 @@ def summary_of(connection: Connection, key: str) -> Summary | None:
     return decode(blobs.get(connection, row.summary), Summary) if row and row.summary else None
 
 
-def _rows(connection: Connection, query: Select[*tuple[Json, ...]]) -> list[RunRow]:
-    return [RunRow(*row) for row in connection.execute(query)]
+def _newest(connection: Connection, condition: str, *parameters: object, most: int = 2**31) -> list[RunRow]:
+    query = f"SELECT {_COLUMNS} FROM runs WHERE {condition} ORDER BY started_at DESC LIMIT ?"
+    return [RunRow(*row) for row in connection.rows(query, *parameters, most)]

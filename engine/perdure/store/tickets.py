@@ -2,34 +2,30 @@
 
 import json
 
-from sqlalchemy import Connection, delete, insert, select
-
 from perdure.common.values import Json, digest
-from perdure.store.database import insert_new
-from perdure.store.tables import folders, tickets
+from perdure.store.connection import Connection
 
 
 def issue(connection: Connection, run_id: str, request: Json, shell: dict[str, str]) -> None:
     spend(connection, run_id)
-    connection.execute(
-        insert(tickets), {"run_id": run_id, "request_digest": digest(request), "shell": json.dumps(shell)}
-    )
+    connection.run("INSERT INTO tickets VALUES (?, ?, ?)", run_id, digest(request), json.dumps(shell))
 
 
 def shell_for(connection: Connection, run_id: str, request: Json) -> dict[str, str] | None:
     """The starting shell's variables, if the owner asked for exactly this run."""
-    query = select(tickets.c.shell).where(tickets.c.run_id == run_id, tickets.c.request_digest == digest(request))
-    shell = connection.scalar(query)
+    shell = connection.value(
+        "SELECT shell FROM tickets WHERE run_id = ? AND request_digest = ?", run_id, digest(request)
+    )
     return None if shell is None else json.loads(shell)
 
 
 def spend(connection: Connection, run_id: str) -> None:
-    connection.execute(delete(tickets).where(tickets.c.run_id == run_id))
+    connection.run("DELETE FROM tickets WHERE run_id = ?", run_id)
 
 
 def serve_folder(connection: Connection, path: str) -> None:
-    connection.execute(insert_new(folders), {"path": path})
+    connection.run("INSERT INTO folders VALUES (?) ON CONFLICT DO NOTHING", path)
 
 
 def served_folders(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(folders.c.path)))
+    return [path for (path,) in connection.rows("SELECT path FROM folders")]

@@ -37,7 +37,7 @@ from perdure.script.vm import Crowded
 from perdure.temporal import names
 from perdure.temporal.guard import RecordedGuard
 from perdure.temporal.journal import Journal
-from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Rollover, pack, unpack
+from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
 
 # Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
@@ -191,17 +191,15 @@ class Driver:
 
     def _start_call(self, call: Call) -> None:
         riding = self._take_unsent() if len(self._unsent) <= _MAX_RIDING_EVENTS else []
-        arguments = [pack(call), pack(self._batch(riding))]
+        arguments = [job := pack(Job(call, self._batch(riding)))]
+        if isinstance(call.task, AgentTask) and len(job.payload.data) >= EXTERNAL_FROM_BYTES:
+            # The UI will show only a claim to the job.
+            start = well_formed(call.task.prompt[:500])
+            arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
         self._count(*arguments)
-        heading = {"label": call.label}
-        if isinstance(call.task, AgentTask) and len(arguments[0].payload.data) >= EXTERNAL_FROM_BYTES:
-            # The UI will show only a claim to the rest.
-            heading |= {"model": call.task.model, "prompt_start": well_formed(call.task.prompt[:500])}
         title = one_line(f"{call.phase}: {call.label}" if call.phase else call.label, 200)
         summary = title.encode()[:190].decode(errors="ignore")
-        self._calls[call.id.number] = future = self._start(
-            _ACTIVITIES[type(call.task)], pack(heading), *arguments, summary=summary
-        )
+        self._calls[call.id.number] = future = self._start(_ACTIVITIES[type(call.task)], *arguments, summary=summary)
         future.add_done_callback(partial(self._call_done, call.id.number, riding))
 
     def _call_done(self, number: int, riding: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:

@@ -7,6 +7,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from perdure.common.values import Json, decode, encode
+from perdure.run.calls import Call
 from perdure.run.messages import EventBatch, Input
 from perdure.run.plan import Plan
 from perdure.run.reuse import Earlier
@@ -29,6 +30,14 @@ class Start:
 class Prepared:
     plan: Plan
     earlier: tuple[Earlier, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """An activity's input for one call. Each payload costs the SDK a trip through the sandbox, so there is one."""
+
+    call: Call
+    batch: EventBatch
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
-from perdure.common.values import JsonObject, to_plain
+from perdure.common.values import Json, JsonObject, from_plain, to_plain
 from perdure.run.calls import Call, CallFailed, CallId, Hold, Outcome
 from perdure.run.frames import located
 from perdure.run.messages import (
@@ -33,8 +32,9 @@ from perdure.script.model import ScriptError
 from perdure.script.sample import sample
 from perdure.script.schema import InvalidSchema, Schema
 from perdure.store import events, runs
+from perdure.store.connection import Connection
 from perdure.temporal import names
-from perdure.temporal.payloads import Closing, Start, pack, unpack
+from perdure.temporal.payloads import Closing, Job, Start, pack, unpack
 from perdure.worker.admitting import Terms, admit
 from perdure.worker.keeper import Keeper
 from perdure.worker.resources import Resources
@@ -65,16 +65,16 @@ class Activities:
             raise ApplicationError(f"The run could not be prepared: {error!r}", non_retryable=True) from error
 
     @activity.defn(name=names.AGENT)
-    async def agent(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
-        return await self._attend(raw_call, batch)
+    async def agent(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attend(job)
 
     @activity.defn(name=names.EXEC)
-    async def exec(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
-        return await self._attend(raw_call, batch)
+    async def exec(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attend(job)
 
     @activity.defn(name=names.MERGE)
-    async def merge(self, _heading: RawValue, raw_call: RawValue, batch: RawValue) -> RawValue:
-        return await self._attend(raw_call, batch)
+    async def merge(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attend(job)
 
     @activity.defn(name=names.VET_QUESTION)
     async def vet_question(self, raw: RawValue) -> RawValue:
@@ -96,8 +96,9 @@ class Activities:
         except (CallFailed, GitError) as error:
             return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
 
-    async def _attend(self, raw_call: RawValue, batch: RawValue) -> RawValue:
-        return await _answer(self._outcome(unpack(raw_call, Call), unpack(batch, EventBatch)))
+    async def _attend(self, plain: Json) -> RawValue:
+        job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
+        return await _answer(self._outcome(job.call, job.batch))
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._resources.workshop(call.id.run_key)).plan
@@ -154,13 +155,19 @@ class Activities:
 
 async def _answer(work: Awaitable[object]) -> RawValue:
     """Heartbeats meanwhile, which is also how an attempt learns that it has ended."""
-    task = asyncio.ensure_future(work)
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        activity.heartbeat()
+        timer = loop.call_later(HEARTBEAT_SECONDS, beat)
+
+    timer = loop.call_later(2 * HEARTBEAT_SECONDS, beat)
     try:
-        while not (await asyncio.wait([task], timeout=HEARTBEAT_SECONDS))[0]:
-            activity.heartbeat()
+        return pack(await work)
     finally:
-        task.cancel()
-    return pack(task.result())
+        timer.cancel()
 
 
 def _faults(check: CheckValue) -> str | None:

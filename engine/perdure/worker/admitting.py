@@ -5,12 +5,11 @@ import os
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from sqlalchemy import Connection
-
 from perdure.common.errors import Refused
 from perdure.run.options import Options, read_request
 from perdure.run.plan import Plan
 from perdure.store import calls, earlier, runs, tickets
+from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 from perdure.temporal.payloads import Prepared, Start
 from perdure.worker.ceiling import Ceiling

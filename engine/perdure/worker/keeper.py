@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import structlog
-from sqlalchemy import Connection
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
@@ -20,6 +19,7 @@ from perdure.run.calls import Call, CallId, Outcome
 from perdure.run.messages import EventBatch
 from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
+from perdure.store.connection import Connection
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.active_runs import is_open
 from perdure.worker.performing import conclude, perform

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+import uvloop
 from temporalio.envconfig import ClientConnectConfig
 
 from perdure.common.errors import Unreachable
@@ -50,4 +51,4 @@ async def _main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_main())
+    uvloop.run(_main())

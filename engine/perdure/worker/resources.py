@@ -1,16 +1,15 @@
 """What a worker's activities share. The costly parts are made when first needed."""
 
 import asyncio
-import importlib
 import os
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import structlog
 
+from perdure.agent.anthropic_provider import AnthropicProvider
 from perdure.agent.credentials import NO_KEY, adopt, has_credentials
 from perdure.agent.prices import Prices
 from perdure.agent.requester import Models
@@ -28,9 +27,6 @@ from perdure.workspace.merges import MergeQueue
 from perdure.workspace.places import Gear, Places
 from perdure.workspace.policy import Site
 from perdure.workspace.sandbox import Sandbox
-
-if TYPE_CHECKING:
-    from perdure.agent.anthropic_provider import AnthropicProvider
 
 _CACHED_RUNS = 200
 
@@ -58,7 +54,7 @@ class Resources:
         self.site = home.site(self.store.files)
         self._workshops: OrderedDict[str, Workshop] = OrderedDict()
         self._granted: dict[str, Mapping[str, str]] = {}
-        self._provider: AnthropicProvider | None = None
+        self._provider = AnthropicProvider(self.config.api_key_command)
         self._models: Models | None = None
         self._sandbox: Sandbox | None = None
         self._sandbox_failed = False
@@ -76,8 +72,7 @@ class Resources:
         adopt(variables)
         with suppress(Refused):  # the client has reported it
             self.reload_config()
-        if self._provider:
-            self._provider.forget_credentials(self.config.api_key_command)
+        self._provider.forget_credentials(self.config.api_key_command)
         if self._models:
             self._models.limiters.clear()
 
@@ -115,9 +110,6 @@ class Resources:
                     self._sandbox_failed = True
                     if needs_sandbox:
                         raise
-            if self._provider is None:
-                module = await asyncio.to_thread(importlib.import_module, "perdure.agent.anthropic_provider")
-                self._provider = module.AnthropicProvider(self.config.api_key_command)
             if self._models is None:
                 self._provider.forget_credentials(self.config.api_key_command)
                 self._models = Models(self._provider, Prices(self.config.prices))

@@ -1,6 +1,7 @@
 """Runs a Temporal worker for perdure, tuned for it, until told to stop."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -27,7 +28,9 @@ _WORKFLOW_THREADS = 32
 log = structlog.get_logger()
 
 
-def make_worker(client: Client, activities: Activities, *, cached_runs: int, drain_seconds: float, is_alone: bool) -> Worker:
+def make_worker(
+    client: Client, activities: Activities, *, cached_runs: int, drain_seconds: float, is_alone: bool
+) -> Worker:
     threading.stack_size(THREAD_STACK_BYTES)  # QuickJS recurses on the stack of the workflow's thread
     worker = Worker(
         client,
@@ -52,10 +55,18 @@ def make_worker(client: Client, activities: Activities, *, cached_runs: int, dra
 
 async def serve(client: Client, resources: Resources, terms: Terms) -> None:
     """Until SIGTERM or SIGINT. Its calls are then handed back at the end of their turns, or at a second signal."""
+    gc.freeze()  # the libraries' objects need never be looked at again
+    gc.set_threshold(20_000, 20, 20)
     keeper = Keeper(resources, client)
     cached_runs = int(os.environ.get("PERDURE_CACHED_RUNS") or 200)
     patience = resources.config.drain_seconds
-    worker = make_worker(client, Activities(resources, keeper, terms), cached_runs=cached_runs, drain_seconds=patience, is_alone=terms.is_local)
+    worker = make_worker(
+        client,
+        Activities(resources, keeper, terms),
+        cached_runs=cached_runs,
+        drain_seconds=patience,
+        is_alone=terms.is_local,
+    )
     async with asyncio.TaskGroup() as tasks:
         stop, drains = asyncio.Event(), []
 

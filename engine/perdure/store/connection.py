@@ -1,0 +1,43 @@
+"""What queries need of a database. It is plain SQL: a toolkit would add a fifth of a second to every command."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+BUSY_SECONDS = 10
+Row = tuple[Any, ...]
+
+
+class Connection(ABC):
+    """Parameters are written `?`. One transaction writes at a time, so no query needs a lock of its own."""
+
+    def __init__(self, driver: Any) -> None:
+        self.driver = driver
+
+    def run(self, sql: str, *parameters: object) -> int:
+        """Gives the number of rows changed."""
+        return int(self.driver.execute(self._spelt(sql), parameters).rowcount)
+
+    def run_for_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self.driver.cursor().executemany(self._spelt(sql), rows)
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        rows: list[Row] = self.driver.execute(self._spelt(sql), parameters).fetchall()
+        return rows
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """None if there is no row."""
+        return next((row[0] for row in self.rows(sql, *parameters)), None)
+
+    def _spelt(self, sql: str) -> str:
+        return sql
+
+    @abstractmethod
+    def begin(self, *, writes: bool) -> str | None:
+        """Gives the transaction's id, if a commit can be made and its answer lost."""
+
+    def has_committed(self, transaction: str) -> bool:
+        raise NotImplementedError
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...

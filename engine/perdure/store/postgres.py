@@ -1,0 +1,53 @@
+"""The store on a PostgreSQL server, for several machines."""
+
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from perdure.common.errors import Refused
+from perdure.store.connection import BUSY_SECONDS, Connection
+
+# The timeouts keep a frozen process from holding up the others.
+_BEGIN_WRITING = f"""
+    BEGIN;
+    SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s';
+    SET LOCAL lock_timeout = '{2 * BUSY_SECONDS}s';
+    SELECT pg_advisory_xact_lock(hashtext('perdure'))"""
+_PATIENCE = {"connect_timeout": BUSY_SECONDS, "keepalives_idle": BUSY_SECONDS, "tcp_user_timeout": 30_000}
+
+
+class PostgresConnection(Connection):
+    def begin(self, *, writes: bool) -> str | None:
+        self.driver.execute(
+            _BEGIN_WRITING if writes else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", prepare=False
+        )
+        return str(self.value("SELECT pg_current_xact_id()::text")) if writes else None
+
+    def has_committed(self, transaction: str) -> bool:
+        return bool(self.value("SELECT pg_xact_status(?::xid8)", transaction) == "committed")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", name))
+
+    def _spelt(self, sql: str) -> str:
+        return sql.replace("?", "%s")
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        try:
+            self._settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
+        except psycopg.ProgrammingError:  # its message may quote the password
+            raise Refused("PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it.") from None
+        self.place = f"postgresql://{self._settings.get('host', '')}/{self._settings.get('dbname', '')}"
+        self.files: list[Path] = []
+
+    def connect(self) -> Connection:
+        return PostgresConnection(psycopg.connect(autocommit=True, **self._settings))
+
+    @staticmethod
+    def is_outage(error: Exception) -> bool:
+        faults = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
+        return isinstance(error, (*faults, psycopg.errors.InsufficientPrivilege))

@@ -1,0 +1,34 @@
+"""The store in one file, for one machine."""
+
+import sqlite3
+from pathlib import Path
+
+from perdure.store.connection import BUSY_SECONDS, Connection
+
+
+class SqliteConnection(Connection):
+    def begin(self, *, writes: bool) -> None:
+        self.run("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+
+class Sqlite:
+    def __init__(self, path: str) -> None:
+        self.place = path
+        self.files = [Path(path + suffix) for suffix in ("", "-wal", "-shm")]
+
+    def connect(self) -> Connection:
+        connection = SqliteConnection(sqlite3.connect(self.place, timeout=BUSY_SECONDS, isolation_level=None))
+        if connection.value("PRAGMA journal_mode") != "wal":
+            from filelock import FileLock  # slow to import
+
+            with FileLock(f"{self.place}.lock"):  # two that switch at once do not wait for each other
+                connection.value("PRAGMA journal_mode=WAL")
+        connection.run("PRAGMA synchronous=FULL")  # a paid reply must outlast a power cut
+        return connection
+
+    @staticmethod
+    def is_outage(error: Exception) -> bool:
+        return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
