@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
 
+import aiohttp
 import anthropic
 import httpx2
 
@@ -31,6 +32,10 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "overloaded_error": 529,
 }
+_NEVER_SENT = (
+    *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
+    *(aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError),
+)
 _NO_CREDIT = re.compile(r"credit balance|usage limits|spend(ing)? (limit|cap)", re.I)
 _TOO_LONG = re.compile(r"prompt is too long|context (window|limit|size|length)", re.I)
 
@@ -40,8 +45,8 @@ class AnthropicProvider:
         self._api_key_command = api_key_command
         self._client: anthropic.AsyncAnthropic | None = None
         self._connecting = asyncio.Lock()
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=256)
-        self._http = anthropic.DefaultAsyncHttpxClient(limits=limits)
+        # This transport takes a quarter less of a worker's time than the default. To it, 0 is no limit.
+        self._http = anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
 
     def forget_credentials(self, api_key_command: str | None) -> None:
         self._api_key_command, self._client = api_key_command, None
@@ -107,14 +112,14 @@ class AnthropicProvider:
             raise _sorted_error(client, error.response, error.body) from None
         except TimeoutError:
             failure = f"The model was silent for {request.stall_seconds:g} s."
-        except (anthropic.APIConnectionError, httpx2.TransportError) as error:
-            cause = error.__cause__ if isinstance(error, anthropic.APIConnectionError) else error
-            if isinstance(
-                cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol | httpx2.ProxyError
-            ):
-                raise ProviderError(
-                    "outage", f"No connection to {client.base_url.host or 'ANTHROPIC_BASE_URL'}: {cause!r}"
-                ) from None
+        except (anthropic.APIConnectionError, httpx2.TransportError, aiohttp.ClientError) as error:
+            # The transport calls a dropped connection a ConnectError too, so only its own cause tells.
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
+                cause = cause.__cause__
+            if isinstance(cause, _NEVER_SENT):
+                host = client.base_url.host or "ANTHROPIC_BASE_URL"
+                raise ProviderError("outage", f"No connection to {host}: {type(cause).__name__}") from None
             failure = f"The connection to the model was dropped ({type(cause).__name__})."
         except anthropic.AnthropicError as error:
             raise ProviderError("credentials", f"The Anthropic SDK could not sign in: {error}") from None

@@ -98,8 +98,10 @@ async def down(as_json: bool) -> None:
 @click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
 @click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics there, at /metrics.")
 @click.option("--traces", is_flag=True, help="Send OpenTelemetry traces where the OTEL_* variables say.")
-async def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, traces: bool, **grants: Any) -> None:
+def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, traces: bool, **grants: Any) -> None:
     """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
+    import uvloop
+
     from perdure.common.logs import configure_logs
     from perdure.local import server
     from perdure.local.home import Home
@@ -113,14 +115,18 @@ async def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None
     if (temporal := server.configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
     configure_logs(as_json=as_json)
-    resources = Resources(Home.open())
-    client = await server.connect(
-        temporal,
-        converter=data_converter(resources.store),
-        runtime=metrics_runtime(metrics) if metrics else None,
-        interceptors=[tracing()] if traces else [],
-    )
-    await serve(client, resources, Terms(Ceiling(workspaces=workspaces or None, **grants)))
+
+    async def work() -> None:
+        resources = Resources(Home.open())
+        client = await server.connect(
+            temporal,
+            converter=data_converter(resources.store),
+            runtime=metrics_runtime(metrics) if metrics else None,
+            interceptors=[tracing()] if traces else [],
+        )
+        await serve(client, resources, Terms(Ceiling(workspaces=workspaces or None, **grants)))
+
+    uvloop.run(work())
 
 
 @command("gc")

@@ -7,9 +7,6 @@ from perdure.client.reader import Reader
 from perdure.common.threads import in_thread
 from perdure.run.summary import KeptTree
 from perdure.store import runs
-from perdure.workspace.grove import Grove
-from perdure.workspace.places import Places
-from perdure.workspace.trees import remove_folder
 
 
 @dataclass
@@ -21,6 +18,10 @@ class Collected:
 
 async def collect_garbage(backend: Backend) -> Collected:
     """Trees are put away as refs, and agents' temporary files are deleted. An open run's are left alone."""
+    from perdure.workspace.grove import Grove  # slow to import
+    from perdure.workspace.places import Places
+    from perdure.workspace.trees import remove_folder
+
     store, site, collected = backend.store, backend.home.site(backend.store.files), Collected()
     for row in await store.read(runs.unended):
         await Reader(backend, row).check()  # it may have been terminated in Temporal

@@ -5,8 +5,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import AsyncFileLock
-
 from perdure.common.errors import Refused
 from perdure.local.home import programs_folder
 from perdure.workspace.sandbox import SEATBELT, Sandbox, no_sandbox, proven_sandbox
@@ -31,6 +29,8 @@ class Program:
         """Shows its progress on standard error."""
         if found := self.find():
             return found
+        from filelock import AsyncFileLock  # slow to import
+
         try:
             self._prefix.parent.mkdir(parents=True, exist_ok=True)
             async with AsyncFileLock(f"{self._prefix}.lock"):

@@ -7,9 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-
-from filelock import AsyncFileLock
 
 from perdure.common.errors import Unreachable
 from perdure.common.values import JsonObject
@@ -67,7 +66,9 @@ async def hand_over(home: Home, message: JsonObject) -> None:
         await _until(home, lambda now: now.last_handover == receipt)
 
 
-def _turn(home: Home) -> AsyncFileLock:
+def _turn(home: Home) -> AbstractAsyncContextManager[object]:
+    from filelock import AsyncFileLock  # slow to import
+
     return AsyncFileLock(home.path / "commands.lock")
 
 

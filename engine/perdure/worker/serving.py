@@ -20,6 +20,7 @@ from perdure.worker.activities import HEARTBEAT_SECONDS, Activities
 from perdure.worker.admitting import Terms
 from perdure.worker.keeper import Keeper
 from perdure.worker.resources import Resources
+from perdure.worker.runner import ContextFreeRunner
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
@@ -36,6 +37,7 @@ def make_worker(
         client,
         task_queue=names.TASK_QUEUE,
         workflows=[PerdureRun],
+        workflow_runner=ContextFreeRunner(),
         activities=activities.all(),
         workflow_task_executor=ThreadPoolExecutor(_WORKFLOW_THREADS, "perdure-workflow"),
         graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
