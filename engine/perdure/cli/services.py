@@ -120,7 +120,7 @@ def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, trac
         resources = Resources(Home.open())
         client = await server.connect(
             temporal,
-            converter=data_converter(resources.store),
+            data_converter=data_converter(resources.store),
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )

@@ -1,25 +1,20 @@
 """A client's way to the store and to Temporal."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from datetime import timedelta
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from temporalio.client import Client as Temporal
-from temporalio.envconfig import ClientConnectConfig
-from temporalio.service import RPCError
-
+from perdure.client import local_http
+from perdure.client.standing import Standing
 from perdure.common.errors import Unreachable
 from perdure.local.config import load_config
 from perdure.local.home import Home
-from perdure.local.large_payloads import data_converter
-from perdure.local.server import configured_temporal, connect
-from perdure.local.state import read_services
+from perdure.local.server import configured_temporal
+from perdure.local.state import Services, read_services
 from perdure.store.database import Store
 
-RPC_TIMEOUT = timedelta(seconds=30)
-_RESTART_SECONDS = 20
+if TYPE_CHECKING:
+    from perdure.client.workflows import Workflows
 
 
 class Backend:
@@ -28,7 +23,6 @@ class Backend:
         self.config = load_config(home)
         self.existing = configured_temporal()
         self.store = Store(self.config.store_url(home))
-        self._connections: dict[str, Temporal] = {}
 
     @property
     def is_down(self) -> bool:
@@ -36,30 +30,20 @@ class Backend:
         services = read_services(self.home)
         return self.existing is None and not (services and any(p.is_alive for p in services.processes.values()))
 
-    @asynccontextmanager
-    async def temporal(self, *, patient: bool = True) -> AsyncIterator[Temporal]:
-        """Raises Unreachable. It starts nothing, but when `patient` it waits for a server that is being restarted."""
-        deadline = time.monotonic() + (_RESTART_SECONDS if patient and self.existing is None else 0)
-        while True:
-            try:
-                client = await self._connection()
-                break
-            except Unreachable:
-                if self.is_down or time.monotonic() >= deadline:
-                    raise
-                await asyncio.sleep(0.1)
-        try:
-            yield client
-        except RPCError as error:
-            raise Unreachable(
-                f"Temporal at {client.service_client.config.target_host} failed: {error.message}"
-            ) from None
+    @cached_property
+    def workflows(self) -> "Workflows":
+        from perdure.client.workflows import Workflows
 
-    async def _connection(self) -> Temporal:
-        services = read_services(self.home)
-        if self.existing is None and (services is None or self.is_down):
-            raise Unreachable("The local services are down. Start them: perdure up")
-        config = self.existing or ClientConnectConfig(target_host=services.address if services else "")
-        if (address := config["target_host"]) not in self._connections:
-            self._connections[address] = await connect(config, converter=data_converter(self.store))
-        return self._connections[address]
+        return Workflows(self)
+
+    def local_services(self) -> Services:
+        if (services := read_services(self.home)) is None or self.is_down:
+            raise Unreachable("No worker is running: the local services are down. Start them: perdure up")
+        return services
+
+    async def standing(self, run_id: str) -> Standing | None:
+        """None if Temporal has no such workflow. Raises Unreachable at once."""
+        described = await (
+            self.workflows.describe(run_id) if self.existing else local_http.describe(self.local_services(), run_id)
+        )
+        return Standing.of(described) if described else None

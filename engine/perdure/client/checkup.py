@@ -56,7 +56,7 @@ async def _store(backend: Backend) -> str:
 async def _temporal(backend: Backend) -> str:
     if backend.is_down:
         return f"{await TEMPORAL.ensure()}, which starts with the first run"
-    async with backend.temporal() as client:
+    async with backend.workflows.client() as client:
         await client.count_workflows()
         return f"answering at {client.service_client.config.target_host}"
 

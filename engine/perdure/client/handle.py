@@ -3,15 +3,11 @@
 import asyncio
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 
-from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
-from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
-
 from perdure.client import workers
-from perdure.client.backend import RPC_TIMEOUT, Backend
+from perdure.client.backend import Backend
 from perdure.client.foreign import ForeignReader
 from perdure.client.reader import Reader, Update
 from perdure.client.starting import start_run
@@ -22,9 +18,8 @@ from perdure.run.options import SOURCE_FIELDS
 from perdure.run.summary import Summary
 from perdure.store import ledger, runs
 from perdure.store.runs import RunRow
-from perdure.temporal import names
 
-_STOP_SECONDS = 30
+_PATIENCE_SECONDS = 30
 
 
 class RunHandle:
@@ -66,10 +61,10 @@ class RunHandle:
         if self._row:
             await self._backend.store.write(ledger.mark_stopping, self._row.key)
         await workers.wake(self._backend)
-        await self._end_workflow(lambda handle: handle.cancel(rpc_timeout=RPC_TIMEOUT))
+        await self._backend.workflows.cancel(self.id)
         with suppress(TimeoutError):
-            return await asyncio.wait_for(self._ended(), _STOP_SECONDS)
-        await self._end_workflow(lambda handle: handle.terminate(reason="It did not stop when asked."))
+            return await asyncio.wait_for(self._ended(), _PATIENCE_SECONDS)
+        await self._backend.workflows.terminate(self.id, "It did not stop when asked.")
         return await self._ended()
 
     async def pause(self) -> Summary:
@@ -93,15 +88,7 @@ class RunHandle:
     async def answer(self, value: Json, *, question: int | None = None) -> Summary:
         """Raises Refused if the value does not fit the question's schema. The question then stays open."""
         await self._open_summary()
-        async with self._backend.temporal() as client:
-            try:
-                number = await client.get_workflow_handle(self.id).execute_update(
-                    "answer", {"value": value, "question": question}
-                )
-            except WorkflowUpdateFailedError as error:
-                if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
-                    raise Refused(f"{self.id} ended before it took the answer.") from None
-                raise Refused(error.cause.message) from None
+        number = await self._backend.workflows.answer(self.id, value, question)
         async with aclosing(self.updates(from_start=False)) as updates:
             summaries = (update.summary async for update in updates)
             return await anext(
@@ -138,14 +125,6 @@ class RunHandle:
         async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.has_ended)
 
-    async def _end_workflow(self, how: Callable[[WorkflowHandle[Json, Json]], Awaitable[None]]) -> None:
-        async with self._backend.temporal() as client:
-            try:
-                await how(client.get_workflow_handle(self.id))
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
-
     async def _reader(self) -> Reader | ForeignReader:
         if self._row is None:
             try:
@@ -170,10 +149,9 @@ class RunHandle:
     async def _signal(self, name: str, details: Json) -> Summary:
         """Returns once the run has acted on it."""
         version = await self._controls_version()
-        async with self._backend.temporal() as client:
-            await client.get_workflow_handle(self.id).signal(name, details, rpc_timeout=RPC_TIMEOUT)
+        await self._backend.workflows.signal(self.id, name, details)
         with suppress(TimeoutError):
-            async with asyncio.timeout(RPC_TIMEOUT.total_seconds()):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
                 while version is not None and await self._controls_version() == version:
                     await asyncio.sleep(0.02)
         return await self.status()

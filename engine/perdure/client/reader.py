@@ -4,13 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
-from temporalio.service import RPCError, RPCStatusCode
+from datetime import UTC, datetime
 
 from perdure.client.backend import Backend
-from perdure.common.errors import Unreachable
+from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import JsonObject
 from perdure.local.services import ensure_up
 from perdure.local.state import read_services
@@ -21,11 +18,8 @@ from perdure.store import calls, events, runs
 from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
 _CHECK_SECONDS = 1.0
-_TOLERATED_ATTEMPTS = 3
-_FAILING = "Workers keep failing to step this run, and Temporal keeps retrying. The worker's log has the cause."
 _LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
 
 
@@ -49,7 +43,7 @@ class Reader:
     def __init__(self, backend: Backend, row: RunRow) -> None:
         self._backend, self._row = backend, row
         self._tally: Tally | None = None
-        self._is_failing = False
+        self._trouble: str | None = None
 
     async def check(self, *, settle: bool = False) -> Summary:
         """With `settle`, a run that Temporal does not know is recorded as stopped."""
@@ -57,9 +51,10 @@ class Reader:
             return stored
         try:
             gone = await self._ask_temporal()
+            self._trouble = self._trouble or await self._missing_worker()
         except Unreachable as error:
             summary = (await self._read()).summary
-            return summary if summary.has_ended else replace(summary, reason=f"{summary.reason or ''} {error}".strip())
+            return summary if summary.has_ended else _with_reason(summary, str(error))
         update = await self._read()
         return (
             await self._end_as_stopped(gone, settle=settle) if gone and not update.summary.has_ended else update.summary
@@ -114,8 +109,8 @@ class Reader:
             summary = replace(summary, status="running", reason=None, error=None)
         if wait and summary.status == "running":
             summary = replace(summary, reason=f"Waiting at least until {wait.until}: {wait.cause}")
-        if self._is_failing:
-            summary = replace(summary, reason=_FAILING)
+        if self._trouble:
+            summary = _with_reason(summary, self._trouble)
         running = {number: call.label for number, call in self._tally.started.items() if call.state == "running"}
         return Update(fresh, summary, running)
 
@@ -142,26 +137,28 @@ class Reader:
             await asyncio.sleep(_CHECK_SECONDS)
 
     async def _ask_temporal(self) -> _Gone | None:
-        unknown = _Gone("Temporal no longer has this run.", is_certain=False)
-        async with self._backend.temporal(patient=False) as client:
-            handle = client.get_workflow_handle(self._row.run_id)
-            try:
-                described = await handle.describe(rpc_timeout=timedelta(seconds=3))
-            except RPCError as error:
-                if error.status == RPCStatusCode.NOT_FOUND:
-                    return unknown
-                raise
-            if described.raw_info.first_run_id != self._row.key:
-                return unknown
-            if described.status in _OPEN:
-                self._is_failing = described.raw_description.pending_workflow_task.attempt > _TOLERATED_ATTEMPTS
-                return None
-            try:
-                await handle.result()
-            except WorkflowFailureError as error:
-                how = described.status.name.lower().replace("_", " ") if described.status else "ended"
-                return _Gone(f"It was {how} in Temporal: {error.cause}", is_certain=True)
+        standing = await self._backend.standing(self._row.run_id)
+        if standing is None or standing.key != self._row.key:
+            return _Gone("Temporal no longer has this run.", is_certain=False)
+        self._trouble = standing.trouble
+        if standing.is_open:
+            return None
+        if standing.status == "completed" or await self._backend.store.read(runs.has_ended, self._row.key):
             return _Gone("It ended in Temporal, and its worker wrote to another store.", is_certain=False)
+        try:
+            cause = (await self._backend.workflows.last_summary(self._row.run_id)).reason
+        except Refused as refused:
+            cause = str(refused)
+        return _Gone(f"It was {standing.status} in Temporal: {cause}", is_certain=True)
+
+    async def _missing_worker(self) -> str | None:
+        services = read_services(self._backend.home)
+        if services and "worker" in services.processes and services.processes["worker"].is_alive:
+            return None
+        if not self._backend.existing:
+            return "No worker is running. Start one: perdure up"
+        others = set(await self._backend.workflows.workers()) - {self._backend.home.worker_identity}
+        return None if others else "No worker has polled for over a minute. Start one: perdure worker"
 
     async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
         tally = await self._backend.store.read(events.tally, self._row.key)
@@ -172,6 +169,10 @@ class Reader:
         if gone.is_certain or settle:
             await self._backend.store.write(runs.close, self._row.key, summary)
         return summary
+
+
+def _with_reason(summary: Summary, more: str) -> Summary:
+    return replace(summary, reason=f"{summary.reason or ''} {more}".strip())
 
 
 def _wait(found: tuple[str, float, int] | None) -> Wait | None:

@@ -8,31 +8,22 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from temporalio.client import Client as Temporal
-from temporalio.client import WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError
-from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
-from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
-from temporalio.service import RPCError
-
-from perdure.client import workers
-from perdure.client.backend import RPC_TIMEOUT, Backend
-from perdure.common.errors import Refused
-from perdure.common.text import one_line
+from perdure.client import local_http, workers
+from perdure.client.backend import Backend
+from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import Json, JsonObject, encode
 from perdure.local.programs import RIPGREP, sandbox_program
 from perdure.local.services import hand_over
+from perdure.run import markdown
 from perdure.run.admission import check_request
 from perdure.run.options import Options, read_request
 from perdure.run.plan import SHELL_VARIABLES
 from perdure.script.find import resolve_script
-from perdure.script.model import Script
 from perdure.store import runs, tickets
 from perdure.store.runs import RunRow
-from perdure.temporal import names
-from perdure.temporal.payloads import pack
 
 _MAX_INLINE_REQUEST_BYTES = 1_000_000
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS, _ASKING_SECONDS = 30, 0.4
 
 
 async def start_run(backend: Backend, given: JsonObject, run_id: str | None) -> RunRow | str:
@@ -57,9 +48,9 @@ async def start_run(backend: Backend, given: JsonObject, run_id: str | None) -> 
     if is_local:
         await _ready_local_worker(backend, run_id, plain, request.options)
 
-    async with backend.temporal() as client:
-        handle = await _start_workflow(client, run_id, plain, script)
-        return await _accepted(backend, handle)
+    title = markdown.title(script.meta) if script else ""
+    await _start_workflow(backend, run_id, plain, title, markdown.arguments(request.args_json))
+    return await _accepted(backend, run_id)
 
 
 def _with_absolute_paths(given: JsonObject) -> JsonObject:
@@ -97,56 +88,37 @@ async def _ready_local_worker(backend: Backend, run_id: str, plain: JsonObject, 
     )
 
 
-async def _start_workflow(
-    client: Temporal, run_id: str, plain: JsonObject, script: Script | None
-) -> WorkflowHandle[Json, Json]:
+async def _start_workflow(backend: Backend, run_id: str, plain: JsonObject, summary: str, details: str) -> None:
+    is_large = len(encode(plain)) > _MAX_INLINE_REQUEST_BYTES
+    if not (backend.existing or is_large):
+        with suppress(Unreachable):  # the SDK waits for a server that is being restarted
+            return await local_http.start(backend.local_services(), run_id, plain, summary, details)
+    return await backend.workflows.start(run_id, plain, summary, details, is_large=is_large)
+
+
+async def _accepted(backend: Backend, run_id: str) -> RunRow | str:
+    asked = time.monotonic()
+    deadline = asked + _PATIENCE_SECONDS
+    while not (row := await backend.store.read(runs.by_id, run_id)):
+        if time.monotonic() - asked > _ASKING_SECONDS:
+            if await _has_begun(backend, run_id):
+                return await backend.store.read(runs.by_id, run_id) or run_id
+            asked = time.monotonic()
+        if asked > deadline:
+            deadline = float("inf")
+            backend.notify(f"No worker has taken {run_id} yet. Check with: perdure doctor")
+        await asyncio.sleep(0.01)
+    return row
+
+
+async def _has_begun(backend: Backend, run_id: str) -> bool:
+    """Raises Refused if a worker did."""
     try:
-        return await client.start_workflow(
-            names.WORKFLOW,
-            pack(plain) if len(encode(plain)) > _MAX_INLINE_REQUEST_BYTES else plain,
-            id=run_id,
-            task_queue=names.TASK_QUEUE,
-            task_timeout=names.TASK_TIMEOUT,
-            # A refused start fails its workflow, and must leave the id free.
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            static_summary=re.sub(r"[^\w .-]", " ", one_line(script.meta.name, 48)) if script else None,
-            rpc_timeout=RPC_TIMEOUT,
-        )
-    except WorkflowAlreadyStartedError:
-        return client.get_workflow_handle(run_id)
-
-
-async def _accepted(backend: Backend, handle: WorkflowHandle[Json, Json]) -> RunRow | str:
-    closed = asyncio.ensure_future(handle.result())
-    elsewhere = asyncio.ensure_future(_accepted_elsewhere(handle)) if backend.existing else closed
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    try:
-        while True:
-            is_over = closed.done() or elsewhere.done()
-            if row := await backend.store.read(runs.by_id, handle.id):
-                return row
-            if is_over:
-                error = closed.exception() if closed.done() else None
-                cause = error.cause if isinstance(error, WorkflowFailureError) else None
-                if isinstance(cause, ApplicationError) and cause.type == names.REFUSED:
-                    raise Refused(cause.message)
-                if backend.existing or not isinstance(error, RPCError):
-                    return handle.id
-                closed = elsewhere = asyncio.ensure_future(handle.result())  # the server is being restarted
-            if time.monotonic() > deadline:
-                deadline = float("inf")
-                backend.notify(f"No worker has taken {handle.id} yet. Check with: perdure doctor")
-            await asyncio.wait([closed, elsewhere], timeout=0.01, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in (closed, elsewhere):
-            if not task.cancel():
-                task.cancelled() or task.exception()
-
-
-async def _accepted_elsewhere(handle: WorkflowHandle[Json, Json]) -> None:
-    while True:
-        await asyncio.sleep(0.5)
-        with suppress(RPCError, WorkflowQueryFailedError):
-            if (await handle.query("status"))["name"]:
-                return
+        standing = await backend.standing(run_id)
+    except Unreachable:
+        if backend.existing or backend.is_down:
+            raise
+        return False  # the server is being restarted
+    if standing and not standing.is_open:
+        return (await backend.workflows.last_summary(run_id)).has_ended
+    return backend.existing is not None and await backend.workflows.has_begun(run_id)

@@ -1,23 +1,15 @@
 """Sees to it that a worker is there for a client's runs, with the right version and credentials."""
 
 import os
-import time
-
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from perdure.agent.credentials import NO_KEY, provider_variables
-from perdure.client.backend import RPC_TIMEOUT, Backend
+from perdure.client.backend import Backend
 from perdure.client.reader import Reader
 from perdure.common.errors import Refused
 from perdure.local.services import ensure_up, hand_over, running_services, shut_down
 from perdure.local.state import Services, endpoint_of, fingerprint, this_version
 from perdure.store import runs
 from perdure.store.runs import RunRow
-from perdure.temporal import names
-
-_POLL_SECONDS = 75  # a worker's poll lasts a minute
 
 
 async def uses_local_worker(backend: Backend) -> bool:
@@ -27,7 +19,7 @@ async def uses_local_worker(backend: Backend) -> bool:
     services = running_services(backend.home)
     if services and services.address == backend.existing["target_host"]:
         return True
-    if await _has_other_workers(backend):
+    if set(await backend.workflows.workers()) - {backend.home.worker_identity}:
         return False
     if services:
         address = backend.existing["target_host"]
@@ -82,15 +74,6 @@ async def _running_run(backend: Backend) -> str | None:
         if (await Reader(backend, row).check()).status == "running":
             return row.run_id
     return None
-
-
-async def _has_other_workers(backend: Backend) -> bool:
-    async with backend.temporal() as client:
-        queue, kind = TaskQueue(name=names.TASK_QUEUE), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
-        pollers = (await client.workflow_service.describe_task_queue(request, timeout=RPC_TIMEOUT)).pollers
-    recent = (poller for poller in pollers if poller.last_access_time.seconds > time.time() - _POLL_SECONDS)
-    return any(poller.identity != backend.home.worker_identity for poller in recent)
 
 
 async def wake_if_open(backend: Backend, row: RunRow) -> None:

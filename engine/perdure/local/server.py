@@ -1,18 +1,21 @@
 """The Temporal server: the user's own if one is configured, or else a file-backed one on loopback."""
 
 import json
+import os
 import socket
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from temporalio.client import Client
-from temporalio.converter import DataConverter
-from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from typing import TYPE_CHECKING, Any
 
 from perdure.common.errors import Refused, Unreachable
 from perdure.local.home import Home
+from perdure.temporal.names import SEARCH_ATTRIBUTES
+
+if TYPE_CHECKING:  # the SDK is slow to import, and most commands can do without it
+    from temporalio.client import Client
+    from temporalio.envconfig import ClientConnectConfig
 
 LOOPBACK = "127.0.0.1"
 _TUNING = {
@@ -29,10 +32,17 @@ _TUNING = {
 class Ports:
     grpc: int
     ui: int
+    http: int
 
 
-def configured_temporal() -> ClientConnectConfig | None:
+def configured_temporal() -> "ClientConnectConfig | None":
     """From Temporal's own variables and profiles."""
+    folder = "~/Library/Application Support" if sys.platform == "darwin" else os.environ.get("XDG_CONFIG_HOME")
+    has_profiles = any(Path(each or "~/.config", "temporalio").expanduser().exists() for each in (folder, None))
+    if not (has_profiles or any(name.startswith("TEMPORAL_") for name in os.environ)):
+        return None
+    from temporalio.envconfig import ClientConfig
+
     try:
         config = ClientConfig.load_client_connect_config()
     except RuntimeError as error:
@@ -40,11 +50,11 @@ def configured_temporal() -> ClientConnectConfig | None:
     return config if config.get("target_host") else None
 
 
-async def connect(
-    config: ClientConnectConfig, *, converter: DataConverter = DataConverter.default, **more: Any
-) -> Client:
+async def connect(config: "ClientConnectConfig", **more: Any) -> "Client":
+    from temporalio.client import Client
+
     try:
-        return await Client.connect(**config, data_converter=converter, **more)
+        return await Client.connect(**config, **more)
     except (RuntimeError, ValueError) as error:
         message = f"Temporal at {config['target_host']} did not answer. Check it, or TEMPORAL_ADDRESS. ({error})"
         raise Unreachable(message) from None
@@ -61,7 +71,7 @@ def choose_ports(last: Ports | None) -> Ports:
                 listener = socket.create_server((LOOPBACK, 0))
             return int(held.enter_context(listener).getsockname()[1])
 
-        return Ports(free(last.grpc if last else 0), free(last.ui if last else 0))
+        return Ports(*map(free, (last.grpc, last.ui, last.http) if last else (0, 0, 0)))
 
 
 def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
@@ -71,5 +81,6 @@ def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
     return [
         *(str(program), "server", "start-dev", "--ip", LOOPBACK, "--port", str(ports.grpc), "--ui-port", str(ports.ui)),
         *("--db-filename", str(home.path / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"),
-        *("--log-level", "error", *tuning),
+        *("--http-port", str(ports.http), "--log-level", "error", *tuning),
+        *(f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()),
     ]

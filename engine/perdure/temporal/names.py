@@ -25,3 +25,5 @@ RUN_FAILED = "RunFailed"
 TASK_TIMEOUT = timedelta(seconds=15)
 """Longer than a script's CPU limit."""
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+
+SEARCH_ATTRIBUTES = {"PerdureName": "Keyword", "PerdureStatus": "Keyword", "PerdurePhase": "KeywordList"}

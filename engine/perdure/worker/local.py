@@ -40,7 +40,7 @@ async def _main() -> None:
     while True:
         try:
             client = await connect(
-                temporal, converter=data_converter(resources.store), identity=resources.home.worker_identity
+                temporal, data_converter=data_converter(resources.store), identity=resources.home.worker_identity
             )
             break
         except Unreachable:
