@@ -69,7 +69,19 @@ def rolled_over(lab):
     return lab.run(body).run_id
 
 
-SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over)
+def merged_and_asked(lab):
+    lab.workspace.commit(a="a")
+    body = """
+        const worktree = perdure.worktree({ key: 'a' })
+        await perdure.exec('echo b > a', { worktree })
+        perdure.checkpoint(await perdure.merge(worktree, { check: 'true' }))
+        return [await perdure.merged(), await perdure.ask('How many?', { schema: { type: 'integer' } })]"""
+    lab.wait(run_id := lab.start(body, allow_exec=True))
+    lab.call(run_id, "answer", value=3)
+    return lab.wait(run_id).run_id
+
+
+SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over, merged_and_asked)
 
 
 def without_this_machine(value, root):

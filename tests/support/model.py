@@ -149,7 +149,14 @@ def fault_in(body):
 def _events(request):
     reply, limit = request.reply, request.body["max_tokens"]
     usage = {"input_tokens": 100, "output_tokens": 1, **reply.usage}
-    yield {"type": "message_start", "message": {"role": "assistant", "content": [], "usage": usage}}
+    opening = {
+        "id": f"msg_{secrets.token_hex(8)}",
+        "model": request.body["model"],
+        "role": "assistant",
+        "content": [],
+        "usage": usage,
+    }
+    yield {"type": "message_start", "message": opening}
     yield {"type": "ping"}
     for index, block in enumerate([{"type": "thinking"}, *reply.blocks]):
         if block["type"] == "thinking":
@@ -183,6 +190,8 @@ class Model(ThreadingHTTPServer):
     """Set `answer` to a function from a Request to a Reply. It may block."""
 
     request_queue_size = 512
+    is_strict = True
+    """False answers any client, and spends no time on checks."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -224,15 +233,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
-        request = Request(json.loads(raw), self.headers["authorization"].removeprefix("Bearer "), len(raw))
-        if self.path != "/v1/messages" or self.headers["content-type"] != "application/json":
-            return self._refuse(fail(404, "not found"))
-        if request.key not in self.server.keys:
-            return self._refuse(fail(401, f"invalid key {request.key}"))
-        if fault := fault_in(request.body):
-            self.server.faults.append(fault)
-            return self._refuse(fail(400, fault))
-        request.signature = f"{_prefix_digest(request.body, len(request.body['messages']))}.{secrets.token_hex(6)}"
+        request = Request(json.loads(raw), self.headers.get("authorization", "").removeprefix("Bearer "), len(raw))
+        if self.server.is_strict and (refusal := self._check(request)):
+            return self._refuse(refusal)
         self.server.requests.append(request)
         request.reply = self.server.answer(request)
         if request.reply.status != 200:
@@ -242,6 +245,17 @@ class _Handler(BaseHTTPRequestHandler):
         ).encode()
         self.close_connection = request.reply.breaks == "drops"
         return self._send(200, stream, {"content-type": "text/event-stream"}, missing=self.close_connection)
+
+    def _check(self, request):
+        if self.path != "/v1/messages" or self.headers["content-type"] != "application/json":
+            return fail(404, "not found")
+        if request.key not in self.server.keys:
+            return fail(401, f"invalid key {request.key}")
+        if fault := fault_in(request.body):
+            self.server.faults.append(fault)
+            return fail(400, fault)
+        request.signature = f"{_prefix_digest(request.body, len(request.body['messages']))}.{secrets.token_hex(6)}"
+        return None
 
     def _refuse(self, reply):
         error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.message}
