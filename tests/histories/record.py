@@ -81,7 +81,17 @@ def merged_and_asked(lab):
     return lab.wait(run_id).run_id
 
 
-SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over, merged_and_asked)
+def steered(lab):
+    lab.model.answer = lab.model.hold
+    run_id = lab.start("return await parallel([() => agent('a'), () => agent('b')])")
+    until(lambda: len(lab.model.requests) == 2)
+    lab.model.answer = answer
+    lab.call(run_id, "restart", call=1)
+    lab.call(run_id, "skip", call=2)
+    return lab.wait(run_id).run_id
+
+
+SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over, merged_and_asked, steered)
 
 
 def without_this_machine(value, root):

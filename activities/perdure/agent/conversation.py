@@ -10,7 +10,7 @@ The entries, by `type`:
     compaction    a summary that stands in for all that came before
     resumed       a later run took the call up, with fresh allowances
 
-Other types (`error`, `tree`, `tree_saved`) are no part of the conversation.
+Other types (`error`, `tree`, `tree_saved`, `restarted`) are no part of the conversation.
 """
 
 import json

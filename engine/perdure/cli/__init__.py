@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from perdure.cli import doctor, following, questions, services, starting
+from perdure.cli import completion, doctor, following, inspecting, questions, saved, services, starting
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -17,8 +17,11 @@ def main() -> None:
     """Runs multi-agent workflow scripts durably, on Temporal."""
 
 
-for _command in (*starting.COMMANDS, *following.COMMANDS, *questions.COMMANDS, *services.COMMANDS, doctor.doctor):
-    main.add_command(_command)
+for _module in (starting, following, inspecting, questions, saved, services):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)
+main.add_command(doctor.doctor)
+main.add_command(completion.completion)
 
 
 def launch() -> None:

@@ -12,10 +12,11 @@ import click
 
 from perdure.cli.common import show, show_json, tell
 from perdure.cli.progress import Narrator, progress
-from perdure.cli.questions import answer_typed, question_in_words
-from perdure.cli.reporting import report
+from perdure.cli.questions import answer_typed
+from perdure.cli.reporting import described, report
 from perdure.client import RunHandle, Summary
 from perdure.common.values import JsonObject
+from perdure.run.needs import question_in_words
 
 _WORTH_WAITING = timedelta(minutes=1)
 
@@ -38,12 +39,28 @@ def interrupts() -> Iterator[asyncio.Event]:
 
 
 async def announce(handle: RunHandle, *, as_json: bool) -> int:
+    summary = await handle.status()
     if as_json:
-        show_json(await handle.status())
+        show_json(summary)
     else:
         show(handle.id)
-        tell(f"Started. For its result: perdure result {handle.id} --wait")
+    tell(
+        f"Started. {summary.ui_url or ''}\nTo follow it: perdure watch {handle.id}\nFor its result: perdure result {handle.id} --wait"
+    )
     return 0
+
+
+async def narrate(handle: RunHandle, *, as_json: bool) -> None:
+    """To the run's end, however long it is paused."""
+    narrator = Narrator(routine=True)
+    async with aclosing(handle.updates()) as updates:
+        async for update in updates:
+            if lines := narrator.lines(update):
+                tell("\n".join(lines))
+    if as_json:
+        show_json(update.summary)
+    else:
+        show(described(update.summary))
 
 
 async def attend(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -32,6 +32,12 @@ def show(text: str) -> None:
 
 def show_json(value: object) -> None:
     click.echo(json.dumps(to_plain(value), indent=2 if sys.stdout.isatty() else None))
+
+
+def show_table(rows: Iterable[Sequence[str]]) -> None:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    show("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
 
 
 async def connect() -> "Client":

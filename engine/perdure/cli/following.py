@@ -1,16 +1,18 @@
-"""The commands for runs that exist: status, result, list, stop, pause and unpause."""
+"""The commands for runs that exist: status, result and list, and those that steer one."""
 
+import time
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
-from perdure.cli.common import command, connect, show, show_json, tell
+from perdure.cli.common import EXIT_CODES, command, connect, show, show_json, show_table, tell
+from perdure.cli.completion import run_argument
 from perdure.common.text import one_line
+from perdure.run.options import seconds_in
 
 if TYPE_CHECKING:
     from perdure.client import Summary
-
-_run_argument = click.argument("run")
 
 
 def _show_summary(summary: "Summary", as_json: bool) -> None:
@@ -23,7 +25,7 @@ def _show_summary(summary: "Summary", as_json: bool) -> None:
 
 
 @command("status")
-@_run_argument
+@run_argument
 async def status(run: str, as_json: bool) -> None:
     """Show how far a run is, what it has cost and what it needs.
 
@@ -33,7 +35,7 @@ async def status(run: str, as_json: bool) -> None:
 
 
 @command("result")
-@_run_argument
+@run_argument
 @click.option("--wait", is_flag=True, help="Follow the run until it ends or pauses. Ctrl-C only leaves.")
 async def result(run: str, wait: bool, as_json: bool) -> int:
     """Print a run's result."""
@@ -48,40 +50,77 @@ async def result(run: str, wait: bool, as_json: bool) -> int:
 
 @command("list")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
-async def list_runs(limit: int, as_json: bool) -> None:
+@click.option(
+    "--status",
+    type=click.Choice(list(EXIT_CODES)),
+    multiple=True,
+    help="Only runs with this status. It can be repeated.",
+)
+@click.option("--name", help="Only runs of this workflow.")
+@click.option("--since", metavar="TIME", help="Only runs started within this long, such as 12h.")
+async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since: str | None, as_json: bool) -> None:
     """List recent runs, newest first."""
-    listed = await (await connect()).list(limit=limit)
+    from perdure.run.words import cost_of, progress_of
+
+    earliest = datetime.fromtimestamp(max(time.time() - seconds_in("--since", since), 0), UTC) if since else None
+    listed = await (await connect()).list(limit=limit, status=status, name=name, since=earliest)
     if as_json:
         return show_json(listed)
     if not listed:
-        return tell("There are no runs yet. Try: perdure run branch-summary --stub")
-    width = max(len(each.run_id) for each in listed)
-    for each in listed:
-        started = f"{each.started_at.astimezone():%Y-%m-%d %H:%M}"
-        show(f"{each.run_id:{width}}  {each.status:9}  {started}  {one_line(each.name, 60)}")
-    return None
+        return tell(
+            "No run matches."
+            if status or name or since
+            else "There are no runs yet. Try: perdure run branch-summary --stub"
+        )
+    return show_table(
+        [
+            each.run_id,
+            each.status,
+            f"{each.started_at.astimezone():%Y-%m-%d %H:%M}",
+            progress_of(each.calls),
+            cost_of(each.usage),
+            one_line(each.name, 60),
+        ]
+        for each in listed
+    )
 
 
 @command("stop")
-@_run_argument
+@run_argument
 async def stop(run: str, as_json: bool) -> None:
     """Stop a run. What it has finished is kept for resume."""
     _show_summary(await (await connect()).run(run).stop(), as_json)
 
 
 @command("pause")
-@_run_argument
+@run_argument
 async def pause(run: str, as_json: bool) -> None:
     """Let the requests in flight finish, and start no more."""
     _show_summary(await (await connect()).run(run).pause(), as_json)
 
 
 @command("unpause")
-@_run_argument
+@run_argument
 @click.option("--max-cost", type=float, metavar="USD", help="A new ceiling on the run's whole cost.")
 async def unpause(run: str, max_cost: float | None, as_json: bool) -> None:
     """Go on with a paused run, with this shell's credentials."""
     _show_summary(await (await connect()).run(run).unpause(max_cost=max_cost), as_json)
 
 
-COMMANDS = (status, result, list_runs, stop, pause, unpause)
+@command("skip")
+@run_argument
+@click.argument("call", type=int)
+async def skip(run: str, call: int, as_json: bool) -> None:
+    """Stop one call, and give the script null for it."""
+    _show_summary(await (await connect()).run(run).skip(call), as_json)
+
+
+@command("restart")
+@run_argument
+@click.argument("call", type=int)
+async def restart(run: str, call: int, as_json: bool) -> None:
+    """Have one agent start afresh. The files that it has changed stay as they are."""
+    _show_summary(await (await connect()).run(run).restart(call), as_json)
+
+
+COMMANDS = (status, result, list_runs, stop, pause, unpause, skip, restart)

@@ -12,9 +12,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from perdure.cli.reporting import cost_of, troubles_of
 from perdure.client import Update
 from perdure.common.text import one_line, printable
+from perdure.run.words import NO_PHASE, cost_of, progress_of, troubles_of
 
 _MAX_PHASES, _MAX_CALLS = 12, 6
 
@@ -36,14 +36,13 @@ def _view(update: Update, seconds: float) -> Group:
     summary, table = update.summary, Table.grid(padding=(0, 2))
     for phase in summary.phases[-_MAX_PHASES:]:
         calls = phase.calls
-        done = calls.total - calls.queued - calls.running
         table.add_row(
             Text(
-                one_line(phase.title or "(no phase)", 30),
+                one_line(phase.title or NO_PHASE, 30),
                 style="bold" if calls.running else "" if calls.total else "dim",
             ),
-            ProgressBar(total=max(calls.total, 1), completed=done, width=20, complete_style="cyan"),
-            Text(f"{done}/{calls.total}"),
+            ProgressBar(total=max(calls.total, 1), completed=calls.ended, width=20, complete_style="cyan"),
+            Text(progress_of(calls)),
             Text(troubles_of(calls), style="red" if calls.failed else "dim"),
         )
     running = [

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from perdure.cli.completion import complete_source
 from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
@@ -24,7 +25,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 source_options = _together(
-    click.argument("source", required=False),
+    click.argument("source", required=False, shell_complete=complete_source),
     click.option("--file", metavar="PATH", help="Take the script from this file."),
     click.option("--name", help="Take the saved or bundled workflow of this name."),
     click.option("--script", metavar="TEXT", help="Take this text as the script."),

@@ -45,6 +45,12 @@ class Narrator:
                 return f"{_call(event)}: {'reused' if 'source' in event else status}"
             case {"type": "call_started"} if self._routine:
                 return f"{_call(event)}: started"
+            case {"type": "call_restarted"}:
+                return f"{_call(event)}: starts afresh"
+            case {"type": "run_paused", "reason": reason} if self._routine:
+                return f"paused: {reason}"
+            case {"type": "run_unpaused"} if self._routine:
+                return "unpaused"
             case {"type": "question", "question": question} if self._routine:
                 return f"question {question['id']}: {one_line(question['question'], _WIDTH)}"
             case {"type": "phase", "title": title} if self._routine:

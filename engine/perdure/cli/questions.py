@@ -7,30 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from perdure.cli.common import command, connect, show, show_json, tell
+from perdure.cli.completion import run_argument
 from perdure.common.errors import Refused
-from perdure.common.values import Json, JsonObject, parse_json, readable_json
+from perdure.common.values import Json, JsonObject, parse_json
 
 if TYPE_CHECKING:
     from perdure.client import RunHandle
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
-
-
-def question_in_words(question: JsonObject) -> str:
-    schema = question.get("schema")
-    form = (
-        "yes or no"
-        if schema == {"type": "boolean"}
-        else schema is not None and f"JSON that fits {readable_json(schema)}"
-    )
-    default = f"; the default is {readable_json(question['default'])}" if "default" in question else ""
-    expiry = f"; until {question['expires']}" if question.get("expires") else ""
-    lines = [
-        f"Question {question['id']}: {question['question']}",
-        question.get("detail"),
-        f"({form or 'any text'}{default}{expiry})",
-    ]
-    return "\n".join(filter(None, lines))
 
 
 def value_for(text: str, question: JsonObject | None) -> Json:
@@ -44,11 +28,15 @@ def value_for(text: str, question: JsonObject | None) -> Json:
     return next((reading for reading in readings if not schema.faults(reading)), readings[0])
 
 
+def typed_value(text: str, question: JsonObject) -> Json:
+    """At a prompt, where an empty line takes the default."""
+    return question["default"] if not text and "default" in question else value_for(text, question)
+
+
 async def answer_typed(handle: "RunHandle", question: JsonObject, text: str) -> bool:
     """Whether it was accepted."""
     try:
-        value = question["default"] if not text and "default" in question else value_for(text, question)
-        await handle.answer(value, question=question["id"])
+        await handle.answer(typed_value(text, question), question=question["id"])
     except Refused as error:
         tell(str(error))
         return False
@@ -56,7 +44,7 @@ async def answer_typed(handle: "RunHandle", question: JsonObject, text: str) -> 
 
 
 @command("answer")
-@click.argument("run")
+@run_argument
 @click.argument("value")
 @click.option("--question", type=int, metavar="ID", help="Which one, if several are open.")
 async def answer(run: str, value: str, question: int | None, as_json: bool) -> None:
@@ -73,7 +61,7 @@ async def answer(run: str, value: str, question: int | None, as_json: bool) -> N
 @command("inbox")
 async def inbox(as_json: bool) -> None:
     """List the runs that need a person."""
-    from perdure.cli.reporting import needs_of
+    from perdure.run.needs import needs_of
 
     summaries = await (await connect()).inbox()
     if as_json:

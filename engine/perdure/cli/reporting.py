@@ -1,25 +1,17 @@
 """A summary in words."""
 
-import shlex
 import sys
 
 import click
 
 from perdure.cli.common import EXIT_CODES, show, show_json, tell
-from perdure.cli.questions import question_in_words
 from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
-from perdure.run.calls import Usage
-from perdure.run.summary import CallCounts, Summary
+from perdure.run.needs import needs_of
+from perdure.run.summary import Summary
+from perdure.run.words import NO_PHASE, cost_of, troubles_of
 
 _MAX_SHOWN = 10
-_REMEDIES = {
-    "timeout": " --timeout TIME",
-    "max_cost": " --max-cost USD",
-    "agent_limit": " --max-agents N",
-    "budget": " --budget TOKENS",
-    "turn_limit": " --max-turns N",
-}
 
 
 def report(summary: Summary, *, as_json: bool) -> int:
@@ -37,16 +29,6 @@ def report(summary: Summary, *, as_json: bool) -> int:
     return EXIT_CODES[summary.status]
 
 
-def cost_of(usage: Usage) -> str:
-    return f"{'about ' if usage.cost_estimated else ''}${usage.cost_usd:,.{2 if usage.cost_usd >= 0.1 else 4}f}"
-
-
-def troubles_of(calls: CallCounts) -> str:
-    """Everything but the calls that simply succeeded."""
-    kinds = ("running", "queued", "reused", "failed", "skipped", "cancelled")
-    return ", ".join(f"{getattr(calls, kind):,} {kind}" for kind in kinds if getattr(calls, kind))
-
-
 def described(summary: Summary) -> str:
     spent = (
         "stub answers, no cost"
@@ -54,7 +36,7 @@ def described(summary: Summary) -> str:
         else f"{summary.usage.output_tokens:,} output tokens, {cost_of(summary.usage)}"
     )
     lines = [f"{summary.run_id} {summary.status}: {counted(summary.calls.total, 'call')}, {spent}"]
-    titles = [one_line(phase.title or "(no phase)", 40) for phase in summary.phases]
+    titles = [one_line(phase.title or NO_PHASE, 40) for phase in summary.phases]
     for title, phase in zip(titles, summary.phases, strict=True):
         models = ", ".join(f"{count:,} {one_line(model, 60)}" for model, count in phase.calls_by_model.items())
         cost = cost_of(phase.usage) if phase.usage.requests else ""
@@ -93,31 +75,6 @@ def described(summary: Summary) -> str:
     return "\n".join(filter(None, [*lines, needs_of(summary)]))
 
 
-def needs_of(summary: Summary) -> str:
-    """Why the run stands where it does, and the next command to type."""
-    lines = [str(summary.error or summary.reason or "")]
-    for question in summary.questions[:_MAX_SHOWN]:
-        which = f" --question {question['id']}" if len(summary.questions) > 1 else ""
-        lines += [question_in_words(question), f"To answer: perdure answer {shlex.quote(summary.run_id)} VALUE{which}"]
-    return "\n".join(filter(None, [*lines, _next_step(summary)]))
-
-
 def _cut(lines: list[str], summary: Summary, name: str) -> list[str]:
     more = summary.totals.get(name, 0) - _MAX_SHOWN
     return lines[:_MAX_SHOWN] + ([f"... and {more:,} more {name}."] if more > 0 else [])
-
-
-def _next_step(summary: Summary) -> str:
-    run = shlex.quote(summary.run_id)
-    match summary.status:
-        case "running":
-            return f"For its result: perdure result {run} --wait"
-        case "paused":
-            return f"To go on: perdure unpause {run}" + (
-                " --max-cost USD" if "--max-cost" in (summary.reason or "") else ""
-            )
-        case "failed" | "degraded" | "stopped":
-            codes = [*([summary.error.code] if summary.error else []), *(failure.code for failure in summary.failures)]
-            flags = "".join(dict.fromkeys(_REMEDIES.get(code, "") for code in codes))
-            return f"To go on, reusing the finished calls: perdure resume {run}{flags}"
-    return ""

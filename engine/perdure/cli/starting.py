@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from perdure.cli.common import command, connect, show, show_json
+from perdure.cli.completion import complete_run
 from perdure.cli.options import plain_input, run_options, source_options
 from perdure.common.errors import Refused
 
@@ -23,7 +24,7 @@ async def run(earlier: str | None, **flags: Any) -> int:
 
 
 @command("resume")
-@click.argument("earlier", metavar="RUN")
+@click.argument("earlier", metavar="RUN", shell_complete=complete_run)
 @source_options
 @run_options
 async def resume(earlier: str, **flags: Any) -> int:

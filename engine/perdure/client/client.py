@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
@@ -14,7 +14,8 @@ from perdure.client.reader import Reader
 from perdure.client.starting import start_run
 from perdure.common.values import Json
 from perdure.local.home import Home
-from perdure.run.summary import Summary
+from perdure.run.calls import Usage
+from perdure.run.summary import CallCounts, Summary
 from perdure.store import runs
 
 
@@ -25,6 +26,8 @@ class RunListing:
     status: str
     started_at: datetime
     ended_at: datetime | None
+    calls: CallCounts
+    usage: Usage
 
 
 class Client:
@@ -55,13 +58,24 @@ class Client:
         """By its id, a unique prefix, or `last`."""
         return RunHandle(self._backend, run_id)
 
-    async def list(self, *, limit: int = 20) -> list[RunListing]:
-        """Newest first."""
-        listed = []
-        for row in await self._backend.store.read(runs.recent, limit):
-            status = row.status if row.ended_at else (await Reader(self._backend, row).check()).status
-            ended = datetime.fromtimestamp(row.ended_at, UTC) if row.ended_at else None
-            listed.append(RunListing(row.run_id, row.name, status, datetime.fromtimestamp(row.started_at, UTC), ended))
+    async def list(
+        self, *, limit: int = 20, status: Collection[str] = (), name: str | None = None, since: datetime | None = None
+    ) -> list[RunListing]:
+        """Newest first. `status` keeps the runs that have one of those, and `since` those started from then on."""
+        listed: list[RunListing] = []
+        rows = await self._backend.store.read(runs.matching, status, name, since.timestamp() if since else 0.0)
+        for row in rows:
+            if len(listed) >= limit:
+                break
+            summary = await Reader(self._backend, row).check()
+            if not status or summary.status in status:
+                started, ended = (
+                    datetime.fromtimestamp(row.started_at, UTC),
+                    datetime.fromtimestamp(row.ended_at, UTC) if row.ended_at else None,
+                )
+                listed.append(
+                    RunListing(row.run_id, row.name, summary.status, started, ended, summary.calls, summary.usage)
+                )
         return listed
 
     async def inbox(self) -> Sequence[Summary]:

@@ -5,16 +5,21 @@ import math
 import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from pathlib import Path
 
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.foreign import ForeignReader
+from perdure.client.inspecting import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
 from perdure.client.reader import Reader, Update
+from perdure.client.saving import save_script
 from perdure.client.starting import start_run
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
 from perdure.local.services import hand_over
+from perdure.run.detail import CallDetail
 from perdure.run.options import SOURCE_FIELDS
+from perdure.run.roster import Roster
 from perdure.run.summary import Summary
 from perdure.store import ledger, runs
 from perdure.store.runs import RunRow
@@ -37,17 +42,52 @@ class RunHandle:
     async def updates(self, *, from_start: bool = True) -> AsyncGenerator[Update, None]:
         """To the run's end. If the local services are down, it brings them back."""
         reader = await self._reader()
-        if self._row:
-            await workers.wake_if_open(self._backend, self._row)
+        await self.wake()
         async with aclosing(reader.follow(from_start=from_start)) as following:
             async for update in following:
                 yield update
 
-    async def events(self) -> AsyncIterator[JsonObject]:
-        async with aclosing(self.updates()) as updates:
-            async for update in updates:
-                for event in update.events:
-                    yield event
+    async def wake(self) -> None:
+        """Starts the local services, if the run is open and they are down."""
+        await self._reader()
+        if self._row:
+            await workers.wake_if_open(self._backend, self._row)
+
+    async def events(self, *, cursor: int = 0) -> AsyncIterator[JsonObject]:
+        """The history as it happens, to the run's end."""
+        await self._stored_row()
+        async with aclosing(self.updates(from_start=False)) as updates:
+            async for _ in updates:
+                while page := (await self.history(cursor=cursor, limit=MAX_PAGE)).events:
+                    cursor = page[-1]["seq"]
+                    for event in page:
+                        yield event
+
+    async def history(self, *, cursor: int = 0, limit: int = 1000) -> HistoryPage:
+        """The events whose `seq` is above `cursor`."""
+        return await history_page(self._backend.store, (await self._stored_row()).key, cursor, limit)
+
+    async def roster(self, earlier: Roster | None = None) -> Roster:
+        """Every call so far. Given an earlier roster of this run, it brings that one up to date."""
+        await catch_up(self._backend.store, (await self._stored_row()).key, roster := earlier or Roster())
+        return roster
+
+    async def show(self, call: int) -> CallDetail:
+        return await self._backend.store.read(call_detail, await self._stored_row(), call)
+
+    async def report(self) -> str:
+        """A whole HTML page."""
+        from perdure.client.report import render
+
+        summary, found, store = await self.status(), await self._stored_row(), self._backend.store
+        row = await store.read(runs.by_key, found.key) or found  # it may have ended since it was found
+        plan = await store.read(runs.plan_of, row.key)
+        return render(plan, summary, await self.roster(), row.started_at, row.ended_at)
+
+    async def save(self, *, user: bool = False, force: bool = False) -> Path:
+        """The script as the run recorded it, to the project's `.claude/workflows`, or the user's."""
+        plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
+        return save_script(plan, user=user, force=force)
 
     async def wait(self) -> Summary:
         """Until the run has ended, or cannot go on without a person."""
@@ -94,6 +134,14 @@ class RunHandle:
             return await anext(
                 each async for each in summaries if all(asked["id"] != number for asked in each.questions)
             )
+
+    async def skip(self, call: int) -> Summary:
+        """Stops one call, and gives the script null for it."""
+        return await self._steer("skip", call)
+
+    async def restart(self, call: int) -> Summary:
+        """Has one agent start afresh. The files that it has changed stay so, and what it has spent still counts."""
+        return await self._steer("restart", call)
 
     async def request(self) -> JsonObject:
         """The input that started the run."""
@@ -154,6 +202,24 @@ class RunHandle:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while version is not None and await self._controls_version() == version:
                     await asyncio.sleep(0.02)
+        return await self.status()
+
+    async def _steer(self, signal: str, call: int) -> Summary:
+        await self._open_summary()
+        before = (await self.show(call)).info
+        if not before.is_open:
+            raise Refused(
+                f"Call {call} has ended: it {'was ' * (before.status in ('skipped', 'cancelled'))}{before.status}."
+            )
+        if signal == "restart" and (before.kind != "agent" or before.started_at is None):
+            raise Refused(
+                f"Call {call} is not an agent that has begun, so there is nothing to restart. It can be skipped."
+            )
+        await self._backend.workflows.signal(self.id, signal, {"call": call})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while (now := (await self.show(call)).info).is_open and now.restarts == before.restarts:
+                    await asyncio.sleep(0.05)
         return await self.status()
 
     async def _controls_version(self) -> int | None:

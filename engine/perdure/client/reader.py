@@ -88,6 +88,9 @@ class Reader:
         ) -> tuple[Tally, list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
             tally = self._tally or events.tally(connection, key)
             fresh = events.after(connection, key, tally.seq)
+            if tally.head.script_path is None:  # until its first event
+                plan = runs.plan_of(connection, key)
+                tally.head = replace(tally.head, script_path=plan.script_path, ui_url=plan.ui_url)
             if len(fresh) < events.PAGE and (stored := runs.summary_of(connection, key)):
                 return tally, fresh, stored, {}, None
             return (

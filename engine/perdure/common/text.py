@@ -43,6 +43,11 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def within_bytes(text: str, size: int) -> str:
+    """One line, for Temporal, whose limits are in bytes."""
+    return one_line(text, size).encode()[:size].decode(errors="ignore")
+
+
 def without_middle(text: str, keep: int) -> str:
     if len(text) <= keep:
         return text

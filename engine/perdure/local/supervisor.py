@@ -26,6 +26,7 @@ from perdure.local.config import load_config
 from perdure.local.home import Home
 from perdure.local.processes import end_processes
 from perdure.local.programs import TEMPORAL
+from perdure.local.search_attributes import is_searchable
 from perdure.local.server import LOOPBACK, choose_ports, configured_temporal, connect, server_command
 from perdure.local.state import (
     Process,
@@ -171,6 +172,8 @@ class Supervisor:
             try:
                 client = await connect(temporal)
                 if self._state.ports:
+                    if not await is_searchable(client):
+                        raise Unreachable("The server has not registered perdure's search attributes.")
                     config = NamespaceConfig()
                     config.workflow_execution_retention_ttl.FromTimedelta(
                         timedelta(seconds=seconds_in("retention", self._config.retention))

@@ -108,6 +108,8 @@ class Call:
     """`--budget`, less what reused calls had spent."""
     continues: CallId | None = None
     """An earlier run's unfinished call, whose transcript this one goes on from."""
+    restarts: int = 0
+    """How often a person has had it start afresh."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ class Lanes:
             self._trees_in_use.add(tree)
         heapq.heappush(self._waiting[kind], (place, number))
 
+    def remove(self, kind: str, number: int) -> None:
+        """For a call that stays open. One that has closed is simply passed over."""
+        self._waiting[kind] = sorted(each for each in self._waiting[kind] if each[1] != number)
+
     def take(self) -> Iterator[int]:
         """The calls that can start now. Each counts as running until the caller lowers `running`."""
         # An idle tree does not count, so a script that needs all of its trees at once still gets them.

@@ -1,21 +1,53 @@
 """A run in Markdown, for the Temporal UI. Text from scripts and models goes in only as code, which stays text."""
 
-from perdure.common.text import one_line
+from perdure.common.text import within_bytes
+from perdure.run.calls import Call
+from perdure.run.summary import Summary
+from perdure.run.words import NO_PHASE, cost_of, progress_of
 from perdure.script.model import Meta
 
-_MOST_ROWS = 25
-_MOST_BYTES = 18_000  # the UI takes 20 KB
+# With the widths below, these keep the details within the UI's 20 KB.
+_MOST_PHASES, _MOST_LISTED = 30, 5
 
 
-def code(text: str, width: int) -> str:
+def code(text: str, size: int) -> str:
     """In a table too, where a bar would end the cell."""
-    return "`" + (one_line(text, width).replace("`", "'").replace("|", "¦") or " ") + "`"
+    return "`" + (within_bytes(text.replace("`", "'").replace("|", "¦"), size) or " ") + "`"
 
 
 def title(meta: Meta) -> str:
     """A summary has room for 200 bytes."""
-    return code(one_line(f"{meta.name}: {meta.description}", 190).encode()[:190].decode(errors="ignore"), 190)
+    return code(f"{meta.name}: {meta.description}", 190)
+
+
+def bar(call: Call) -> str:
+    return within_bytes(f"{call.phase}: {call.label}" if call.phase else call.label, 190)
 
 
 def arguments(args_json: str | None) -> str:
     return "" if args_json is None else f"**args** {code(args_json, 1500)}"
+
+
+def details(summary: Summary) -> str:
+    calls, why = summary.calls, summary.reason
+    parts = [
+        f"**{summary.status}**: {progress_of(calls)} calls, {calls.failed:,} failed, {cost_of(summary.usage)}",
+        code(why, 600) if why else "",
+        *(f"Question {each['id']}: {code(each['question'], 400)}" for each in summary.questions[:_MOST_LISTED]),
+        _phases(summary),
+        *(
+            f"Failed: {code(f'#{each.call} {each.label}' if each.call else each.label, 100)} {code(each.message, 300)}"
+            for each in summary.failures[:_MOST_LISTED]
+        ),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _phases(summary: Summary) -> str:
+    rows = [
+        f"| {code(phase.title or NO_PHASE, 100)} | {progress_of(phase.calls)} | {phase.calls.running:,} "
+        f"| {phase.calls.failed:,} | {phase.calls.reused:,} | {cost_of(phase.usage)} |"
+        for phase in summary.phases[:_MOST_PHASES]
+    ]
+    heading = ["| Phase | Ended | Running | Failed | Reused | Cost |", "|:--|--:|--:|--:|--:|--:|"]
+    return "\n".join([*heading, *rows]) if rows else ""

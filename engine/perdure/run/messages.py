@@ -40,6 +40,10 @@ class Skip(_Input, frozen=True):
     number: int
 
 
+class Restart(_Input, frozen=True):
+    number: int
+
+
 class Answered(_Input, frozen=True):
     number: int
     value: Json
@@ -49,7 +53,7 @@ class Stop(_Input, frozen=True):
     pass
 
 
-Input = Began | CallReturned | ErrandDone | Pause | Unpause | Skip | Answered | Stop
+Input = Began | CallReturned | ErrandDone | Pause | Unpause | Skip | Restart | Answered | Stop
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Outbox:
         event = {"seq": self._events_made, "at": self.now, "type": kind, **given}
         if kind == "call_queued":
             self._queued[event["call"]] = event
-        elif kind in ("call_started", "call_held", "call_ended"):
+        elif kind in ("call_started", "call_held", "call_restarted", "call_ended"):
             self._describe_call(event)
         elif kind == "script_error":
             self.faults.note(None, 0, "failed")

@@ -68,4 +68,6 @@ class Plan:
     history_events: int = 6000
     """The fewest events after which it continues as new."""
     ui_url: str | None = None
+    is_searchable: bool = False
+    """Whether its namespace has perdure's search attributes."""
     warnings: tuple[str, ...] = ()

@@ -34,6 +34,7 @@ class _Open:
     waiter: Waiter
     tree: TreeState | None
     was_started: bool = False
+    is_restarting: bool = False
 
     @property
     def files(self) -> str | None:
@@ -51,8 +52,8 @@ class Scheduler:
         self._open: dict[int, _Open] = {}
         self._lanes = Lanes(plan.options, self._open.__contains__)
         self._running: dict[int, Call] = {}
-        self._to_revoke: list[tuple[_Open, bool]] = []
-        """With whether each was skipped."""
+        self._to_revoke: list[tuple[_Open, Callable[[Outcome], None]]] = []
+        """With what follows once each has stopped."""
         self._agents_made = self._agents_open = 0
         self._settled = Usage()
         self._elapsed_ms = 0
@@ -162,6 +163,24 @@ class Scheduler:
     def skip(self, number: int) -> None:
         self._call_off(number, skip=True)
 
+    def restart(self, number: int) -> None:
+        """It keeps its number, and what it has spent."""
+        entry = self._open.get(number)
+        if entry is None or entry.kind != "agent" or not entry.was_started or entry.is_restarting:
+            return
+        entry.is_restarting = True
+        if self._stop_running(number):
+            self._outbox.commands.append(DropCall(number))
+        else:
+            self._lanes.remove(entry.kind, number)
+        self._to_revoke.append((entry, partial(self._queue_afresh, entry)))
+
+    def _queue_afresh(self, entry: _Open, _: Outcome) -> None:
+        if (number := entry.call.id.number) in self._open:
+            entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
+            self._outbox.event("call_restarted", call=number)
+            self._lanes.add(entry.kind, entry.waiter.place, number, entry.tree)
+
     def _task(self, request: JsonObject) -> tuple[Task, str, str]:
         """With its key, whose recipe never changes, and what it is about."""
         stub = self._plan.options.stub
@@ -193,13 +212,13 @@ class Scheduler:
         if self._stop_running(number):
             self._outbox.commands.append(DropCall(number))
         if (entry := self._close(number)).was_started:
-            self._to_revoke.append((entry, skip))
+            self._to_revoke.append((entry, partial(self._end_called_off, entry, skip=skip)))
         else:
             self._end_called_off(entry, Outcome("cancelled"), skip=skip)
 
-    def _revoked(self, revoked: list[tuple[_Open, bool]], result: Json) -> None:
-        for (entry, skip), outcome in zip(revoked, from_plain(result, list[Outcome]), strict=True):
-            self._end_called_off(entry, outcome, skip=skip)
+    def _revoked(self, revoked: list[tuple[_Open, Callable[[Outcome], None]]], result: Json) -> None:
+        for (_, then), outcome in zip(revoked, from_plain(result, list[Outcome]), strict=True):
+            then(outcome)
 
     def _end_called_off(self, entry: _Open, outcome: Outcome, *, skip: bool) -> None:
         # A call that won the race and succeeded is recorded as such, so that a resume reuses it.

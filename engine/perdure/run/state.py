@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 from perdure.common.text import counted
 from perdure.common.values import Json, JsonObject, from_plain
@@ -20,6 +21,7 @@ from perdure.run.messages import (
     Input,
     Pause,
     PutTreesAway,
+    Restart,
     RevokeCalls,
     Skip,
     Sleep,
@@ -73,6 +75,10 @@ class Run:
     def summary(self) -> Summary:
         return replace(self._tally.summary(), result=self._ending.result if self._ending and self.has_ended else None)
 
+    def open_phases(self, most: int) -> list[str]:
+        """Those with a call that has not ended."""
+        return list(islice(self._tally.open_phases(), most))
+
     def open_commands(self) -> list[Command]:
         """What has been commanded and not answered. A run rebuilt from its inputs carries on with these."""
         return [*self._calls.running_calls, *self._outbox.open_errands]
@@ -102,6 +108,8 @@ class Run:
             case Skip(number):
                 self._calls.skip(number)
                 self.questions.skip(number)
+            case Restart(number):
+                self._calls.restart(number)
             case Answered(number, value):
                 self._agenda.add_live(partial(self.questions.answered, number, value))
             case Pause():

@@ -66,6 +66,10 @@ class CallCounts:
     skipped: int = 0
     cancelled: int = 0
 
+    @property
+    def ended(self) -> int:
+        return self.total - self.queued - self.running
+
 
 @dataclass(frozen=True)
 class PhaseSummary:

@@ -3,7 +3,7 @@
 It holds nothing for a call that is queued or has ended, so it stays small enough to be stored as a run goes on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -64,7 +64,7 @@ class Tally:
                 self._move(event, "running")
             case "call_ended":
                 self._end(event)
-            case "call_held":
+            case "call_held" | "call_restarted":
                 self._move(event, "queued")
             case "run_started":
                 facts = ("name", "stub", "resumed_from", "script_path", "ui_url")
@@ -96,6 +96,10 @@ class Tally:
         for group in (self.whole, *self.phases.values(), *self.models.values()):
             _count(group.counts, "cancelled", group.counts.pop("queued", 0) + group.counts.pop("running", 0))
         self.head, self.questions = replace(self.head, status="stopped", reason=reason), {}
+
+    def open_phases(self) -> Iterator[str]:
+        counts = ((title, group.counts) for title, group in self.phases.items())
+        return (title for title, count in counts if title and (count.get("queued") or count.get("running")))
 
     def summary(self, open_usage: Mapping[int, Usage] | None = None) -> Summary:
         """`open_usage` is what open calls have spent, which the ledger knows before any event does."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.common.errors import Refused
@@ -11,6 +12,17 @@ from perdure.script.model import MAX_SCRIPT_BYTES, Reference, Script
 from perdure.script.parse import load_script, parse_script
 
 _BUNDLED_PREFIX = "bundled:"
+
+
+@dataclass(frozen=True)
+class Saved:
+    name: str
+    description: str
+    scope: str
+    path: str
+    hidden: bool
+    """Whether its name finds another one first."""
+    error: str | None
 
 
 def bundled_folder() -> Path:
@@ -45,11 +57,7 @@ def resolve_child(reference: Reference, workspace: Path) -> Script:
 
 def find_script(name: str, workspace: Path) -> Script:
     """The nearest folder wins. Within one, `meta.name` beats the file's name."""
-    folders = [bundled_folder()]
-    if not name.startswith(_BUNDLED_PREFIX):
-        project = project_folders(workspace)
-        saved = [folder / tool / "workflows" for tool in (".claude", ".bb") for folder in project]
-        folders = [*saved, Path.home() / ".claude" / "workflows", *folders]
+    folders = [bundled_folder()] if name.startswith(_BUNDLED_PREFIX) else list(_folders(workspace))
     name = name.removeprefix(_BUNDLED_PREFIX)
 
     known: list[str] = []
@@ -70,8 +78,38 @@ def find_script(name: str, workspace: Path) -> Script:
     raise Refused(f"No workflow is named {name!r}. {suggestion(name, known)}")
 
 
+def saved_workflows(workspace: Path) -> list[Saved]:
+    """In the order of lookup."""
+    found: list[Saved] = []
+    taken: set[str] = set()
+    for folder, scope in _folders(workspace).items():
+        for path in _files_in(folder):
+            try:
+                meta = load_script(path).meta
+                name, description, fault = meta.name, meta.description, None
+            except Refused as refused:
+                name, description, fault = _stem(path), "", str(refused)
+            found.append(Saved(name, description, scope, str(path), name in taken, fault))
+            taken.add(name)
+        taken |= set(map(_stem, _files_in(folder)))
+    return found
+
+
+def _folders(workspace: Path) -> dict[Path, str]:
+    """With the scope of each."""
+    project = [folder / tool / "workflows" for tool in (".claude", ".bb") for folder in project_folders(workspace)]
+    return dict.fromkeys(project, "project") | {
+        Path.home() / ".claude" / "workflows": "user",
+        bundled_folder(): "bundled",
+    }
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.js") if path.is_file())
+
+
 def _scripts_in(folder: Path) -> Iterator[tuple[Path, Script | None]]:
-    for path in sorted(path for path in folder.glob("*.js") if path.is_file()):
+    for path in _files_in(folder):
         try:
             yield path, load_script(path)
         except Refused:

@@ -62,6 +62,7 @@ class Addition:
 class _Row(NamedTuple):
     owner: str | None
     epoch: int
+    restarts: int
     lease_until: float
     revoked: bool
     held_tokens: int
@@ -82,6 +83,8 @@ def acquire(
         transcript = _continue(connection, call_id, call.continues) if call and call.continues else []
         return Acquired(Lease(call_id, 1), False, Usage(), transcript)
     row = _row(connection, call_id)
+    if row.outcome and call and call.restarts > row.restarts:
+        row = _reopen(connection, call, row.epoch, decode(row.outcome, Outcome))
     if row.outcome:
         return decode(row.outcome, Outcome)
     if row.owner not in (None, owner) and row.lease_until != overdue:
@@ -155,9 +158,19 @@ def lost_usage(held: Amount) -> Usage:
     )
 
 
-def transcript_of(connection: Connection, call_id: CallId) -> list[JsonObject]:
-    query = "SELECT body FROM entries WHERE run_key = ? AND call = ? ORDER BY seq"
-    return [json.loads(body) for (body,) in connection.rows(query, call_id.run_key, call_id.number)]
+def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -> list[JsonObject]:
+    query = "SELECT body FROM entries WHERE run_key = ? AND call = ? AND seq >= ? ORDER BY seq"
+    return [json.loads(body) for (body,) in connection.rows(query, call_id.run_key, call_id.number, first_seq)]
+
+
+def last_index_of(kind: str, entries: Sequence[JsonObject]) -> int:
+    """0 if there is none."""
+    return max((at for at, entry in enumerate(entries) if entry["type"] == kind), default=0)
+
+
+def outcome_of(connection: Connection, call_id: CallId) -> Outcome | None:
+    stored = connection.value(f"SELECT outcome FROM calls WHERE {_THIS_CALL}", call_id.run_key, call_id.number)
+    return decode(stored, Outcome) if stored else None
 
 
 def unfinished(connection: Connection, run_key: str) -> list[CallId]:
@@ -205,6 +218,13 @@ def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row) -> 
     held = Amount(row.held_tokens, row.held_cost)
     ledger.move(connection, call_id.run_key, hold=-held, spend=held)
     return usage + lost_usage(held)
+
+
+def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> _Row:
+    marker = {"type": "restarted", "at": time.time(), "writes": before.wrote}
+    values = {"outcome": None, "revoked": False, "restarts": call.restarts, "identity": call.identity}
+    _update(connection, Lease(call.id, epoch), values, Addition(len(transcript_of(connection, call.id)), [marker]))
+    return _row(connection, call.id)
 
 
 def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[JsonObject]:

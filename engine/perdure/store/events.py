@@ -16,8 +16,8 @@ _EVENTS_BETWEEN_TALLIES = 1000
 
 def record(connection: Connection, batch: EventBatch) -> None:
     if batch.events:
-        rows = [(batch.run_key, event["seq"], json.dumps(event)) for event in batch.events]
-        connection.run_for_each("INSERT INTO events VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+        rows = [(batch.run_key, event["seq"], event.get("call"), json.dumps(event)) for event in batch.events]
+        connection.run_for_each("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
         if any(event["seq"] % _EVENTS_BETWEEN_TALLIES == 0 for event in batch.events):
             tallies.save(connection, batch.run_key, tally(connection, batch.run_key))
     if batch.controls.version and ledger.set_controls(connection, batch.run_key, batch.controls):
@@ -35,6 +35,11 @@ def all_after(connection: Connection, run_key: str, cursor: int = 0) -> Iterator
     while page := after(connection, run_key, cursor):
         yield from page
         cursor = page[-1]["seq"]
+
+
+def of_call(connection: Connection, run_key: str, number: int) -> list[JsonObject]:
+    query = "SELECT body FROM events WHERE run_key = ? AND call = ? ORDER BY seq"
+    return [json.loads(body) for (body,) in connection.rows(query, run_key, number)]
 
 
 def tally(connection: Connection, run_key: str) -> Tally:

@@ -32,7 +32,8 @@ class CallRecord:
     def __init__(self, store: Store, acquired: Acquired) -> None:
         self.store = store
         self.lease = acquired.lease
-        self.entries = acquired.transcript
+        self._first_seq = calls.last_index_of("restarted", acquired.transcript)
+        self.entries = acquired.transcript[self._first_seq :]
         self.is_draining = False
         self.is_waiting = False
         """Whether it has nothing in flight, and is waiting to make a request."""
@@ -47,9 +48,20 @@ class CallRecord:
     @property
     def own_entries(self) -> list[JsonObject]:
         """Without those that it took over from an earlier run."""
-        return self.entries[
-            max((at for at, entry in enumerate(self.entries) if entry["type"] == "resumed"), default=0) :
-        ]
+        return self.entries[calls.last_index_of("resumed", self.entries) :]
+
+    @property
+    def progress(self) -> JsonObject:
+        """For heartbeats, which the Temporal UI shows."""
+        replies, last = sum(entry["type"] == "reply" for entry in self.own_entries), self.latest("tool_started")
+        is_in_tool = last is not None and last is self.entries[-1]
+        return {
+            "turn": replies + (not is_in_tool),
+            "tool": last and last["name"],
+            "doing": "tool" if is_in_tool else "waiting" if self.is_waiting else "model",
+            "input_tokens": self._usage.total_tokens - self._usage.output_tokens,
+            "output_tokens": self._usage.output_tokens,
+        }
 
     def latest(self, kind: str) -> JsonObject | None:
         return next((entry for entry in reversed(self.entries) if entry["type"] == kind), None)
@@ -102,7 +114,7 @@ class CallRecord:
             await asyncio.wait([self._writing])
 
         async def write() -> T:
-            addition = Addition(self._written, self.entries[self._written :])
+            addition = Addition(self._first_seq + self._written, self.entries[self._written :])
             result = await self.store.write(query, self.lease, addition, *args, **kwargs)
             self._written += len(addition.entries)
             return result

@@ -1,6 +1,7 @@
 """Runs: their recorded input, plan and summary."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 
 from perdure.common.errors import Refused
@@ -74,6 +75,16 @@ def find(connection: Connection, wanted: str) -> RunRow:
 
 def recent(connection: Connection, limit: int) -> list[RunRow]:
     return _newest(connection, "TRUE", most=limit)
+
+
+def matching(connection: Connection, statuses: Collection[str], name: str | None, since: float) -> list[RunRow]:
+    """With every open run, whose status only its events and Temporal can tell."""
+    wanted: dict[str, list[object]] = {"started_at >= ?": [since]}
+    if name:
+        wanted["name = ?"] = [printable(name)]
+    if statuses:
+        wanted[f"(ended_at IS NULL OR status IN ({', '.join('?' * len(statuses))}))"] = [*statuses]
+    return _newest(connection, " AND ".join(wanted), *(each for values in wanted.values() for each in values))
 
 
 def in_chain(connection: Connection, chain: str) -> list[RunRow]:

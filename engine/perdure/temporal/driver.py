@@ -10,8 +10,9 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from perdure.common.text import one_line, well_formed
+from perdure.common.text import well_formed
 from perdure.common.values import JsonObject
+from perdure.run import markdown
 from perdure.run.calls import AgentTask, Call, ExecTask, Failure, MergeTask, Outcome
 from perdure.run.messages import (
     Began,
@@ -35,6 +36,7 @@ from perdure.run.messages import (
 from perdure.run.state import Run
 from perdure.script.vm import Crowded
 from perdure.temporal import names
+from perdure.temporal.display import Display
 from perdure.temporal.guard import RecordedGuard
 from perdure.temporal.journal import Journal
 from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
@@ -97,6 +99,7 @@ class Driver:
     def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
         self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
+        self._display = Display(self.run)
         self._commands: deque[Command] = deque(self.run.open_commands())
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._errands: dict[int, asyncio.Future[Any]] = {}
@@ -115,6 +118,7 @@ class Driver:
         """Until the run has ended, or its history has grown so that it should continue as new."""
         while True:
             self._take_inbox()
+            self._display.refresh()
             if self.run.has_ended:
                 closing = Closing(self._batch([*self._unconfirmed.values()]), self.run.summary())
                 await start_activity(names.CLOSE, pack(closing))
@@ -197,8 +201,7 @@ class Driver:
             start = well_formed(call.task.prompt[:500])
             arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
         self._count(*arguments)
-        title = one_line(f"{call.phase}: {call.label}" if call.phase else call.label, 200)
-        summary = title.encode()[:190].decode(errors="ignore")
+        summary = markdown.bar(call)
         self._calls[call.id.number] = future = self._start(_ACTIVITIES[type(call.task)], *arguments, summary=summary)
         future.add_done_callback(partial(self._call_done, call.id.number, riding))
 

@@ -26,4 +26,5 @@ TASK_TIMEOUT = timedelta(seconds=15)
 """Longer than a script's CPU limit."""
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
-SEARCH_ATTRIBUTES = {"PerdureName": "Keyword", "PerdureStatus": "Keyword", "PerdurePhase": "KeywordList"}
+NAME_ATTRIBUTE, STATUS_ATTRIBUTE, PHASE_ATTRIBUTE = "PerdureName", "PerdureStatus", "PerdurePhase"
+SEARCH_ATTRIBUTES = {NAME_ATTRIBUTE: "Keyword", STATUS_ATTRIBUTE: "Keyword", PHASE_ATTRIBUTE: "KeywordList"}

@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
     from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
-    from perdure.run.messages import Answered, CheckValue, Input, Pause, Skip, Stop, Unpause
+    from perdure.run.messages import Answered, CheckValue, Input, Pause, Restart, Skip, Stop, Unpause
     from perdure.run.perdure_tasks import AskTask
     from perdure.run.summary import Summary
     from perdure.temporal import names
@@ -66,6 +66,12 @@ class PerdureRun:
         match details:
             case {"call": int(number)}:
                 self._inbox.append(Skip(number))
+
+    @workflow.signal
+    def restart(self, details: Any = None) -> None:
+        match details:
+            case {"call": int(number)}:
+                self._inbox.append(Restart(number))
 
     @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def answer(self, details: Any = None) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from temporalio.exceptions import ApplicationError
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import Json, JsonObject, from_plain, to_plain
-from perdure.run.calls import Call, CallFailed, CallId, Hold, Outcome
+from perdure.run.calls import AgentTask, Call, CallFailed, CallId, Hold, Outcome
 from perdure.run.frames import located
 from perdure.run.messages import (
     CheckValue,
@@ -57,7 +58,7 @@ class Activities:
     async def prepare(self, start: RawValue) -> RawValue:
         try:
             return await _answer(
-                admit(unpack(start, Start), activity.info().namespace, self._terms, self._resources, self._keeper)
+                admit(unpack(start, Start), activity.client(), self._terms, self._resources, self._keeper)
             )
         except Refused as refused:
             raise ApplicationError(str(refused), type=names.REFUSED, non_retryable=True) from None
@@ -98,7 +99,8 @@ class Activities:
 
     async def _attend(self, plain: Json) -> RawValue:
         job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
-        return await _answer(self._outcome(job.call, job.batch))
+        progress = partial(self._keeper.progress, job.call.id) if isinstance(job.call.task, AgentTask) else None
+        return await _answer(self._outcome(job.call, job.batch), progress)
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._resources.workshop(call.id.run_key)).plan
@@ -153,14 +155,14 @@ class Activities:
         self._resources.forget(key)
 
 
-async def _answer(work: Awaitable[object]) -> RawValue:
+async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None = None) -> RawValue:
     """Heartbeats meanwhile, which is also how an attempt learns that it has ended."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
     def beat() -> None:
         nonlocal timer
-        activity.heartbeat()
+        activity.heartbeat(*([progress()] if progress else []))
         timer = loop.call_later(HEARTBEAT_SECONDS, beat)
 
     timer = loop.call_later(2 * HEARTBEAT_SECONDS, beat)

@@ -5,7 +5,10 @@ import os
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
+from temporalio.client import Client
+
 from perdure.common.errors import Refused
+from perdure.local.search_attributes import is_searchable
 from perdure.run.options import Options, read_request
 from perdure.run.plan import Plan
 from perdure.store import calls, earlier, runs, tickets
@@ -28,17 +31,23 @@ class Terms:
     ui_url: str | None = None
 
 
-async def admit(start: Start, namespace: str, terms: Terms, resources: Resources, keeper: Keeper) -> Prepared:
+async def admit(start: Start, client: Client, terms: Terms, resources: Resources, keeper: Keeper) -> Prepared:
     """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
     store = resources.store
     if (row := await store.read(runs.by_key, start.run_key)) is None:
         plan, resumed = await _plan(start, terms, resources)
         ui_url = terms.ui_url or resources.config.ui_url
-        link = ui_url and f"{ui_url.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(start.run_id, safe='')}"
+        link = (
+            ui_url
+            and f"{ui_url.rstrip('/')}/namespaces/{quote(client.namespace)}/workflows/{quote(start.run_id, safe='')}"
+        )
         resumed_key = resumed.key if resumed else None
         if resumed_key:  # a terminated run can leave calls running, and trees unsaved
             await keeper.revoke(await store.read(calls.unfinished, resumed_key))
-        await store.write(_record, replace(plan, ui_url=link, cost_ceiling=terms.ceiling.max_cost), start, resumed_key)
+        plan = replace(
+            plan, ui_url=link, is_searchable=await is_searchable(client), cost_ceiling=terms.ceiling.max_cost
+        )
+        await store.write(_record, plan, start, resumed_key)
     else:
         resumed_key = row.resumed_from
     workshop = await resources.workshop(start.run_key)

@@ -15,6 +15,7 @@ import structlog
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from perdure.common.values import JsonObject
 from perdure.run.calls import Call, CallId, Outcome
 from perdure.run.messages import EventBatch
 from perdure.store import calls, events
@@ -41,6 +42,7 @@ class WorkerStopping(ApplicationError):
 @dataclass
 class _Kept:
     task: asyncio.Task[Outcome]
+    restarts: int
     record: CallRecord | None = None
     work: asyncio.Task[Outcome] | None = None
     """The part that can be interrupted."""
@@ -63,6 +65,8 @@ class Keeper:
         self._kept: dict[CallId, _Kept] = {}
 
     async def attend(self, call: Call, batch: EventBatch, run_id: str) -> Outcome:
+        while (stale := self._kept.get(call.id)) and stale.restarts < call.restarts:
+            await asyncio.wait([stale.task])
         is_new = call.id not in self._kept
         kept = self._keep(call.id, call, batch)
         kept.attempts += 1
@@ -74,6 +78,10 @@ class Keeper:
             kept.attempts -= 1
             if not kept.task.done() and (kept.watch is None or kept.watch.done()):
                 kept.watch = asyncio.create_task(self._watch_unattended(call.id, kept, run_id))
+
+    def progress(self, call_id: CallId) -> JsonObject | None:
+        kept = self._kept.get(call_id)
+        return kept.record.progress if kept and kept.record else None
 
     async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
         """Returns when each has stopped, on whichever worker, and has been cleared up after."""
@@ -112,7 +120,9 @@ class Keeper:
 
     def _keep(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> _Kept:
         if call_id not in self._kept:
-            self._kept[call_id] = _Kept(asyncio.create_task(self._hold(call_id, call, batch)))
+            self._kept[call_id] = _Kept(
+                asyncio.create_task(self._hold(call_id, call, batch)), call.restarts if call else 0
+            )
             self._kept[call_id].task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self._kept[call_id]
 

@@ -30,6 +30,8 @@ async def perform(call: Call, record: CallRecord, resources: Resources, client: 
         if isinstance(task, AgentTask) and task.schema is not None:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
+            if isinstance(task, AgentTask):
+                record.add("stub", prompt=task.prompt)
             return Outcome("succeeded", _stub(call), warnings=tuple(warnings))
         warnings += await _warnings(call, workshop, resources)
         value = await _value(call, record, workshop, resources)

@@ -36,7 +36,17 @@ CREATE TABLE ledgers (
     earlier_cost BIGINT NOT NULL
 );
 
-CREATE TABLE events (run_key TEXT NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_key, seq));
+CREATE TABLE events (
+    run_key TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    call INTEGER,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run_key, seq)
+);
+
+-- Events and transcripts in one order, as far as someone has asked for it.
+CREATE TABLE history (run_key TEXT NOT NULL, seq INTEGER NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_key, seq));
+CREATE TABLE history_marks (run_key TEXT PRIMARY KEY, body TEXT NOT NULL);
 
 CREATE TABLE tallies (run_key TEXT PRIMARY KEY, format INTEGER NOT NULL, body TEXT NOT NULL);
 
@@ -46,6 +56,7 @@ CREATE TABLE calls (
     identity TEXT,
     owner TEXT,
     epoch INTEGER NOT NULL DEFAULT 0,
+    restarts INTEGER NOT NULL DEFAULT 0,
     lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
     revoked BOOLEAN NOT NULL DEFAULT FALSE,
     held_tokens BIGINT NOT NULL DEFAULT 0,

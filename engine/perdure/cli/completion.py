@@ -1,0 +1,58 @@
+"""Shell completion: of commands and flags by Click, and of run ids and workflow names here."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from perdure.cli.common import command, show_json
+from perdure.common.errors import PerdureError
+
+_MOST_RUNS = 200
+
+
+def complete_run(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    import asyncio
+
+    from perdure.local.config import load_config
+    from perdure.local.home import Home
+    from perdure.store import runs
+    from perdure.store.database import Store
+
+    with suppress(PerdureError):
+        rows = asyncio.run(Store(load_config(home := Home.open()).store_url(home)).read(runs.recent, _MOST_RUNS))
+        return [name for name in ("last", *(row.run_id for row in rows)) if name.startswith(typed) and _is_plain(name)]
+    return []
+
+
+def complete_source(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from perdure.script.find import saved_workflows
+
+    names = [each.name for each in saved_workflows(Path.cwd()) if not each.hidden]
+    found = [CompletionItem(name) for name in names if name.startswith(typed) and _is_plain(name)]
+    return found or [CompletionItem(typed, type="file")]
+
+
+def _is_plain(name: str) -> bool:
+    """A shell puts what it is given on the command line unquoted."""
+    return all(character.isalnum() or character in "._:@+=-" for character in name)
+
+
+run_argument = click.argument("run", shell_complete=complete_run)
+
+
+@command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str, as_json: bool) -> None:
+    """Print the script that completes commands, runs and workflows.
+
+    For bash, add this to ~/.bashrc: eval "$(perdure completion bash)"
+    """
+    kind = get_completion_class(shell)
+    assert kind is not None
+    script = kind(click.get_current_context().find_root().command, {}, "perdure", "_PERDURE_COMPLETE").source()
+    if as_json:
+        show_json({"script": script})
+    else:
+        click.echo(script)

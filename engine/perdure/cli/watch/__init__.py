@@ -1,0 +1,1 @@
+"""The live view. All text goes in as Text or Content, never as markup."""

@@ -1,0 +1,71 @@
+"""How statuses, columns and a run's standing are drawn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from perdure.client import Summary
+from perdure.common.text import one_line
+from perdure.run.summary import CallCounts
+from perdure.run.words import cost_of, progress_of, troubles_of
+
+_COLOURS = {
+    "green": ("completed", "succeeded"),
+    "cyan": ("running",),
+    "yellow": ("paused", "waiting", "degraded", "skipped"),
+    "red": ("failed",),
+    "magenta": ("reused",),
+}
+_BAR_WIDTH = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    width: int
+    """0 takes the room that the others leave."""
+    is_figure: bool = False
+
+
+def status_cell(status: str) -> Text:
+    return Text.assemble((status, next((colour for colour, statuses in _COLOURS.items() if status in statuses), "dim")))
+
+
+def bar(calls: CallCounts) -> Text:
+    def cells(count: int) -> int:
+        return -(-_BAR_WIDTH * count // max(calls.total, 1))
+
+    ended = _BAR_WIDTH * calls.ended // max(calls.total, 1)
+    failed, running = cells(calls.failed), cells(calls.running)
+    drawn = Text.assemble(
+        ("━" * (ended - failed), "green"), ("━" * failed, "red"), ("━" * running, "cyan"), ("─" * _BAR_WIDTH, "dim")
+    )
+    return drawn[:_BAR_WIDTH]
+
+
+def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: int) -> Text:
+    spare, line = max(width - sum(column.width + 2 for column in columns), 16), Text(" ")
+    for column, cell in zip(columns, cells, strict=True):
+        text = Text(one_line(cell, 300)) if isinstance(cell, str) else cell
+        text.truncate(room := column.width or spare, overflow="ellipsis")
+        text.align("right" if column.is_figure else "left", room)
+        line.append_text(text).append("  ")
+    return line
+
+
+def standing(summary: Summary) -> Text:
+    """The lines that say how far a run is and what it needs."""
+    spent = "stub answers" if summary.stub else cost_of(summary.usage)
+    facts = filter(None, [f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent])
+    lines = [
+        Text.assemble(
+            (one_line(summary.run_id, 80), "bold"), "  ", status_cell(summary.status), "  ", " · ".join(facts)
+        )
+    ]
+    if why := summary.error or summary.reason:
+        lines.append(Text(one_line(str(why), 300), "red" if summary.error else "yellow"))
+    if summary.questions:
+        more = f" (and {summary.totals['questions'] - 1:,} more)" if summary.questions[1:] else ""
+        lines.append(Text(f"Press a to answer: {one_line(summary.questions[0]['question'], 200)}{more}", "bold yellow"))
+    return Text("\n").join(lines)

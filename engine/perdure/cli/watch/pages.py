@@ -1,0 +1,253 @@
+"""The four levels: runs, a run's phases, a phase's calls, and one call."""
+
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.console import Console
+from rich.text import Text
+
+from perdure.cli.transcript import heading_of, passages_of
+from perdure.cli.watch.cells import Column, bar, in_columns, standing, status_cell
+from perdure.client import CallDetail, CallInfo, Client, Roster, RunHandle, RunListing, Summary
+from perdure.common.text import one_line, printable
+from perdure.run.summary import PhaseSummary
+from perdure.run.words import NO_PHASE, cost_of, duration, progress_of, troubles_of
+
+_MOST_RUNS, _MOST_FAILURES, _MOST_LOGS = 100, 5, 5
+_STYLES = {"heading": "bold", "text": "", "tool": "cyan", "output": "dim", "note": "yellow", "error": "red"}
+
+
+class Watched:
+    """What the pages of one run share."""
+
+    def __init__(self, handle: RunHandle) -> None:
+        self.handle, self.summary, self.roster = handle, Summary(handle.id), Roster()
+
+    async def load(self) -> None:
+        if not self.summary.has_ended:
+            self.summary = await self.handle.status()
+
+
+class Page(ABC):
+    columns: ClassVar[Sequence[Column]] = ()
+    filters: ClassVar[Sequence[str]] = ()
+    has_cursor = True
+
+    def __init__(self, run: Watched | None = None) -> None:
+        self.run, self.cursor = run, 0
+        self.filter: str | None = None
+
+    @abstractmethod
+    async def load(self) -> None: ...
+
+    @abstractmethod
+    def heading(self) -> Text: ...
+
+    @abstractmethod
+    def count(self, width: int) -> int: ...
+
+    @abstractmethod
+    def row(self, index: int, width: int) -> Text: ...
+
+    def footing(self) -> Text:
+        return Text()
+
+    def opened(self) -> "Page | None":
+        return None
+
+    def chosen_run(self) -> RunHandle | None:
+        return self.run.handle if self.run else None
+
+    def chosen_call(self) -> CallInfo | None:
+        return None
+
+    def next_filter(self) -> None:
+        ring = [None, *self.filters, None]
+        self.filter, self.cursor = ring[ring.index(self.filter) + 1], 0
+
+
+class RunsPage(Page):
+    columns = (
+        Column("Run", 0),
+        Column("Status", 9),
+        Column("Started", 12),
+        Column("Calls", 15, True),
+        Column("Failed", 6, True),
+        Column("Cost", 14, True),
+    )
+    filters = ("running", "waiting", "paused", "failed", "degraded", "stopped", "completed")
+
+    def __init__(self, client: Client) -> None:
+        super().__init__()
+        self._client = client
+        self._runs: list[RunListing] = []
+
+    async def load(self) -> None:
+        fresh = await self._client.list(limit=_MOST_RUNS, status=[self.filter] if self.filter else ())
+        chosen, self._runs = self.chosen_run(), fresh
+        self.cursor = next((at for at, run in enumerate(fresh) if chosen and run.run_id == chosen.id), 0)
+
+    def heading(self) -> Text:
+        return Text.assemble(("Runs", "bold"), f"  {self.filter or 'all'}, newest first")
+
+    def count(self, width: int) -> int:
+        return len(self._runs)
+
+    def row(self, index: int, width: int) -> Text:
+        run = self._runs[index]
+        started, failed = f"{run.started_at.astimezone():%b %d %H:%M}", Text(f"{run.calls.failed or ''}", "red")
+        cells = run.run_id, status_cell(run.status), started, progress_of(run.calls), failed, cost_of(run.usage)
+        return in_columns(self.columns, cells, width)
+
+    def chosen_run(self) -> RunHandle | None:
+        return self._client.run(self._runs[self.cursor].run_id) if self.cursor < len(self._runs) else None
+
+    def opened(self) -> Page | None:
+        return PhasesPage(Watched(handle)) if (handle := self.chosen_run()) else None
+
+
+class PhasesPage(Page):
+    columns = (Column("Phase", 22), Column("", 20), Column("Calls", 15, True), Column("Cost", 14, True), Column("", 0))
+    run: Watched
+
+    async def load(self) -> None:
+        await self.run.load()
+
+    def heading(self) -> Text:
+        return standing(self.run.summary)
+
+    def count(self, width: int) -> int:
+        return 1 + len(self.run.summary.phases)
+
+    def row(self, index: int, width: int) -> Text:
+        summary = self.run.summary
+        part = summary.phases[index - 1] if index else PhaseSummary("All calls", summary.calls, {}, summary.usage)
+        cells = (
+            part.title or NO_PHASE,
+            bar(part.calls),
+            progress_of(part.calls),
+            cost_of(part.usage),
+            troubles_of(part.calls),
+        )
+        return in_columns(self.columns, cells, width)
+
+    def footing(self) -> Text:
+        summary = self.run.summary
+        lines = [
+            Text(one_line(f"Failed: {f'#{each.call} ' if each.call else ''}{each.label}: {each.message}", 300), "red")
+            for each in summary.failures[:_MOST_FAILURES]
+        ]
+        lines += [Text(one_line(event["message"], 300), "dim") for event in self.run.roster.logs[-_MOST_LOGS:]]
+        return Text("\n").join([*lines, Text(one_line(summary.ui_url or "", 300), "dim")])
+
+    def opened(self) -> Page:
+        return CallsPage(self.run, self.run.summary.phases[self.cursor - 1] if self.cursor else None)
+
+
+class CallsPage(Page):
+    columns = (
+        Column("Call", 7, True),
+        Column("Status", 9),
+        Column("Label", 0),
+        Column("Model", 18),
+        Column("Queue", 7, True),
+        Column("Work", 7, True),
+        Column("Cost", 14, True),
+    )
+    filters = ("running", "failed", "queued", "succeeded", "reused", "skipped", "cancelled")
+    run: Watched
+
+    def __init__(self, run: Watched, phase: PhaseSummary | None) -> None:
+        super().__init__(run)
+        self._phase = phase
+        self._calls: list[CallInfo] = []
+        self._made_for: tuple[int, str | None, bool] | None = None
+
+    async def load(self) -> None:
+        await self.run.load()
+        if (state := (self.run.roster.seq, self.filter, self.run.summary.has_ended)) == self._made_for:
+            return
+        chosen = self.chosen_call() if self._made_for and self._made_for[1] == self.filter else None
+        self._made_for, self._calls = state, list(self.run.roster.calls.values())
+        if phase := self._phase:
+            self._calls = [call for call in self._calls if (call.phase or None) == phase.title]
+        if self.filter:
+            self._calls = [call for call in self._calls if _shown_status(call) == self.filter]
+        if chosen:  # rows come and go above it
+            self.cursor = bisect_left(self._calls, chosen.call, key=lambda call: call.call)
+
+    def heading(self) -> Text:
+        title = one_line(self._phase.title or NO_PHASE, 60) if self._phase else "All calls"
+        return Text.assemble(
+            standing(self.run.summary), "\n", (title, "bold"), f"  {len(self._calls):,} {self.filter or 'in all'}"
+        )
+
+    def count(self, width: int) -> int:
+        return len(self._calls)
+
+    def row(self, index: int, width: int) -> Text:
+        call = self._calls[index]
+        queued, worked = call.seconds_at(time.time())
+        label = Text(one_line(call.label, 200))
+        if call.failure:
+            label.append(f"  {one_line(call.failure.message, 200)}", "red")
+        times = ("", "") if call.reused else (duration(queued), duration(worked) if call.started_at else "")
+        cost = cost_of(call.usage) if call.usage.requests else ""
+        cells = f"#{call.call}", status_cell(_shown_status(call)), label, call.model or call.kind, *times, cost
+        return in_columns(self.columns, cells, width)
+
+    def chosen_call(self) -> CallInfo | None:
+        return self._calls[self.cursor] if self.cursor < len(self._calls) else None
+
+    def opened(self) -> Page | None:
+        return CallPage(self.run, call) if (call := self.chosen_call()) else None
+
+
+class CallPage(Page):
+    has_cursor = False
+    run: Watched
+
+    def __init__(self, run: Watched, call: CallInfo) -> None:
+        super().__init__(run)
+        self._detail, self._is_whole = CallDetail(call), False
+        self._passages: list[tuple[str, str]] = []
+        self._wrapped: dict[tuple[str, str, int], list[Text]] = {}
+        self._lines: tuple[int, list[Text]] = 0, []
+
+    async def load(self) -> None:
+        await self.run.load()
+        if not self._is_whole:
+            self._detail = await self.run.handle.show(self._detail.info.call)
+            self._is_whole, self._passages, self._lines = (
+                not self._detail.info.is_open,
+                [*passages_of(self._detail)],
+                (0, []),
+            )
+
+    def heading(self) -> Text:
+        title, _, facts = heading_of(self._detail).partition("\n")
+        return Text.assemble(standing(self.run.summary), "\n", (title, "bold"), "\n", facts)
+
+    def count(self, width: int) -> int:
+        if width and width != self._lines[0]:
+            self._lines = width, [line for role, text in self._passages for line in self._wrap(role, text, width)]
+        return len(self._lines[1])
+
+    def row(self, index: int, width: int) -> Text:
+        return self._lines[1][index]
+
+    def chosen_call(self) -> CallInfo:
+        return self._detail.info
+
+    def _wrap(self, role: str, text: str, width: int) -> list[Text]:
+        if (key := (role, text, width)) not in self._wrapped:
+            lines = Text(printable(text)).wrap(Console(), max(width - 2, 10), tab_size=4)
+            self._wrapped[key] = [Text.assemble(" ", (line.plain, _STYLES[role])) for line in lines]
+        return self._wrapped[key]
+
+
+def _shown_status(call: CallInfo) -> str:
+    return "reused" if call.reused else call.status
