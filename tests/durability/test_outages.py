@@ -1,7 +1,8 @@
+import socket
 import time
 from datetime import UTC, datetime
 
-from support.lab import until
+from support.lab import script, until
 from support.model import fail, say
 
 STORM_SECONDS = 60
@@ -44,3 +45,12 @@ def test_one_request_that_always_fails_holds_no_other_up(own_lab):
     model.answer = lambda request: fail(500) if request.prompt == "poison" else say("ok")
     body = "agent('poison'); for (let n = 0; n < 20; n++) await agent('fine'); return 'done'"
     assert own_lab.run(body).result == "done"
+
+
+def test_a_request_that_reached_no_server_is_not_charged(own_lab):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        summary = own_lab.json("run", "--script", script("await agent('a')"), "--retries", "1", env=env)
+    assert "No connection to 127.0.0.1" in summary["failures"][0]["message"]
+    assert (summary["usage"]["cost_usd"], summary["usage"]["lost_requests"]) == (0, 0)

@@ -200,7 +200,10 @@ def test_usage_is_priced_by_call_phase_and_model(lab):
     assert (new.cost_estimated, new.cost_usd >= known.cost_usd) == (True, True)
     assert [model.usage for model in summary.models] == [known, new]
     events = lab.events(summary.run_id)
-    assert [event["usage"]["cost_usd"] for event in events if "usage" in event] == [known.cost_usd, new.cost_usd]
+    assert [event["usage"]["cost_usd"] for event in events if event["type"] == "call_ended"] == [
+        known.cost_usd,
+        new.cost_usd,
+    ]
     assert any("claude-haiku-9 has no known price" in event.get("message", "") for event in events)
 
 

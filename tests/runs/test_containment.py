@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -31,13 +32,10 @@ def read(path):
 @pytest.fixture
 def outside():
     """Not under /tmp, which the sandbox hides altogether."""
-    folder = Path(__file__).parents[2] / ".pytest_cache" / f"outside-{os.getpid()}"
-    folder.mkdir(parents=True)
-    (folder / "kept").write_text("visible")
-    yield folder
-    for file in folder.iterdir():
-        file.unlink()
-    folder.rmdir()
+    Path(cache := os.environ["XDG_CACHE_HOME"]).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="perdure-test-", dir=cache) as folder:
+        Path(folder, "kept").write_text("visible")
+        yield Path(folder)
 
 
 def test_an_agent_works_and_commits_in_its_workspace(lab):

@@ -59,6 +59,8 @@ class _Watcher(asyncio.SubprocessProtocol):
 
 async def run_process(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float, keep: int) -> Finished:
     """Keeps `keep` bytes of each stream."""
+    if any("\0" in part for part in argv):  # uvloop would cut the argument there, and run the rest
+        raise ValueError("a command cannot hold a NUL character")
     transport, watcher = await asyncio.get_running_loop().subprocess_exec(
         lambda: _Watcher(keep), "/bin/sh", "-c", _LIFELINE, "sh", *argv, cwd=cwd, env=env, start_new_session=True
     )

@@ -199,6 +199,10 @@ class CallsPage(Page):
         cells = f"#{call.call}", status_cell(_shown_status(call)), label, call.model or call.kind, *times, cost
         return in_columns(self.columns, cells, width)
 
+    def footing(self) -> Text:
+        call = self.chosen_call()
+        return Text(one_line(f"#{call.call}: {call.failure.message}", 400), "red") if call and call.failure else Text()
+
     def chosen_call(self) -> CallInfo | None:
         return self._calls[self.cursor] if self.cursor < len(self._calls) else None
 
