@@ -3,12 +3,15 @@
 import statistics
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from scratch import scratch_lab
 
+from perdure.cli.watch.app import Watch
 from support.lab import script
 from support.model import say
+from support.screen import Screen
 
 FAN_OUT = (
     "return (await parallel(Array.from({ length: args }, (_, n) => () => agent(`item ${n}`)))).filter(Boolean).length"
@@ -40,9 +43,21 @@ def timed(lab, body, calls, **options):
     )
 
 
+async def watch(client, calls):
+    """On the last run, whose history nobody has read yet."""
+    moments = [time.monotonic()]
+    async with Watch(client, client.run("last")).run_test(size=(120, 40)) as pilot:
+        for keys, shown in (((), f"{calls:,}/{calls:,}"), (["enter"], f"{calls:,} in all"), (["end"], f"#{calls}")):
+            await Screen(pilot).press(*keys, then=[shown])
+            moments.append(time.monotonic())
+    phases, listed, key = (later - earlier for earlier, later in pairwise(moments))
+    print(f"  watch: phases in {phases:.2f} s, all calls {listed:.2f} s later, a key in {key:.2f} s")
+
+
 def fan_out(lab):
     for calls in (1000, 100_000):
         timed(lab, FAN_OUT, calls)
+    lab.client(lambda client: watch(client, calls))
 
 
 def chain(lab):

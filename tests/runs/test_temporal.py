@@ -128,3 +128,16 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     own_lab.model.release.set()
     assert own_lab.wait(run_id).result == [39_999_999] * 6
     assert "deadlock" not in own_lab.home.log_file("worker").read_text()
+
+
+def test_runs_are_found_by_name_phase_and_status(lab):
+    lab.model.answer = lab.model.hold
+    run_id = lab.start(script=script("await agent('a', { phase: 'Findable' })", name="searched"))
+
+    async def found(client, status):
+        query = f"PerdureName = 'searched' AND PerdurePhase = 'Findable' AND PerdureStatus = '{status}'"
+        return [each.id async for each in client.list_workflows(query)]
+
+    for status, step in (("running", "pause"), ("paused", "stop"), ("stopped", "status")):
+        until(lambda status=status: lab.temporal(lambda client: found(client, status)) == [run_id])
+        lab.call(run_id, step)

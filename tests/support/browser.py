@@ -1,11 +1,13 @@
 """The machine's own Chromium, headless."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
 PROGRAM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+IS_REQUIRED = bool(os.environ.get("CI"))
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 
 

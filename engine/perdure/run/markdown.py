@@ -2,8 +2,8 @@
 
 from perdure.common.text import within_bytes
 from perdure.run.calls import Call
-from perdure.run.summary import Summary
-from perdure.run.words import NO_PHASE, cost_of, progress_of
+from perdure.run.summary import CallCounts, Summary
+from perdure.run.words import NO_PHASE, cost_of
 from perdure.script.model import Meta
 
 # With the widths below, these keep the details within the UI's 20 KB.
@@ -31,7 +31,7 @@ def arguments(args_json: str | None) -> str:
 def details(summary: Summary) -> str:
     calls, why = summary.calls, summary.reason
     parts = [
-        f"**{summary.status}**: {progress_of(calls)} calls, {calls.failed:,} failed, {cost_of(summary.usage)}",
+        f"**{summary.status}**: {_progress(calls)} calls, {calls.failed:,} failed, {cost_of(summary.usage)}",
         code(why, 600) if why else "",
         *(f"Question {each['id']}: {code(each['question'], 400)}" for each in summary.questions[:_MOST_LISTED]),
         _phases(summary),
@@ -45,9 +45,23 @@ def details(summary: Summary) -> str:
 
 def _phases(summary: Summary) -> str:
     rows = [
-        f"| {code(phase.title or NO_PHASE, 100)} | {progress_of(phase.calls)} | {phase.calls.running:,} "
-        f"| {phase.calls.failed:,} | {phase.calls.reused:,} | {cost_of(phase.usage)} |"
+        _row(
+            code(phase.title or NO_PHASE, 100),
+            _progress(phase.calls),
+            *(f"{count:,}" for count in (phase.calls.running, phase.calls.failed, phase.calls.reused)),
+            cost_of(phase.usage),
+        )
         for phase in summary.phases[:_MOST_PHASES]
     ]
-    heading = ["| Phase | Ended | Running | Failed | Reused | Cost |", "|:--|--:|--:|--:|--:|--:|"]
+    heading = [_row("Phase", "Ended", "Running", "Failed", "Reused", "Cost"), "|:--|--:|--:|--:|--:|--:|"]
     return "\n".join([*heading, *rows]) if rows else ""
+
+
+def _row(name: str, *figures: str) -> str:
+    """The UI puts no room between cells, and wraps them at any space."""
+    return f"|{name}|" + "".join(f"  {figure}|" for figure in figures).replace(" ", "\N{NO-BREAK SPACE}")
+
+
+def _progress(calls: CallCounts) -> str:
+    """The UI's font would draw 3/4 as a fraction."""
+    return f"{calls.ended:,} of {calls.total:,}"
