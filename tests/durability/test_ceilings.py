@@ -124,7 +124,5 @@ def test_an_expired_key_is_fetched_again_from_its_command(own_lab):
         return use("Glob", pattern="*")
 
     lab.model.answer = turns(rotate, say("done"))
-    assert (
-        lab.cli("run", "--script", script("return await agent('a')"), env={"ANTHROPIC_API_KEY": None}).stdout
-        == "done\n"
-    )
+    done = lab.cli("run", "--script", script("return await agent('a')"), env={"ANTHROPIC_API_KEY": None})
+    assert done.stdout == "done\n", done.stderr

@@ -61,8 +61,9 @@ async def run_process(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str],
     """Keeps `keep` bytes of each stream."""
     if any("\0" in part for part in argv):  # uvloop would cut the argument there, and run the rest
         raise ValueError("a command cannot hold a NUL character")
+    guarded = "/bin/sh", "-c", _LIFELINE, "sh", *argv
     transport, watcher = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Watcher(keep), "/bin/sh", "-c", _LIFELINE, "sh", *argv, cwd=cwd, env=env, start_new_session=True
+        lambda: _Watcher(keep), *guarded, cwd=cwd, env=dict(env), start_new_session=True
     )
     timed_out = False
     try:
