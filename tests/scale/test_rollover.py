@@ -3,6 +3,7 @@
 import os
 import signal
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -69,4 +70,5 @@ def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_tempo
     assert (calls.total, calls.queued, calls.running) == (6000, 5997, 3)
     lab.temporal(lambda client: client.get_workflow_handle(run_id).terminate())
     assert lab.wait(run_id).phases[0].calls.cancelled == 6000
-    assert len(lab.events(run_id)) == 6005
+    types = Counter(event["type"] for event in lab.events(run_id))
+    assert types == {"run_started": 1, "phase": 1, "call_queued": 6000, "call_started": 3, "run_ended": 1}
