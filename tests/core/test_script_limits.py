@@ -5,11 +5,11 @@ import pytest
 
 from perdure.run.frames import UnrecordedGuard
 from perdure.script.parse import parse_script
-from perdure.script.vm import CpuAllowance, Crowded, OutOfMemory, OutOfTime, Vm
+from perdure.script.vm import MEMORY_BYTES, CpuAllowance, Crowded, OutOfMemory, OutOfTime, Vm
 from support.lab import script
 from support.simulation import World, plan_for
 
-CONFIG = {"phase": None, "budget": None, "maxItems": 10}
+CONFIG = {"phase": None, "budget": None, "maxItems": 10_000}
 
 
 def start(body, cpu=None, **limits):
@@ -46,6 +46,18 @@ def test_no_loop_escapes_the_cpu_limit(body):
 def test_a_lack_of_memory_is_never_turned_into_null(hog, around):
     with pytest.raises(OutOfMemory):
         start(around.format(hog), memory_bytes=16 << 20)
+
+
+@pytest.mark.parametrize(
+    "fan_out", ["await parallel(items.map(n => () => review(n)))", "await pipeline(items, review, review)"]
+)
+def test_a_tenth_of_the_memory_holds_a_tenth_of_100_000_waiting_calls(fan_out):
+    body = """
+        const items = [...Array(10000).keys()], schema = { type: 'string', description: 'y'.repeat(300) }
+        const review = async n => await agent(`${n}`.padEnd(500), { label: `review ${n}`, schema })
+    """
+    requests = start(body + fan_out, memory_bytes=MEMORY_BYTES // 10)
+    assert [int(request["prompt"]) for request in requests] == list(range(10_000))
 
 
 def test_a_script_is_not_blamed_for_other_threads():

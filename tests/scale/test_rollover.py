@@ -72,3 +72,13 @@ def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_tempo
     assert lab.wait(run_id).phases[0].calls.cancelled == 6000
     types = Counter(event["type"] for event in lab.events(run_id))
     assert types == {"run_started": 1, "phase": 1, "call_queued": 6000, "call_started": 3, "run_ended": 1}
+
+
+def test_a_run_that_may_queue_100_000_calls_has_time_to_and_records_its_events_in_batches(lab):
+    lab.model.answer = lab.model.hold
+    run_id = lab.start("await parallel(Array(6000).fill(() => agent('a')))", max_agents=100_000, concurrency=3)
+    until(lambda: lab.status(run_id).calls.running)
+    assert lab.call(run_id, "stop").calls.cancelled == 6000
+    assert [event["seq"] for event in lab.events(run_id)] == list(range(1, 1 + 6000 + 3 + 6000 + 1 + 1))
+    described = lab.temporal(lambda client: client.get_workflow_handle(run_id).describe())
+    assert described.raw_description.execution_config.default_workflow_task_timeout.seconds >= 65

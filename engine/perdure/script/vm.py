@@ -22,6 +22,7 @@ CPU_SECONDS = 10.0
 MEMORY_BYTES = 512 << 20
 THREAD_STACK_BYTES = 16 << 20
 _SCRIPT_STACK_BYTES = 6 << 20  # also fits an ordinary 8 MiB thread
+_TAKEN_AT_ONCE = 500  # requests are copied on their way out, within the script's memory
 
 _PRELUDE = "\n".join(
     (Path(__file__).with_name("js") / f"{part}.js").read_text()
@@ -99,7 +100,8 @@ class Vm:
         # QuickJS gives all code one file name, so a frame is the script's if its line is.
         last_line = body.count("\n") + 2
         install = self._context.eval("\n" * last_line + f"(configJson => {{'use strict';\n{_PRELUDE}\n}})")
-        self._host = install(json.dumps({**config, "path": script.path, "lastLine": last_line}))
+        own = {"path": script.path, "lastLine": last_line, "takenAtOnce": _TAKEN_AT_ONCE}
+        self._host = install(json.dumps(config | own))
         self._body = self._context.eval(_as_function(body))
         self._context.set_memory_limit(memory_bytes)
 
@@ -116,11 +118,15 @@ class Vm:
         self._enter(cpu, self._host, *arguments)
         while self._enter(cpu, self._context.execute_pending_job):
             pass
-        requests: list[JsonObject] | None = json.loads(self._enter(cpu, self._host, "take"))
-        cpu.remaining()  # an interrupt may have been swallowed
-        if requests is None:
-            raise OutOfMemory
-        return requests
+        requests: list[JsonObject] = []
+        while True:
+            taken: list[JsonObject] | None = json.loads(self._enter(cpu, self._host, "take"))
+            cpu.remaining()  # an interrupt may have been swallowed
+            if taken is None:
+                raise OutOfMemory
+            requests += taken
+            if len(taken) < _TAKEN_AT_ONCE:
+                return requests
 
     def _enter(self, cpu: CpuAllowance, function: Callable[..., Any], *arguments: object) -> Any:
         self._context.set_time_limit(cpu.remaining() + 0.001)

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from datetime import timedelta
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from temporalio import workflow
@@ -38,7 +39,7 @@ from perdure.script.vm import Crowded
 from perdure.temporal import names
 from perdure.temporal.display import Display
 from perdure.temporal.guard import RecordedGuard
-from perdure.temporal.journal import Journal
+from perdure.temporal.journal import Journal, discard_parked
 from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
 
 # Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
@@ -64,12 +65,14 @@ _COMMAND_BYTES = 500
 _MOST_EVENTS, _MOST_BYTES = 30_000, 20 << 20
 _MAX_TASK_TIMEOUT = timedelta(seconds=120)
 _INPUTS_REBUILT_IN_A_SECOND = 500
+_CALLS_QUEUED_IN_TEN_SECONDS = 20_000
 
 
 def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
-    """A cold replay is one workflow task, so the timeout grows with what there is to replay."""
-    seconds = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
-    return min(names.TASK_TIMEOUT + timedelta(seconds=seconds), _MAX_TASK_TIMEOUT)
+    """A cold replay is one workflow task, and so is a step that queues every call that the run may make."""
+    replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
+    fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)
+    return min(names.TASK_TIMEOUT + timedelta(seconds=max(replay, fan_out)), _MAX_TASK_TIMEOUT)
 
 
 def start_activity(name: str, *arguments: object, summary: str | None = None) -> "asyncio.Future[RawValue]":
@@ -98,6 +101,7 @@ def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
 class Driver:
     def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
         self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
+        discard_parked(workflow.info().run_id)
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
         self._display = Display(self.run)
         self._commands: deque[Command] = deque(self.run.open_commands())
@@ -120,6 +124,8 @@ class Driver:
             self._take_inbox()
             self._display.refresh()
             if self.run.has_ended:
+                while len(self._unconfirmed) > _MAX_BATCH_EVENTS:
+                    await self._record_a_batch()
                 closing = Closing(self._batch([*self._unconfirmed.values()]), self.run.summary())
                 await start_activity(names.CLOSE, pack(closing))
                 return None
@@ -285,8 +291,12 @@ class Driver:
 
     async def _record_everything(self) -> None:
         while self._unconfirmed and not self.run.is_ending:
-            self._unsent = []
-            events = [*self._unconfirmed.values()]
-            await start_activity(names.RECORD, pack(self._batch(events)))
-            self._confirm(events)
+            await self._record_a_batch()
             self._take_inbox()
+
+    async def _record_a_batch(self) -> None:
+        """Of the events that are not known to be stored, whether or not they are on their way."""
+        events = [*islice(self._unconfirmed.values(), _MAX_BATCH_EVENTS)]
+        await start_activity(names.RECORD, pack(self._batch(events)))
+        self._confirm(events)
+        self._unsent = [event for event in self._unsent if event["seq"] in self._unconfirmed]

@@ -4,6 +4,7 @@ The next execution can always rebuild the run from the journal. On the same work
 instead, which is in the state that a rebuild would reach. That keeps a long run's cost in proportion to its length.
 """
 
+import gc
 import hashlib
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,14 @@ _CHUNK_BYTES = 8 << 20
 _PARKED_SECONDS = 60
 
 _parked: dict[tuple[str, bytes], tuple[Run, RecordedGuard]] = {}
+
+
+def discard_parked(execution: str) -> None:
+    """An execution replays when the server turns its rollover down. A large run must not be in memory twice."""
+    if stale := [key for key in list(_parked) if key[0] == execution]:
+        for key in stale:
+            _parked.pop(key, None)
+        gc.collect()  # a run's parts refer to each other
 
 
 class Journal:
@@ -53,7 +62,7 @@ class Journal:
         return _parked.pop(self._key(execution), None)
 
     def _key(self, execution: str) -> tuple[str, bytes]:
-        """A rollover that the server turned down, since a signal had come, has parked a run with other inputs."""
+        """A rollover that the server turned down, since a result or signal had come, has parked a run with other inputs."""
         self._close_chunk()
         return execution, hashlib.sha256(b"%d" % self.length + b"".join(self._closed[-1:])).digest()
 

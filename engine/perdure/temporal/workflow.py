@@ -106,7 +106,7 @@ class PerdureRun:
             self._inbox.extendleft(reversed(state.inbox))
         else:
             state, journal = Rollover(await _prepare(request)), Journal(())
-            if info.task_timeout < names.TASK_TIMEOUT:
+            if info.task_timeout < task_timeout_after(state, journal):
                 _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
         self._driver = Driver(state, journal, self._inbox)
         if next_state := await self._driver.drive():

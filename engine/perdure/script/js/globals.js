@@ -8,26 +8,37 @@ let counters = {}
 
 const shortened = (value, length) => display(value).slice(0, length).toWellFormed()
 
-async function agent(prompt, given) {
-  const options = isObject(given) ? given : {}
+function agentRequest(prompt, options) {
   const label = options.label ?? options.title
   const schema = options.schema ?? options.outputSchema
+  const plain = { __proto__: null }
+  for (const name of PLAIN_OPTIONS) if (options[name] != null) plain[name] = options[name]
   const request = {
     type: 'agent',
     prompt: String(prompt ?? '').toWellFormed(),
     label: label == null ? null : shortened(label, MAX_TITLE),
     phase: options.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE),
     tree: treeIdOf(options.worktree),
-    options: stringify(Object.fromEntries(PLAIN_OPTIONS.map(name => [name, options[name] ?? undefined]))),
+    options: stringify(plain),
   }
   try {
     if (schema) request.schema = stringify(schema) ?? '"a function"'
   } catch (error) {
     throw coded(new Error(`The schema is not JSON: ${error.message}`), 'invalid_schema')
   }
-  counters.agentCalls++
-  counters.queuedAgents++
-  return await ask(request)
+  return request
+}
+
+// Not async: 100,000 calls may wait at once, and each suspended function holds more than a kilobyte.
+function agent(prompt, options) {
+  try {
+    const answer = ask(agentRequest(prompt, isObject(options) ? options : {}))
+    counters.agentCalls++
+    counters.queuedAgents++
+    return answer
+  } catch (error) {
+    return Promise.reject(error)
+  }
 }
 
 async function workflow(reference, args) {
@@ -43,15 +54,27 @@ function checkedItems(caller, items) {
   return Array.from(items)
 }
 
-async function orNull(where, index, work) {
-  try {
-    await undefined // the caller goes on before any item starts, as on Claude Code
-    return await work()
-  } catch (error) {
-    if (noteIfOutOfMemory(error)) throw error
-    send({ type: 'dropped', where: `${where}[${index}]`, error: describeError(error), recorded: recordedByHost.has(error) })
-    return null
+// Each item takes one suspended function and nothing else, which is half the memory of Promise.all.
+function flowAll(where, items, stages, startOf) {
+  const { promise, resolve } = Promise.withResolvers()
+  const results = items.map(() => null)
+  let open = items.length
+  async function flow(item, index) {
+    try {
+      await undefined // the caller goes on before any item starts, as on Claude Code
+      let value = await startOf(item)
+      for (let stage = 0; stage < stages.length && value !== null; stage++) {
+        value = await (0, stages[stage])(value, item, index)
+      }
+      results[index] = value
+    } catch (error) {
+      if (noteIfOutOfMemory(error)) return
+      send({ type: 'dropped', where: `${where}[${index}]`, error: describeError(error), recorded: recordedByHost.has(error) })
+    }
+    if (--open === 0) resolve(results)
   }
+  items.forEach(flow)
+  return open === 0 ? results : promise
 }
 
 async function parallel(given) {
@@ -59,7 +82,7 @@ async function parallel(given) {
   if (thunks.some(thunk => typeof thunk !== 'function')) {
     throw new TypeError('parallel() needs functions, not promises or values. Write () => agent(...).')
   }
-  return await Promise.all(thunks.map((thunk, index) => orNull('parallel', index, thunk)))
+  return await flowAll('parallel', thunks, [], thunk => thunk())
 }
 
 async function pipeline(given, ...stages) {
@@ -67,15 +90,7 @@ async function pipeline(given, ...stages) {
   if (items.length && stages.some(stage => typeof stage !== 'function')) {
     throw new TypeError('pipeline() needs a function for each stage: pipeline(items, stage1, stage2).')
   }
-  const flow = async (item, index) => {
-    let value = await item
-    for (const stage of stages) {
-      if (value === null) break
-      value = await stage(value, item, index)
-    }
-    return value
-  }
-  return await Promise.all(items.map((item, index) => orNull('pipeline', index, () => flow(item, index))))
+  return await flowAll('pipeline', items, stages, item => item)
 }
 
 function phase(title) {

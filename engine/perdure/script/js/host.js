@@ -2,10 +2,10 @@
 //
 //   start   {args?, counters}                 runs the body
 //   settle  {id, value? | error, counters}    answers one request
-//   take                                      the requests made since the last take, or null if memory ran out
+//   take                                      the oldest requests not yet taken, or null if memory ran out
 
 const waiting = new Map()
-let outbox = []
+const outbox = []
 let nextId = 1
 
 // Serialised at once, and without a prototype, so that a script's `Object.prototype.toJSON` changes nothing.
@@ -14,10 +14,11 @@ function send(request) {
 }
 
 function ask(request) {
-  const id = nextId++
-  const site = new Error()
-  send({ ...request, id })
-  return new Promise((resolve, reject) => waiting.set(id, { resolve, reject, site }))
+  const { promise, resolve, reject } = Promise.withResolvers()
+  request.id = nextId++
+  send(request)
+  waiting.set(request.id, { resolve, reject, site: new Error() })
+  return promise
 }
 
 async function runBody(body) {
@@ -41,10 +42,8 @@ function resultText(value) {
 
 return (action, messageJson, body) => {
   if (action === 'take') {
-    const requests = outbox
-    outbox = []
     // Joined, because concatenation can give a rope, which the binding cannot convert.
-    return outOfMemory ? 'null' : ['[', requests.join(), ']'].join('')
+    return outOfMemory ? 'null' : ['[', outbox.splice(0, config.takenAtOnce).join(), ']'].join('')
   }
   const message = parse(messageJson)
   counters = message.counters
