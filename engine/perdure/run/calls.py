@@ -1,6 +1,6 @@
 """What a run asks of a worker for one call, and what comes back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -54,7 +54,7 @@ class Controls:
     max_cost: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CallId:
     run_key: str
     number: int
@@ -94,7 +94,7 @@ class TreeSpec:
     setup: Argv | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Call:
     id: CallId
     label: str
@@ -103,7 +103,7 @@ class Call:
     identity: str
     """Its key and occurrence, by which a resumed run finds it."""
     tree: TreeSpec | None = None
-    controls: Controls = field(default_factory=Controls)
+    controls: Controls = Controls()
     token_ceiling: int | None = None
     """`--budget`, less what reused calls had spent."""
     continues: CallId | None = None

@@ -57,7 +57,7 @@ class Frame:
         return error
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Waiter:
     frame: Frame
     request_id: int

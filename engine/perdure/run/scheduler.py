@@ -27,7 +27,7 @@ LABEL_WIDTH = 60
 _GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
 
 
-@dataclass
+@dataclass(slots=True)
 class _Open:
     kind: str
     call: Call
@@ -111,7 +111,7 @@ class Scheduler:
         self._agents_open += kind == "agent"
         if tree:
             tree.open_calls.add(number)
-        waiter.frame.cancellers[waiter.request_id] = partial(self._call_off, number, skip=False)
+        waiter.frame.cancellers[waiter.request_id] = partial(self._call_off, number)
 
         # A command that may not be repeated stays reused, whatever has changed around it.
         is_final = isinstance(task, ExecTask) and not task.repeatable
@@ -206,7 +206,7 @@ class Scheduler:
             entry.tree.open_calls.discard(number)
         return entry
 
-    def _call_off(self, number: int, *, skip: bool) -> None:
+    def _call_off(self, number: int, *, skip: bool = False) -> None:
         if number not in self._open:
             return
         if self._stop_running(number):

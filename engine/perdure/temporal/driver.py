@@ -61,8 +61,8 @@ _MAX_RIDING_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
-# It also ends one whose history passes 51,200 events or 50 MB.
-_MOST_EVENTS, _MOST_BYTES = 30_000, 20 << 20
+# It also ends one whose history passes 51,200 events or 50 MB. A replay holds all of them in memory.
+_MOST_EVENTS, _MOST_BYTES = 15_000, 20 << 20
 _MAX_TASK_TIMEOUT = timedelta(seconds=120)
 _INPUTS_REBUILT_IN_A_SECOND = 500
 _CALLS_QUEUED_IN_TEN_SECONDS = 20_000

@@ -4,13 +4,13 @@ The next execution can always rebuild the run from the journal. On the same work
 instead, which is in the state that a rebuild would reach. That keeps a long run's cost in proportion to its length.
 """
 
-import gc
 import hashlib
 import threading
 from collections.abc import Iterator, Sequence
 
 from temporalio.common import RawValue
 
+from perdure.common.memory import release_garbage
 from perdure.common.values import decode, encode
 from perdure.run.messages import Input
 from perdure.run.state import Run
@@ -28,7 +28,7 @@ def discard_parked(execution: str) -> None:
     if stale := [key for key in list(_parked) if key[0] == execution]:
         for key in stale:
             _parked.pop(key, None)
-        gc.collect()  # a run's parts refer to each other
+        release_garbage()
 
 
 class Journal:
