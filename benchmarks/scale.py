@@ -9,7 +9,7 @@ from pathlib import Path
 from scratch import scratch_lab
 
 from perdure.cli.watch.app import Watch
-from support.lab import script
+from support.lab import script, until
 from support.model import say
 from support.screen import Screen
 
@@ -75,11 +75,13 @@ def large_values(lab):
 
 def sharing(lab):
     large = lab.start(FAN_OUT, args=20_000, max_agents=20_000, concurrency=256)
+    until(lambda: lab.status(large).calls.succeeded > 500)
+    before = lab.status(large).calls.succeeded
     small = [lab.start(CHAIN, args=3) for _ in range(49)]
     assert [lab.wait(run_id).result for run_id in small] == [3] * 49
     ended = [each for each in lab.client(lambda client: client.list(limit=50)) if each.run_id in small]
     times = [(each.ended_at - each.started_at).total_seconds() for each in ended]
-    done = lab.call(large, "stop").calls.succeeded
+    done = lab.call(large, "stop").calls.succeeded - before
     print(
         f"  49 chains of 3: median {statistics.median(times):.1f} s, longest {max(times):.1f} s; meanwhile {done:,} of 20,000"
     )

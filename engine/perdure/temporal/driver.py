@@ -11,6 +11,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from perdure.common.memory import release_garbage
 from perdure.common.text import well_formed
 from perdure.common.values import JsonObject
 from perdure.run import markdown
@@ -102,6 +103,8 @@ class Driver:
     def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
         self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
         discard_parked(workflow.info().run_id)
+        if workflow.info().continued_run_id:
+            release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
         self._display = Display(self.run)
         self._commands: deque[Command] = deque(self.run.open_commands())

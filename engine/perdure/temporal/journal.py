@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 
 from temporalio.common import RawValue
 
-from perdure.common.memory import release_garbage
 from perdure.common.values import decode, encode
 from perdure.run.messages import Input
 from perdure.run.state import Run
@@ -25,10 +24,9 @@ _parked: dict[tuple[str, bytes], tuple[Run, RecordedGuard]] = {}
 
 def discard_parked(execution: str) -> None:
     """An execution replays when the server turns its rollover down. A large run must not be in memory twice."""
-    if stale := [key for key in list(_parked) if key[0] == execution]:
-        for key in stale:
+    for key in list(_parked):
+        if key[0] == execution:
             _parked.pop(key, None)
-        release_garbage()
 
 
 class Journal:
