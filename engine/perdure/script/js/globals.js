@@ -7,19 +7,24 @@ let currentPhase = config.phase
 let counters = {}
 
 const shortened = (value, length) => display(value).slice(0, length).toWellFormed()
+const phaseOf = options => (options?.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE))
+
+function detailsOf(details, options, names) {
+  const named = { __proto__: null }
+  for (const name of names) if (options?.[name] != null) named[name] = options[name]
+  return stringify({ __proto__: null, ...named, ...details })
+}
 
 function agentRequest(prompt, options) {
   const label = options.label ?? options.title
   const schema = options.schema ?? options.outputSchema
-  const plain = { __proto__: null }
-  for (const name of PLAIN_OPTIONS) if (options[name] != null) plain[name] = options[name]
   const request = {
     type: 'agent',
     prompt: String(prompt ?? '').toWellFormed(),
     label: label == null ? null : shortened(label, MAX_TITLE),
-    phase: options.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE),
+    phase: phaseOf(options),
     tree: treeIdOf(options.worktree),
-    options: stringify(plain),
+    options: detailsOf({}, options, PLAIN_OPTIONS),
   }
   try {
     if (schema) request.schema = stringify(schema) ?? '"a function"'

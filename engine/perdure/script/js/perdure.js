@@ -8,11 +8,7 @@ function treeIdOf(handle) {
   return handle.worktree
 }
 
-const detailsOf = (details, options, names) =>
-  stringify({ __proto__: null, ...Object.fromEntries(names.map(name => [name, options?.[name] ?? undefined])), ...details })
-
 const labelOf = options => (options?.label == null ? null : shortened(options.label, MAX_TITLE))
-const phaseOf = options => (options?.phase == null ? currentPhase : shortened(options.phase, MAX_TITLE))
 
 function request(type, details, options, names, tree) {
   const described = { label: labelOf(options), phase: phaseOf(options), tree: treeIdOf(tree) }
