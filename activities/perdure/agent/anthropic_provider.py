@@ -45,8 +45,11 @@ class AnthropicProvider:
         self._api_key_command = api_key_command
         self._client: anthropic.AsyncAnthropic | None = None
         self._connecting = asyncio.Lock()
-        # This transport takes a quarter less of a worker's time than the default. To it, 0 is no limit.
-        self._http = anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
+        self._http = _transport()
+
+    async def disconnect(self) -> None:
+        http, self._http, self._client = self._http, _transport(), None
+        await http.aclose()
 
     def forget_credentials(self, api_key_command: str | None) -> None:
         self._api_key_command, self._client = api_key_command, None
@@ -128,6 +131,11 @@ class AnthropicProvider:
         if reply := builder.reply():
             return reply
         raise ProviderError("outage", failure, may_be_billed=True)
+
+
+def _transport() -> httpx2.AsyncClient:
+    """It takes a quarter less of a worker's time than the default. To it, 0 is no limit."""
+    return anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
 
 
 def _body(request: Request) -> JsonObject:

@@ -18,6 +18,7 @@ INERT = {
     "maintenance.auto": "false",
     "commit.gpgSign": "false",
 }
+WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _GIT_SECONDS, _STALE_LOCK_SECONDS = 1800, 10
 _DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
 # A git folder's own files that name programs to run, or say where such files are.
@@ -35,7 +36,9 @@ def run_git(
     settings: Mapping[str, str] = INERT,
     stdin: str = "",
     ok: tuple[int, ...] = (0,),
+    may_prompt: bool = False,
 ) -> str:
+    """A command that may prompt is kept from the terminal, so that it fails and does not hang."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "ANTHROPIC_"))}
     configured = {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
     for index, (key, value) in enumerate(settings.items()):
@@ -48,6 +51,7 @@ def run_git(
             input=os.fsencode(stdin),
             capture_output=True,
             timeout=_GIT_SECONDS,
+            start_new_session=may_prompt,
         )
     except subprocess.TimeoutExpired:
         raise GitError(f"git {arguments[0]} in {cwd} did not end within {_GIT_SECONDS} s.") from None

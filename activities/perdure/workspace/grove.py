@@ -1,6 +1,7 @@
 """The trees of `perdure.worktree()`: made at first use, released once merged, and put away as refs when a run ends."""
 
 import json
+from pathlib import Path
 
 from filelock import AsyncFileLock
 
@@ -10,6 +11,7 @@ from perdure.run.messages import TreesPutAway
 from perdure.run.perdure_tasks import command_in_words
 from perdure.run.summary import KeptTree
 from perdure.workspace.branch import RunBranch
+from perdure.workspace.clones import Clone
 from perdure.workspace.git import GitError
 from perdure.workspace.isolation import publish_work
 from perdure.workspace.places import Gear, Places
@@ -56,7 +58,18 @@ class Grove:
         self.places.release(self.places.tree(spec.name))
 
     def put_away(self) -> TreesPutAway:
-        """For when none of the chain's runs is open. No work is lost, and a resume brings the trees back."""
+        """For when none of the chain's runs is open. No work is lost, and a resume brings it all back."""
+        options = self.places.plan.options
+        if options.repo is None:
+            return self._put_trees_away()
+        clone = Clone(Path(options.workspace))
+        done = self._put_trees_away() if clone.path.exists() else TreesPutAway()
+        is_borrowed_from = self.places.trees_folder.exists()
+        warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.put_away()
+        warnings = (*done.warnings, *filter(None, [warning]))
+        return TreesPutAway(done.kept, warnings, str(clone.bundle) if clone.bundle.exists() else None)
+
+    def _put_trees_away(self) -> TreesPutAway:
         folder, warnings = self.places.trees_folder, []
         for notes in sorted(folder.glob("*/notes")):
             try:

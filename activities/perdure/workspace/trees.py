@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from perdure.workspace.git import Repository, control_paths, run_git
+from perdure.workspace.git import WITHOUT_USER_CONFIG, Repository, control_paths, run_git
+from perdure.workspace.snapshots import snapshot_of
 
-_WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _INHERITED = re.compile(r"user\.(name|email)|core\.(excludesfile|autocrlf)|remote\..+\.(url|fetch)")
 _WORK_REF = "refs/heads/perdure-work"
 
@@ -82,23 +82,7 @@ class Tree:
 
     def snapshot(self) -> tuple[str, bool]:
         """Stores the files in the checkout's objects. Gives their git tree, and whether that holds them all."""
-        # `git add` would run git inside any repository that an agent had nested here.
-        touched = dict.fromkeys(filter(None, self._own_git("ls-files", "-z", "--modified", "--deleted").split("\0")))
-        if gone := {path for path in touched if not self._holds_file(path)}:
-            self._own_git(
-                "update-index", "--force-remove", "-z", "--stdin", stdin="".join(f"{path}\0" for path in gone)
-            )
-        changed = [
-            *(touched.keys() - gone),
-            *self._own_git("ls-files", "-z", "--others", "--exclude-standard").split("\0"),
-        ]
-        files = "".join(f"{path}\0" for path in changed if path and not path.endswith("/"))
-        self._own_git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=files)
-        return self._own_git("write-tree"), not any(path.endswith("/") for path in changed)
-
-    def _holds_file(self, name: str) -> bool:
-        path = self.path / name
-        return (path.is_file() or path.is_symlink()) and os.path.realpath(path.parent) == str(path.parent)
+        return snapshot_of(self.path, self._own_git)
 
     def disarm(self) -> None:
         """For before `agents_git`, which runs outside the sandbox: it would write through a link, and hang on a pipe."""
@@ -124,7 +108,7 @@ class Tree:
         """In the git folder that agents use. They cannot change its configuration."""
         (self.path / ".git/commondir").unlink(missing_ok=True)
         places = {"GIT_DIR": str(self.path / ".git"), "GIT_WORK_TREE": str(self.path)}
-        return run_git(*arguments, cwd=self.path, env=_WITHOUT_USER_CONFIG | places, stdin=stdin, ok=ok)
+        return run_git(*arguments, cwd=self.path, env=WITHOUT_USER_CONFIG | places, stdin=stdin, ok=ok)
 
     def _own_git(self, *arguments: str, stdin: str = "") -> str:
         (self.folder / "index.lock").unlink(missing_ok=True)  # one caller at a time, so only a crash leaves it
@@ -134,14 +118,14 @@ class Tree:
             "GIT_INDEX_FILE": self.folder / "index",
             "GIT_OBJECT_DIRECTORY": self.origin.common_dir / "objects",
         }
-        env = _WITHOUT_USER_CONFIG | {name: str(path) for name, path in places.items()}
+        env = WITHOUT_USER_CONFIG | {name: str(path) for name, path in places.items()}
         return run_git(*arguments, cwd=self.path, env=env, stdin=stdin)
 
     def _make_git_dir(self, included: Sequence[str]) -> None:
         git_dir, common = self.path / ".git", self.origin.common_dir
         hash_kind = self.origin.setting("extensions.objectformat") or "sha1"
         run_git(
-            "init", "--quiet", "--template=", f"--object-format={hash_kind}", cwd=self.path, env=_WITHOUT_USER_CONFIG
+            "init", "--quiet", "--template=", f"--object-format={hash_kind}", cwd=self.path, env=WITHOUT_USER_CONFIG
         )
         for folder in ("hooks", "info"):
             (git_dir / folder).mkdir(exist_ok=True)

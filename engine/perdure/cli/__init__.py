@@ -8,7 +8,18 @@ from contextlib import suppress
 
 import click
 
-from perdure.cli import completion, doctor, following, inspecting, questions, saved, services, starting
+from perdure.cli import (
+    authoring,
+    completion,
+    doctor,
+    following,
+    inspecting,
+    questions,
+    saved,
+    schedules,
+    services,
+    starting,
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -17,7 +28,7 @@ def main() -> None:
     """Runs multi-agent workflow scripts durably, on Temporal."""
 
 
-for _module in (starting, following, inspecting, questions, saved, services):
+for _module in (starting, following, inspecting, questions, saved, schedules, authoring, services):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 main.add_command(doctor.doctor)

@@ -34,16 +34,23 @@ source_options = _together(
     click.option("--workspace", metavar="DIR", help="Where agents work.  [default: here]"),
 )
 
-run_options = _together(
+start_options = _together(
     click.option("--detach", is_flag=True, help="Return once the run has started."),
-    click.option("--stub/--no-stub", default=None, help="Answer with samples: no key, no tools, no cost."),
     click.option("--id", "run_id", metavar="ID", help="The run's id. Starting twice gives one run."),
+)
+
+model_options = _together(
     click.option("--model", help="haiku, sonnet, opus, fable or a full id.  [default: sonnet]"),
     click.option("--effort", type=click.Choice(EFFORTS)),
+)
+
+standing_options = _together(
+    model_options,
+    click.option("--config-ref", metavar="REF", help="Take scripts, agent files and instructions from this commit."),
+    click.option("--notify", metavar="URL", help="Post there when the run ends, pauses or asks."),
     click.option("--dialect", type=click.Choice(["claude", "bb"]), help="[default: bb under .bb/, else claude]"),
     click.option("--concurrency", type=int, help="Agents at once.  [default: 16]"),
     click.option("--exec-concurrency", type=int, help="perdure.exec commands at once.  [default: 4]"),
-    click.option("--branch", help="Where perdure.merge lands.  [default: perdure/RUN]"),
     click.option("--max-agents", type=int, help="Agent calls in the run.  [default: 1000]"),
     click.option("--max-turns", type=int, help="Turns of one agent.  [default: 200]"),
     click.option("--budget", metavar="TOKENS", help="A ceiling on output tokens, such as 500k. Calls past it throw."),
@@ -58,10 +65,24 @@ run_options = _together(
     click.option("--writable", metavar="DIR", multiple=True, help="Let agents write here too."),
     click.option("--env", metavar="NAME", multiple=True, help="Let commands see this variable."),
 )
+"""Those that can stand for many runs."""
+
+run_options = _together(
+    click.option("--stub/--no-stub", default=None, help="Answer with samples: no key, no tools, no cost."),
+    click.option("--repo", metavar="URL", help="Work in a checkout of this, which the worker makes and removes."),
+    click.option("--ref", help="The branch, tag or commit of --repo.  [default: its HEAD]"),
+    click.option("--branch", help="Where perdure.merge lands.  [default: perdure/RUN]"),
+    click.option("--fail-on", metavar="POINTER", help="Exit with 7 if the result is not empty there: /findings"),
+    standing_options,
+)
+
+
+def given_flags(flags: JsonObject) -> JsonObject:
+    return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 
 def plain_input(flags: JsonObject, *, earlier_args: Json = None, needs_source: bool = True) -> JsonObject:
-    given = {name: value for name, value in flags.items() if value is not None and value != ()}
+    given = given_flags(flags)
     source, text, pairs = given.pop("source", None), given.pop("args_text", None), given.pop("arg_pairs", ())
     sources = sum(name in given for name in ("file", "name", "script")) + (source is not None)
     if sources > 1 or (needs_source and not sources):

@@ -9,10 +9,11 @@ import click
 from perdure.cli.common import command, connect, show, show_json, tell
 from perdure.cli.completion import run_argument
 from perdure.common.errors import Refused
-from perdure.common.values import Json, JsonObject, parse_json
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject, parse_json, readable_json
 
 if TYPE_CHECKING:
-    from perdure.client import RunHandle
+    from perdure.client import RunHandle, Summary
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
@@ -59,17 +60,30 @@ async def answer(run: str, value: str, question: int | None, as_json: bool) -> N
 
 
 @command("inbox")
-async def inbox(as_json: bool) -> None:
-    """List the runs that need a person."""
-    from perdure.run.needs import needs_of
-
-    summaries = await (await connect()).inbox()
+@click.option("--dismiss", metavar="RUN", multiple=True, help="Take a run that you have seen out of it.")
+@click.option("--clear", is_flag=True, help="Dismiss them all. Runs that are paused or have a question stay.")
+async def inbox(dismiss: tuple[str, ...], clear: bool, as_json: bool) -> None:
+    """List the runs that need a person: paused, asking, or scheduled and with a failure or a finding."""
+    client = await connect()
+    for run in [each.run_id for each in await client.inbox()] if clear else dismiss:
+        await client.run(run).dismiss()
+    summaries = await client.inbox()
     if as_json:
         show_json(summaries)
     else:
-        show(
-            "\n\n".join(f"{each.run_id} {each.status}\n{needs_of(each)}" for each in summaries) or "Nothing needs you."
-        )
+        show("\n\n".join(map(_entry, summaries)) or "Nothing needs you.")
+
+
+def _entry(summary: "Summary") -> str:
+    from perdure.run.needs import needs_of
+
+    run = shlex.quote(summary.run_id)
+    lines = [f"{summary.run_id} {summary.status}", needs_of(summary)]
+    if summary.result is not None:
+        lines += [one_line(readable_json(summary.result), 200), f"For all of it: perdure result {run}"]
+    if summary.has_ended:
+        lines.append(f"Once you have seen it: perdure inbox --dismiss {run}")
+    return "\n".join(filter(None, lines))
 
 
 COMMANDS = (answer, inbox)

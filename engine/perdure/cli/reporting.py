@@ -1,10 +1,11 @@
 """A summary in words."""
 
+import shlex
 import sys
 
 import click
 
-from perdure.cli.common import EXIT_CODES, show, show_json, tell
+from perdure.cli.common import EXIT_CODES, FOUND, show, show_json, tell
 from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
 from perdure.run.needs import needs_of
@@ -26,7 +27,7 @@ def report(summary: Summary, *, as_json: bool) -> int:
             show(text)
         else:
             click.echo(well_formed(text), color=True)  # a pipe gets it unchanged
-    return EXIT_CODES[summary.status]
+    return FOUND if summary.status == "completed" and summary.found else EXIT_CODES[summary.status]
 
 
 def described(summary: Summary) -> str:
@@ -70,6 +71,10 @@ def described(summary: Summary) -> str:
         summary,
         "trees",
     )
+    if summary.bundle:
+        lines.append(
+            f"Its work in the checkout is kept. In a clone: git fetch {shlex.quote(summary.bundle)} 'refs/*:refs/run/*'"
+        )
     if summary.checkpoint is not None and summary.status not in ("completed", "degraded"):
         lines.append(f"Checkpoint: {one_line(readable_json(summary.checkpoint), 600)}")
     return "\n".join(filter(None, [*lines, needs_of(summary)]))

@@ -93,12 +93,18 @@ async def down(as_json: bool) -> None:
 @click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
 @click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
 @click.option(
-    "--workspace", "workspaces", metavar="DIR", multiple=True, help="Serve only these folders.  [default: any]"
+    "--workspace",
+    "workspaces",
+    metavar="DIR",
+    multiple=True,
+    help="Serve only this folder. With neither this nor --repo, any is served.",
 )
+@click.option("--repo", "repos", metavar="URL", multiple=True, help="Serve only repositories at or below this URL.")
+@click.option("--notify", metavar="URL", multiple=True, help="Post notices only at or below this URL.  [default: any]")
 @click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
 @click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics there, at /metrics.")
 @click.option("--traces", is_flag=True, help="Send OpenTelemetry traces where the OTEL_* variables say.")
-def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, traces: bool, **grants: Any) -> None:
+def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> None:
     """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
     import uvloop
 
@@ -115,6 +121,7 @@ def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, trac
     if (temporal := server.configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
     configure_logs(as_json=as_json)
+    grants |= {name: grants[name] or None for name in ("workspaces", "repos", "notify")}
 
     async def work() -> None:
         resources = Resources(Home.open())
@@ -124,7 +131,7 @@ def worker(as_json: bool, workspaces: tuple[str, ...], metrics: str | None, trac
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )
-        await serve(client, resources, Terms(Ceiling(workspaces=workspaces or None, **grants)))
+        await serve(client, resources, Terms(Ceiling(**grants)))
 
     uvloop.run(work())
 
@@ -136,7 +143,10 @@ async def gc(as_json: bool) -> None:
     if as_json:
         return show_json(collected)
     lines = [*(f"Removed {path}" for path in collected.removed), *(f"Kept {tree.ref}" for tree in collected.kept)]
-    return show("\n".join([*lines, *collected.warnings]) or "There was nothing to remove.")
+    return show(
+        "\n".join([*lines, *(f"Kept {path}" for path in collected.bundles), *collected.warnings])
+        or "There was nothing to remove."
+    )
 
 
 COMMANDS = (up, down, worker, gc)

@@ -7,12 +7,12 @@ import click
 
 from perdure.cli.common import command, connect, show, show_json
 from perdure.cli.completion import complete_run
-from perdure.cli.options import plain_input, run_options, source_options
-from perdure.common.errors import Refused
+from perdure.cli.options import plain_input, run_options, source_options, start_options
 
 
 @command("run")
 @source_options
+@start_options
 @run_options
 @click.option("--resume", "earlier", metavar="RUN", help="The same as: perdure resume RUN")
 async def run(earlier: str | None, **flags: Any) -> int:
@@ -26,6 +26,7 @@ async def run(earlier: str | None, **flags: Any) -> int:
 @command("resume")
 @click.argument("earlier", metavar="RUN", shell_complete=complete_run)
 @source_options
+@start_options
 @run_options
 async def resume(earlier: str, **flags: Any) -> int:
     """Start a new run that reuses an ended run's work.
@@ -56,17 +57,14 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 @source_options
 def validate(as_json: bool, **flags: Any) -> None:
     """Make every static check of a script. It needs no server and no key."""
-    from perdure.run.admission import check_args
+    from perdure.run.admission import check_strictly
     from perdure.run.options import read_request
     from perdure.script.find import resolve_script
 
     given = plain_input(flags)
     request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
     script = resolve_script(request.source, Path(request.options.workspace).resolve())
-    if script.warnings:
-        raise Refused("\n".join(map(str, script.warnings)))
-    if request.args_json is not None:
-        check_args(script, request.args_json)
+    check_strictly(script, request)
     meta = script.meta
     if as_json:
         show_json(

@@ -14,6 +14,7 @@ from perdure.local.state import Services, read_services
 from perdure.store.database import Store
 
 if TYPE_CHECKING:
+    from perdure.client.schedules import Schedules
     from perdure.client.workflows import Workflows
 
 
@@ -35,6 +36,12 @@ class Backend:
         from perdure.client.workflows import Workflows
 
         return Workflows(self)
+
+    @cached_property
+    def schedules(self) -> "Schedules":
+        from perdure.client.schedules import Schedules
+
+        return Schedules(self)
 
     def local_services(self) -> Services:
         if (services := read_services(self.home)) is None or self.is_down:

@@ -11,7 +11,7 @@ from perdure.common.text import counted
 from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, TEMPORAL, working_sandbox
 from perdure.local.services import running_services
-from perdure.store import runs
+from perdure.store import runs, tickets
 from perdure.workspace.git import GitError, run_git
 
 
@@ -67,6 +67,8 @@ async def _worker(backend: Backend) -> str:
     if (services := running_services(backend.home)) is None:
         if await backend.store.read(runs.unended):
             raise Refused("Runs are open, and the local services are down. Bring them back: perdure up")
+        if await backend.store.read(tickets.schedule_names):
+            raise Refused("There are schedules, which start nothing while the local services are down: perdure up")
         return "starts with the first run"
     if "worker" not in services.processes or not services.processes["worker"].is_alive:
         raise Refused(f"It keeps exiting. See {backend.home.log_file('worker')}")

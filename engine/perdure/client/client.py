@@ -1,22 +1,29 @@
 """The entry point."""
 
-import os
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Self
+from pathlib import Path
+from typing import Self, Unpack
 
 from perdure.client.backend import Backend
 from perdure.client.cleanup import Collected, collect_garbage
+from perdure.client.draft import Draft
 from perdure.client.handle import RunHandle
+from perdure.client.options import AnyPath, RunOptions
 from perdure.client.reader import Reader
+from perdure.client.requests import plain_request
+from perdure.client.schedule import Overlap, Schedule, ScheduleHandle
 from perdure.client.starting import start_run
-from perdure.common.values import Json
 from perdure.local.home import Home
+from perdure.run.admission import check_strictly
 from perdure.run.calls import Usage
+from perdure.run.options import Effort, read_request
 from perdure.run.summary import CallCounts, Summary
-from perdure.store import runs
+from perdure.script.find import Saved, resolve_script, saved_workflows
+from perdure.script.model import Meta
+from perdure.store import inbox, runs
 
 
 @dataclass(frozen=True)
@@ -35,24 +42,39 @@ class Client:
         self._backend = backend
 
     @classmethod
-    async def connect(
-        cls, *, home: str | os.PathLike[str] | None = None, on_notice: Callable[[str], None] = warnings.warn
-    ) -> Self:
+    async def connect(cls, *, home: AnyPath | None = None, on_notice: Callable[[str], None] = warnings.warn) -> Self:
         """The local services start with the first run, not here."""
         return cls(Backend(Home.open(home), on_notice))
 
-    async def start(
+    async def start(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> RunHandle:
+        """Takes one of `name`, `file` and `script`. Raises Refused if no run was started, or Unreachable."""
+        return RunHandle(self._backend, await start_run(self._backend, options, id))
+
+    async def validate(self, **options: Unpack[RunOptions]) -> Meta:
+        """Every static check, with no server and no key. Raises Refused."""
+        request = read_request(plain_request(options))
+        check_strictly(script := resolve_script(request.source, Path(request.options.workspace)), request)
+        return script.meta
+
+    async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:
+        """The saved and bundled scripts, in the order in which a name is looked up."""
+        return saved_workflows(Path(workspace).resolve())
+
+    async def draft(
         self,
+        task: str,
         *,
-        name: str | None = None,
-        file: str | os.PathLike[str] | None = None,
-        script: str | None = None,
-        id: str | None = None,
-        **options: Json,
-    ) -> RunHandle:
-        """Takes `args`, `workspace`, and the options of `perdure run` in snake_case. Raises Refused or Unreachable."""
-        given = {"name": name, "file": file, "script": script, **options}
-        return RunHandle(self._backend, await start_run(self._backend, given, id))
+        workspace: AnyPath = ".",
+        output: AnyPath | None = None,
+        model: str | None = None,
+        effort: Effort | None = None,
+        max_cost: float | None = None,
+    ) -> Draft:
+        """Has an agent write a script, which is checked and saved, and not run."""
+        from perdure.client.drafting import Drafter  # slow to import
+
+        options = {"model": model, "effort": effort, "max_cost": max_cost}
+        return await Drafter(self._backend, task, Path(workspace), Path(output) if output else None, options).draft()
 
     def run(self, run_id: str) -> RunHandle:
         """By its id, a unique prefix, or `last`."""
@@ -79,9 +101,42 @@ class Client:
         return listed
 
     async def inbox(self) -> Sequence[Summary]:
-        """The open runs that are paused, or have a question."""
-        summaries = [await Reader(self._backend, row).check() for row in await self._backend.store.read(runs.unended)]
-        return [each for each in summaries if each.status == "paused" or each.questions]
+        """Runs that are paused or have a question, and then those that should be looked at. `reason` says why."""
+        store = self._backend.store
+        notes = await store.read(inbox.notes)
+        rows = {row.key: row for row in await store.read(runs.unended)}
+        rows |= {key: row for key in notes if (row := await store.read(runs.by_key, key))}
+        listed = []
+        for key, row in rows.items():
+            summary = await Reader(self._backend, row).check()
+            if key in notes:
+                listed.append(replace(summary, reason=" ".join(filter(None, [*notes[key], summary.reason]))))
+            elif summary.status == "paused" or summary.questions:
+                listed.append(summary)
+        return listed
+
+    async def add_schedule(
+        self,
+        schedule: str,
+        /,
+        *,
+        cron: str | None = None,
+        every: str | float | None = None,
+        time_zone: str | None = None,
+        overlap: Overlap = "skip",
+        replace: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Schedule:
+        from perdure.client.schedules import Timing
+
+        timing = Timing(cron, every, time_zone)
+        return await self._backend.schedules.add(schedule, options, timing, overlap, replace=replace)
+
+    def schedule(self, name: str) -> ScheduleHandle:
+        return ScheduleHandle(self._backend, name)
+
+    async def schedules(self) -> Sequence[Schedule]:
+        return await self._backend.schedules.list()
 
     async def gc(self) -> Collected:
         return await collect_garbage(self._backend)

@@ -2,29 +2,39 @@
 
 import asyncio
 import math
-import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import Unpack
 
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.foreign import ForeignReader
 from perdure.client.inspecting import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
+from perdure.client.options import RunOptions
 from perdure.client.reader import Reader, Update
+from perdure.client.requests import hand_over_variables
 from perdure.client.saving import save_script
 from perdure.client.starting import start_run
-from perdure.common.errors import Refused
+from perdure.common.errors import PerdureError, Refused
 from perdure.common.values import Json, JsonObject
-from perdure.local.services import hand_over
+from perdure.run.admission import check_resumable
 from perdure.run.detail import CallDetail
-from perdure.run.options import SOURCE_FIELDS
+from perdure.run.needs import needs_of
+from perdure.run.options import SOURCE_FIELDS, Options, read_request
 from perdure.run.roster import Roster
 from perdure.run.summary import Summary
-from perdure.store import ledger, runs
+from perdure.store import inbox, ledger, runs
 from perdure.store.runs import RunRow
 
 _PATIENCE_SECONDS = 30
+
+
+class NoResult(PerdureError):
+    def __init__(self, summary: Summary) -> None:
+        why = "The result is too large for Temporal, and is in the workers' store." * summary.result_omitted
+        super().__init__(f"{summary.run_id} {summary.status}. {why or needs_of(summary)}")
+        self.summary = summary
 
 
 class RunHandle:
@@ -94,13 +104,23 @@ class RunHandle:
         async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.status != "running")
 
+    async def result(self) -> Json:
+        """What the script returned, however long that takes. Raises NoResult if the run fails or is stopped."""
+        if (summary := await self._ended()).status in ("failed", "stopped") or summary.result_omitted:
+            raise NoResult(summary)
+        return summary.result
+
+    async def dismiss(self) -> None:
+        """Takes it out of the inbox, unless it is paused or has a question."""
+        await self._backend.store.write(inbox.dismiss, (await self._stored_row()).key)
+
     async def stop(self) -> Summary:
         """Returns once its calls have stopped. What they had finished is kept for `resume`."""
         if (summary := await (await self._reader()).check(settle=True)).has_ended:
             return summary
         if self._row:
             await self._backend.store.write(ledger.mark_stopping, self._row.key)
-        await workers.wake(self._backend)
+        await workers.wake(self._backend, self.id)
         await self._backend.workflows.cancel(self.id)
         with suppress(TimeoutError):
             return await asyncio.wait_for(self._ended(), _PATIENCE_SECONDS)
@@ -118,11 +138,9 @@ class RunHandle:
         if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
             raise Refused(f"--max-cost is {max_cost}. Give an amount in dollars.")
         await self._open_summary()
-        if self._row and await workers.uses_local_worker(self._backend):
+        if self._row and await workers.is_for_local_worker(self._backend, self.id):
             await workers.hand_over_credentials(self._backend)
-            granted = (await self.request()).get("env", ())
-            if values := {name: os.environ[name] for name in granted if name in os.environ}:
-                await hand_over(self._backend.home, {"run_id": self.id, "env": values})
+            await hand_over_variables(self._backend, self.id, read_request(await self.request()))
         return await self._signal("unpause", {"max_cost": max_cost})
 
     async def answer(self, value: Json, *, question: int | None = None) -> Summary:
@@ -148,7 +166,11 @@ class RunHandle:
         request: JsonObject = await self._backend.store.read(runs.request_of, await self._stored_row())
         return request
 
-    async def resume(self, *, id: str | None = None, **changes: Json) -> "RunHandle":
+    async def options(self) -> Options:
+        """As the worker settled them, with their defaults."""
+        return (await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)).options
+
+    async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
         """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
         row, store = await self._stored_row(), self._backend.store
         await workers.wake_if_open(self._backend, row)
@@ -160,11 +182,15 @@ class RunHandle:
                 f"{self.id} is still {summary.status}. Go on: {going_on}\nOr end it first: perdure stop {self.id}"
             )
         plan, request = await store.read(runs.plan_of, row.key), await self.request()
-        changes = {name: value for name, value in changes.items() if value is not None or name == "args"}
-        source = {"name": request["name"]} if request.get("name") else {"file": plan.script_path}
+        check_resumable(plan)
+        changes = {name: value for name, value in options.items() if value is not None or name == "args"}
+        source = {name: request[name] for name in ("name", "file") if request.get(name)}
+        if "name" not in source and not ("file" in source and (plan.options.repo or plan.config_commit)):
+            source = {"file": plan.script_path}
         kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
         # The model is pinned, so that a newer default or alias does not make every call look edited.
-        kept |= {"workspace": plan.options.workspace, "model": plan.options.model, "resume": self.id}
+        kept |= {"model": plan.options.model, "resume": self.id}
+        kept["workspace"] = None if plan.options.repo else plan.options.workspace
         kept["max_cost"] = (await store.read(ledger.account, row.key)).controls.max_cost
         given = {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else source), **changes}
         return RunHandle(self._backend, await start_run(self._backend, given, id))
@@ -191,7 +217,7 @@ class RunHandle:
     async def _open_summary(self) -> Summary:
         if (summary := await self.status()).has_ended:
             raise Refused(f"{self.id} has ended: it is {summary.status}. To go on from it: perdure resume {self.id}")
-        await workers.wake(self._backend)
+        await workers.wake(self._backend, self.id)
         return summary
 
     async def _signal(self, name: str, details: Json) -> Summary:

@@ -17,6 +17,7 @@ from perdure.run.tally import Tally
 from perdure.store import calls, events, runs
 from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
+from perdure.temporal import names
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
 _CHECK_SECONDS = 1.0
@@ -44,6 +45,7 @@ class Reader:
         self._backend, self._row = backend, row
         self._tally: Tally | None = None
         self._trouble: str | None = None
+        self._task_queue = names.TASK_QUEUE
 
     async def check(self, *, settle: bool = False) -> Summary:
         """With `settle`, a run that Temporal does not know is recorded as stopped."""
@@ -143,7 +145,7 @@ class Reader:
         standing = await self._backend.standing(self._row.run_id)
         if standing is None or standing.key != self._row.key:
             return _Gone("Temporal no longer has this run.", is_certain=False)
-        self._trouble = standing.trouble
+        self._trouble, self._task_queue = standing.trouble, standing.task_queue
         if standing.is_open:
             return None
         if standing.status == "completed" or await self._backend.store.read(runs.has_ended, self._row.key):
@@ -160,7 +162,7 @@ class Reader:
             return None
         if not self._backend.existing:
             return "No worker is running. Start one: perdure up"
-        others = set(await self._backend.workflows.workers()) - {self._backend.home.worker_identity}
+        others = set(await self._backend.workflows.workers(self._task_queue)) - {self._backend.home.worker_identity}
         return None if others else "No worker has polled for over a minute. Start one: perdure worker"
 
     async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:

@@ -4,17 +4,33 @@ import re
 from pathlib import Path
 
 from perdure.common.errors import Refused
+from perdure.run.admission import check_resumable
 from perdure.run.plan import Plan
 from perdure.script.find import project_folders
 
 
 def save_script(plan: Plan, *, user: bool, force: bool) -> Path:
+    check_resumable(plan)
     workspace = Path(plan.options.workspace)
+    if plan.options.repo and not user:
+        raise Refused("The run's checkout is removed when it ends. Save it for yourself, with --user.")
     if not (user or workspace.is_dir()):
         raise Refused(f"The run's workspace, {workspace}, is not here. Save it for yourself, with --user.")
-    name = re.sub(r"[^\w-]+", "-", plan.script.meta.name)[:60].strip("-") or "workflow"
-    path = (Path.home() if user else project_folders(workspace)[-1]) / ".claude" / "workflows" / f"{name}.js"
-    source = plan.script.source.encode()
+    path = saved_path(plan.script.meta.name, claude_folder(workspace, user=user))
+    return write_new(path, plan.script.source, force=force)
+
+
+def claude_folder(workspace: Path, *, user: bool) -> Path:
+    return (Path.home() if user else project_folders(workspace)[-1]) / ".claude"
+
+
+def saved_path(name: str, folder: Path) -> Path:
+    stem = re.sub(r"[^\w-]+", "-", name)[:60].strip("-") or "workflow"
+    return folder / "workflows" / f"{stem}.js"
+
+
+def write_new(path: Path, text: str, *, force: bool) -> Path:
+    source = text.encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_file() and path.read_bytes() == source:

@@ -12,6 +12,7 @@ _SEE_LOG = "Temporal keeps retrying, and the worker's log has more."
 @dataclass(frozen=True)
 class Standing:
     workflow_type: str
+    task_queue: str
     key: str
     status: str
     trouble: str | None
@@ -26,7 +27,7 @@ class Standing:
         """From the JSON of DescribeWorkflowExecution."""
         info = described["workflowExecutionInfo"]
         status = info["status"].removeprefix("WORKFLOW_EXECUTION_STATUS_").lower().replace("_", " ")
-        return Standing(info["type"]["name"], info["firstRunId"], status, _trouble(described))
+        return Standing(info["type"]["name"], info["taskQueue"], info["firstRunId"], status, _trouble(described))
 
 
 def _trouble(described: JsonObject) -> str | None:

@@ -10,6 +10,7 @@ from perdure.local.services import ensure_up, hand_over, running_services, shut_
 from perdure.local.state import Services, endpoint_of, fingerprint, this_version
 from perdure.store import runs
 from perdure.store.runs import RunRow
+from perdure.temporal import names
 
 
 async def uses_local_worker(backend: Backend) -> bool:
@@ -29,9 +30,15 @@ async def uses_local_worker(backend: Backend) -> bool:
     return True
 
 
-async def wake(backend: Backend) -> None:
-    """Makes sure that something is there to run the open runs."""
-    if await uses_local_worker(backend):
+async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
+    """One on another task queue is for a worker with the plugin."""
+    standing = await backend.standing(run_id) if backend.existing else None
+    return (standing is None or standing.task_queue == names.TASK_QUEUE) and await uses_local_worker(backend)
+
+
+async def wake(backend: Backend, run_id: str) -> None:
+    """Makes sure that something is there to run it."""
+    if await is_for_local_worker(backend, run_id):
         await ensure_up(backend.home, implicit=True)
 
 
@@ -78,4 +85,4 @@ async def _running_run(backend: Backend) -> str | None:
 
 async def wake_if_open(backend: Backend, row: RunRow) -> None:
     if not await backend.store.read(runs.has_ended, row.key):
-        await wake(backend)
+        await wake(backend, row.run_id)

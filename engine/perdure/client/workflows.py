@@ -129,10 +129,10 @@ class Workflows:
         async with self.client(if_found=True) as client:
             await client.get_workflow_handle(run_id).terminate(reason=reason)
 
-    async def workers(self) -> list[str]:
+    async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
         """The identities that have polled lately."""
         async with self.client() as client:
-            queue, kind = TaskQueue(name=names.TASK_QUEUE), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+            queue, kind = TaskQueue(name=task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
             request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
             pollers = (await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers
         return [each.identity for each in pollers if each.last_access_time.seconds > time.time() - _POLL_SECONDS]

@@ -1,5 +1,6 @@
 """The user's settings. Flags beat variables, which beat config.toml."""
 
+import base64
 import os
 import tomllib
 from collections.abc import Mapping
@@ -17,7 +18,14 @@ from perdure.run.options import seconds_in
 from perdure.run.plan import Plan
 
 _MAX_BYTES = 1 << 20
-_VARIABLES = {"store": "PERDURE_STORE", "model": "PERDURE_MODEL", "ui_url": "PERDURE_UI_URL", "drain": "PERDURE_DRAIN"}
+NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
+_VARIABLES = {
+    "store": "PERDURE_STORE",
+    "model": "PERDURE_MODEL",
+    "ui_url": "PERDURE_UI_URL",
+    "drain": "PERDURE_DRAIN",
+    "notify_secret": NOTIFY_SECRET,
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Config:
     """How long a worker that is told to stop waits for the turns in progress."""
     ui_url: str | None = None
     """The UI of an existing Temporal, for links."""
+    notify_secret: str | None = field(default=None, repr=False)
 
     @property
     def drain_seconds(self) -> float:
@@ -64,4 +73,15 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
     config = replace(config, **given)  # type: ignore[arg-type]
     seconds_in("drain", config.drain)
+    signing_key(config.notify_secret or "")
     return config
+
+
+def signing_key(secret: str) -> bytes:
+    """Standard Webhooks writes a key as whsec_ and base64. Any other text is its own key."""
+    if not secret.startswith("whsec_"):
+        return os.fsencode(secret)
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_").strip() + "==")
+    except ValueError:
+        raise Refused("notify_secret begins with whsec_, and the rest is not base64. Copy it again.") from None

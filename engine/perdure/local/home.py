@@ -45,6 +45,15 @@ class Home:
         return self.path / "store.db"
 
     @property
+    def scripts(self) -> Path:
+        """Copies to edit and resume from, of scripts that came from no file."""
+        return self.path / "scripts"
+
+    @property
+    def checkouts(self) -> Path:
+        return self.path / "checkouts"
+
+    @property
     def worker_identity(self) -> str:
         """How the local worker shows among a task queue's pollers."""
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"

@@ -3,6 +3,7 @@
 from perdure.common.errors import Refused
 from perdure.common.values import parse_json
 from perdure.run.options import Request
+from perdure.run.plan import Plan
 from perdure.script.model import Script
 
 
@@ -27,3 +28,16 @@ def check_args(script: Script, args_json: str | None) -> None:
         raise Refused(
             f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg."
         )
+
+
+def check_resumable(plan: Plan) -> None:
+    if plan.refusal is not None:
+        raise Refused(f"{plan.run_id} never began. Mend the cause, and then: perdure schedule trigger {plan.schedule}")
+
+
+def check_strictly(script: Script, request: Request) -> None:
+    """For `validate`, which refuses what a run is only warned of, and asks for no args and no grant."""
+    if script.warnings:
+        raise Refused("\n".join(map(str, script.warnings)))
+    if request.args_json is not None:
+        check_args(script, request.args_json)

@@ -123,6 +123,7 @@ class PutTreesAway:
 class TreesPutAway:
     kept: tuple[KeptTree, ...] = ()
     warnings: tuple[str, ...] = ()
+    bundle: str | None = None
 
 
 Chore = Sleep | LoadChild | CheckValue | RevokeCalls | Breathe | VetQuestion | ListMerged | PutTreesAway

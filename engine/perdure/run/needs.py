@@ -34,7 +34,8 @@ def question_in_words(question: JsonObject) -> str:
 
 def needs_of(summary: Summary) -> str:
     """Why the run stands where it does, and the next command to type."""
-    lines = [str(summary.error or summary.reason or "")]
+    error, reason = summary.error, summary.reason or ""
+    lines = [reason.removesuffix(error.message).strip(), str(error)] if error else [reason]
     for question in summary.questions[:_MAX_SHOWN]:
         which = f" --question {question['id']}" if len(summary.questions) > 1 else ""
         lines += [question_in_words(question), f"To answer: perdure answer {shlex.quote(summary.run_id)} VALUE{which}"]
@@ -50,6 +51,8 @@ def _next_step(summary: Summary) -> str:
             return f"To go on: perdure unpause {run}" + (
                 " --max-cost USD" if "--max-cost" in (summary.reason or "") else ""
             )
+        case "failed" if summary.schedule and summary.error and summary.error.code == "refused":
+            return f"Once that is mended: perdure schedule trigger {shlex.quote(summary.schedule)}"
         case "failed" | "degraded" | "stopped":
             codes = [*([summary.error.code] if summary.error else []), *(failure.code for failure in summary.failures)]
             flags = "".join(dict.fromkeys(_REMEDIES.get(code, "") for code in codes))

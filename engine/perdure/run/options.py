@@ -9,6 +9,7 @@ import msgspec
 from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words, suggestion
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
+from perdure.run.addresses import check_notify_url, check_pointer, check_ref, check_repo
 from perdure.script.model import Reference
 
 Permissions = Literal["read-only", "workspace-write", "full-access"]
@@ -18,15 +19,26 @@ EFFORTS: tuple[Effort, ...] = get_args(Effort)
 SOURCE_FIELDS = ("name", "file", "script")
 
 MAX_CONCURRENCY = 256
+MAX_COST = 10**9
 _MIN_ITEM_LIMIT = 4096
 _TOKEN_UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 _TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _MAX_TIMEOUT = 3650 * 86_400
+_TEXT_CHECKS = {
+    "repo": check_repo,
+    "ref": check_ref,
+    "config_ref": check_ref,
+    "notify": check_notify_url,
+    "fail_on": check_pointer,
+}
 
 
 @dataclass(frozen=True)
 class Options:
     workspace: str = "."
+    repo: str | None = None
+    ref: str | None = None
+    config_ref: str | None = None
     model: str | None = None
     effort: Effort | None = None
     dialect: Literal["claude", "bb"] | None = None
@@ -43,6 +55,8 @@ class Options:
     timeout: float | None = None
     retries: int | None = None
     unattended: bool = False
+    fail_on: str | None = None
+    notify: str | None = None
 
     resume: str | None = None
     reuse: Literal["causal", "prefix"] = "causal"
@@ -99,7 +113,7 @@ def _options(given: JsonObject) -> Options:
         ("max_agents", 1, 10**7),
         ("max_turns", 1, 10**6),
         ("budget", 1, 10**15),
-        ("max_cost", 0, 10**9),
+        ("max_cost", 0, MAX_COST),
         ("timeout", 0.001, _MAX_TIMEOUT),
         ("retries", 0, 10**6),
     ):
@@ -108,6 +122,13 @@ def _options(given: JsonObject) -> Options:
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
+    if options.repo is not None and "workspace" in given:
+        raise Refused("Give --workspace or --repo, and not both.")
+    if options.ref is not None and options.repo is None:
+        raise Refused("--ref needs --repo. In a workspace, check that commit out yourself.")
+    for name, check in _TEXT_CHECKS.items():
+        if (value := getattr(options, name)) is not None:
+            check(flag(name), value)
     return options
 
 

@@ -71,3 +71,8 @@ class Plan:
     is_searchable: bool = False
     """Whether its namespace has perdure's search attributes."""
     warnings: tuple[str, ...] = ()
+    config_commit: str | None = None
+    """Where its scripts, agent files and instructions come from, if not from the workspace."""
+    schedule: str | None = None
+    refusal: str | None = None
+    """Why a scheduled run cannot begin. Nobody is there to be told, so it is recorded as a run that failed."""

@@ -9,6 +9,7 @@ from perdure.common.text import counted
 from perdure.common.values import Json, JsonObject, from_plain
 from perdure.run.agenda import Agenda
 from perdure.run.calls import Controls, Hold
+from perdure.run.findings import is_finding, value_at
 from perdure.run.frames import StepGuard, UnrecordedGuard
 from perdure.run.interpreter import Interpreter
 from perdure.run.messages import (
@@ -164,17 +165,20 @@ class Run:
             phases=[phase.title for phase in meta.phases],
             stub=plan.options.stub,
             resumed_from=plan.options.resume,
+            schedule=plan.schedule,
             script_path=plan.script_path,
             ui_url=plan.ui_url,
         )
         for warning in plan.warnings:
             self._outbox.warn_once(warning)
+        if plan.refusal is not None:
+            return self._returned(None, RunError("refused", plan.refusal))
         if (timeout := plan.options.timeout) is not None:
             error = RunError("timeout", f"The run reached its limit of {timeout:g} s. Raise it with --timeout.")
             self._deadline = self._outbox.send_errand(
                 Sleep(self._outbox.now + timeout), lambda _: self._returned(None, error)
             )
-        self._agenda.add_immediate(self._scripts.begin)
+        return self._agenda.add_immediate(self._scripts.begin)
 
     # Pausing
 
@@ -221,11 +225,13 @@ class Run:
     def _wind_up(self) -> None:
         def put_away(result: Json) -> None:
             done = from_plain(result, TreesPutAway)
-            self._outbox.event("trees_kept", trees=done.kept)
+            self._outbox.event("trees_kept", trees=done.kept, bundle=done.bundle)
             for warning in done.warnings:
                 self._outbox.warn_once(warning)
 
-        if self._calls.trees.was_used and not (self._has_put_trees_away or self.plan.options.stub):
+        options = self.plan.options
+        has_trees = options.repo is not None or (self._calls.trees.was_used and not options.stub)
+        if has_trees and not self._has_put_trees_away:
             self._has_put_trees_away = True
             self._outbox.send_errand(PutTreesAway(self.plan.key), put_away)
         elif self._ending:
@@ -238,5 +244,16 @@ class Run:
             status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
         elif status == "stopped":
             reason = "It was stopped on request."
-        self._outbox.event("run_ended", status=status, reason=reason, error=ending.error)
+        if found := ending.status == "completed" and self._has_found(ending.result):
+            reason = f"{reason or ''} --fail-on {self.plan.options.fail_on!r} found something.".lstrip()
+        self._outbox.event("run_ended", status=status, reason=reason, error=ending.error, found=found or None)
         self.has_ended = True
+
+    def _has_found(self, result: Json) -> bool:
+        if (pointer := self.plan.options.fail_on) is None:
+            return False
+        try:
+            return is_finding(value_at(pointer, result))
+        except LookupError:
+            self._outbox.log("warning", f"The result has no {pointer}, so --fail-on found nothing. Check the pointer.")
+            return False

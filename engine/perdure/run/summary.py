@@ -102,6 +102,8 @@ class Summary:
     reason: str | None = None
     result: Json = None
     result_omitted: bool = False
+    found: bool = False
+    """Whether there is something where `--fail-on` points."""
     error: RunError | None = None
     checkpoint: Json = None
     phases: tuple[PhaseSummary, ...] = ()
@@ -109,6 +111,8 @@ class Summary:
     questions: tuple[JsonObject, ...] = ()
     branches: tuple[ListedBranch, ...] = ()
     trees: tuple[KeptTree, ...] = ()
+    bundle: str | None = None
+    """A git bundle of the work that was done in a checkout of `--repo`."""
     failures: tuple[ListedFailure, ...] = ()
     totals: dict[str, int] = field(default_factory=dict)
     """The whole length of each list above, which is cut at MAX_LISTED."""
@@ -119,6 +123,7 @@ class Summary:
     waiting: Wait | None = None
     stub: bool = False
     resumed_from: str | None = None
+    schedule: str | None = None
     script_path: str | None = None
     ui_url: str | None = None
 

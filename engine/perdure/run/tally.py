@@ -67,7 +67,7 @@ class Tally:
             case "call_held" | "call_restarted":
                 self._move(event, "queued")
             case "run_started":
-                facts = ("name", "stub", "resumed_from", "script_path", "ui_url")
+                facts = ("name", "stub", "resumed_from", "schedule", "script_path", "ui_url")
                 self.head = replace(self.head, **{name: event[name] for name in facts if name in event})
                 self.phases = {title: Group() for title in event["phases"]}
             case "phase":
@@ -81,6 +81,7 @@ class Tally:
                 self.head = replace(self.head, checkpoint=event.get("value"))
             case "trees_kept":
                 self.trees = from_plain(event["trees"], list[KeptTree])
+                self.head = replace(self.head, bundle=event.get("bundle"))
             case "run_paused":
                 self.head = replace(self.head, status="paused", reason=event["reason"])
             case "run_waiting":
@@ -90,6 +91,7 @@ class Tally:
             case "run_ended":
                 cause = from_plain(event["error"], RunError) if "error" in event else None
                 self.head = replace(self.head, status=event["status"], reason=event.get("reason"), error=cause)
+                self.head = replace(self.head, found=event.get("found", False))
 
     def abandon(self, reason: str) -> None:
         """For a run that will send no more events."""

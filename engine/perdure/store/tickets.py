@@ -29,3 +29,33 @@ def serve_folder(connection: Connection, path: str) -> None:
 
 def served_folders(connection: Connection) -> list[str]:
     return [path for (path,) in connection.rows("SELECT path FROM folders")]
+
+
+def serve_repository(connection: Connection, url: str) -> None:
+    connection.run("INSERT INTO repositories VALUES (?) ON CONFLICT DO NOTHING", url)
+
+
+def served_repositories(connection: Connection) -> list[str]:
+    return [url for (url,) in connection.rows("SELECT url FROM repositories")]
+
+
+def issue_for_schedule(connection: Connection, name: str, request: Json, shell: dict[str, str]) -> None:
+    """Beside the schedule's other tickets, until Temporal has said which request it will send."""
+    connection.run(
+        "INSERT INTO schedule_tickets VALUES (?, ?, ?) ON CONFLICT (name, request_digest) DO UPDATE SET shell = ?",
+        *(name, digest(request), json.dumps(shell), json.dumps(shell)),
+    )
+
+
+def shell_for_schedule(connection: Connection, name: str, request: Json) -> dict[str, str] | None:
+    query = "SELECT shell FROM schedule_tickets WHERE name = ? AND request_digest = ?"
+    shell = connection.value(query, name, digest(request))
+    return None if shell is None else json.loads(shell)
+
+
+def withdraw_from_schedule(connection: Connection, name: str, *, but: Json = None) -> None:
+    connection.run("DELETE FROM schedule_tickets WHERE name = ? AND request_digest <> ?", name, digest(but))
+
+
+def schedule_names(connection: Connection) -> list[str]:
+    return [name for (name,) in connection.rows("SELECT DISTINCT name FROM schedule_tickets")]

@@ -41,6 +41,7 @@ from perdure.temporal import names
 from perdure.temporal.display import Display
 from perdure.temporal.guard import RecordedGuard
 from perdure.temporal.journal import Journal, discard_parked
+from perdure.temporal.notices import Notices
 from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
 
 # Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
@@ -106,7 +107,7 @@ class Driver:
         if workflow.info().continued_run_id:
             release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
-        self._display = Display(self.run)
+        self._display, self._notices = Display(self.run), Notices(self.run)
         self._commands: deque[Command] = deque(self.run.open_commands())
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._errands: dict[int, asyncio.Future[Any]] = {}
@@ -131,7 +132,14 @@ class Driver:
                     await self._record_a_batch()
                 closing = Closing(self._batch([*self._unconfirmed.values()]), self.run.summary())
                 await start_activity(names.CLOSE, pack(closing))
+                while self._notices:
+                    await self._notices.hand_some_over()
                 return None
+            if self._notices:
+                await self._record_everything()  # so that the receiver finds in the store what it is told of
+                if not self.run.has_ended:
+                    await self._notices.hand_some_over()
+                continue
             if self._should_roll_over():
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
@@ -158,6 +166,7 @@ class Driver:
         self._journal.add(at, message)
         self._commands += commands
         self._unsent += events
+        self._notices.note(events)
         self._unconfirmed.update((event["seq"], event) for event in events)
 
     def _should_roll_over(self) -> bool:
@@ -170,8 +179,8 @@ class Driver:
         return (is_long or is_slow_to_replay) and self._can_roll_over()
 
     def _can_roll_over(self) -> bool:
-        """An overrun must stay out of the journal, and an answer that is being checked must not be dropped."""
-        return not self.run.is_ending and workflow.all_handlers_finished()
+        """An overrun must stay out of the journal, and neither a notice nor an answer that is being checked be dropped."""
+        return not (self.run.is_ending or self._notices) and workflow.all_handlers_finished()
 
     # Commands
 

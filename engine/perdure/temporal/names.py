@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 WORKFLOW = "PerdureRun"
+NOTIFICATION = "PerdureNotification"
 TASK_QUEUE = "perdure"
 
 PREPARE = "perdure.prepare"
@@ -17,6 +18,7 @@ CHECK_VALUE = "perdure.check_value"
 REVOKE = "perdure.revoke"
 RECORD = "perdure.record"
 CLOSE = "perdure.close"
+NOTIFY = "perdure.notify"
 
 REFUSED = "Refused"
 """The failure type of a run that never began."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from perdure.common.values import Json, decode, encode
+from perdure.common.values import Json, JsonObject, decode, encode
 from perdure.run.calls import Call
 from perdure.run.messages import EventBatch, Input
 from perdure.run.plan import Plan
@@ -16,7 +16,7 @@ from perdure.run.summary import Summary
 T = TypeVar("T")
 
 EXTERNAL_FROM_BYTES = 16 << 10
-_INTERNAL_MARK = "perdure"
+INTERNAL_MARK = "perdure"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Start:
     run_id: str
     run_key: str
     request: Json
+    schedule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Closing:
 
 
 @dataclass(frozen=True)
+class Delivery:
+    id: str
+    run_key: str
+    url: str
+    body: JsonObject
+
+
+@dataclass(frozen=True)
 class Rollover:
     """What one execution hands to the next. The chunks of its journal follow as further arguments."""
 
@@ -57,11 +66,11 @@ class Rollover:
 
 def pack(value: object) -> RawValue:
     """Marked as perdure's own, so that it goes to the store when it is large. No other payload ever does."""
-    return RawValue(Payload(metadata={"encoding": b"json/plain", _INTERNAL_MARK: b"1"}, data=encode(value).encode()))
+    return RawValue(Payload(metadata={"encoding": b"json/plain", INTERNAL_MARK: b"1"}, data=encode(value).encode()))
 
 
 def pack_bytes(data: bytes) -> RawValue:
-    return RawValue(Payload(metadata={"encoding": b"binary/plain", _INTERNAL_MARK: b"1"}, data=data))
+    return RawValue(Payload(metadata={"encoding": b"binary/plain", INTERNAL_MARK: b"1"}, data=data))
 
 
 def unpack(raw: RawValue, kind: type[T]) -> T:
@@ -69,4 +78,4 @@ def unpack(raw: RawValue, kind: type[T]) -> T:
 
 
 def is_internal(payload: Payload) -> bool:
-    return _INTERNAL_MARK in payload.metadata
+    return INTERNAL_MARK in payload.metadata

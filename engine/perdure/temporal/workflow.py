@@ -1,17 +1,20 @@
 """`PerdureRun`: what any Temporal client can start, query, signal and cancel."""
 
 import asyncio
+import inspect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from temporalio import workflow
+from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
     from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
     from perdure.run.messages import Answered, CheckValue, Input, Pause, Restart, Skip, Stop, Unpause
+    from perdure.run.options import MAX_COST
     from perdure.run.perdure_tasks import AskTask
     from perdure.run.summary import Summary
     from perdure.temporal import names
@@ -20,6 +23,8 @@ with workflow.unsafe.imports_passed_through():
     from perdure.temporal.payloads import Prepared, Rollover, Start, pack, unpack
 
 _ROLLOVER = "rollover"
+_NO_INPUT = pack(None)
+_SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
 _MAX_INLINE_RESULT_BYTES = 1_000_000
 
 
@@ -30,9 +35,9 @@ class PerdureRun:
         self._driver: Driver | None = None
 
     @workflow.run
-    async def run(self, request: Any = None, *chunks: Any) -> dict[str, Any]:
+    async def run(self, request: RawValue = _NO_INPUT, *chunks: Any) -> dict[str, Any]:
         # Cancelling stops the run, which still has calls to revoke and a summary to store.
-        work = asyncio.ensure_future(self._run(request, chunks))
+        work = asyncio.ensure_future(self._run(_decoded(request), chunks))
         while not work.done():
             try:
                 await asyncio.shield(work)
@@ -45,6 +50,9 @@ class PerdureRun:
             raise asyncio.CancelledError
         return _inline(summary)
 
+    # The SDK retries for ever an input that it cannot decode. Seeing one parameter, it leaves a lone input raw.
+    run.__signature__ = inspect.signature(lambda self, request: None)  # type: ignore[attr-defined]
+
     @workflow.query
     def status(self) -> dict[str, Any]:
         return _inline(self._driver.run.summary() if self._driver else Summary(workflow.info().workflow_id))
@@ -56,7 +64,7 @@ class PerdureRun:
     @workflow.signal
     def unpause(self, details: Any = None) -> None:
         match details:
-            case {"max_cost": int(max_cost) | float(max_cost)} if max_cost >= 0:
+            case {"max_cost": int(max_cost) | float(max_cost)} if 0 <= max_cost <= MAX_COST:
                 self._inbox.append(Unpause(float(max_cost)))
             case _:
                 self._inbox.append(Unpause())
@@ -104,6 +112,8 @@ class PerdureRun:
         if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
             state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
             self._inbox.extendleft(reversed(state.inbox))
+        elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
+            raise _refusal(f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.")
         else:
             state, journal = Rollover(await _prepare(request)), Journal(())
             if info.task_timeout < task_timeout_after(state, journal):
@@ -118,10 +128,20 @@ def _refusal(message: str) -> ApplicationError:
     return ApplicationError(message, type=names.REFUSED, non_retryable=True)
 
 
+def _decoded(request: object) -> Json:
+    try:
+        return workflow.payload_converter().from_payload(request.payload) if isinstance(request, RawValue) else request
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise _refusal(f"The input cannot be read: {cause}. Send one JSON object, with no codec.") from None
+
+
 async def _prepare(request: Json) -> Prepared:
     info = workflow.info()
     try:
-        start = Start(info.workflow_id, info.first_execution_run_id, request)
+        start = Start(
+            info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
+        )
         return unpack(await start_activity(names.PREPARE, pack(start)), Prepared)
     except ActivityError as error:
         message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from temporalio import activity
@@ -14,30 +13,26 @@ from temporalio.exceptions import ApplicationError
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
-from perdure.common.values import Json, JsonObject, from_plain, to_plain
+from perdure.common.values import Json, JsonObject, from_plain
 from perdure.run.calls import AgentTask, Call, CallFailed, CallId, Hold, Outcome
-from perdure.run.frames import located
+from perdure.run.findings import scheduled_note
 from perdure.run.messages import (
     CheckValue,
     EventBatch,
     ListMerged,
     LoadChild,
-    LoadedChild,
     PutTreesAway,
     RevokeCalls,
     VetQuestion,
 )
-from perdure.run.summary import RunError
-from perdure.script.find import resolve_child
-from perdure.script.model import ScriptError
-from perdure.script.sample import sample
-from perdure.script.schema import InvalidSchema, Schema
-from perdure.store import events, runs
+from perdure.store import events, inbox, runs
 from perdure.store.connection import Connection
 from perdure.temporal import names
-from perdure.temporal.payloads import Closing, Job, Start, pack, unpack
-from perdure.worker.admitting import Terms, admit
+from perdure.temporal.payloads import Closing, Delivery, Job, Start, pack, unpack
+from perdure.worker import chores
+from perdure.worker.admitting import Terms, admit, cause_of_refusal
 from perdure.worker.keeper import Keeper
+from perdure.worker.notifying import deliver
 from perdure.worker.resources import Resources
 from perdure.workspace.git import GitError
 
@@ -46,11 +41,11 @@ HEARTBEAT_SECONDS = 0.5
 
 class Activities:
     def __init__(self, resources: Resources, keeper: Keeper, terms: Terms) -> None:
-        self._resources, self._keeper, self._terms = resources, keeper, terms
+        self._resources, self.keeper, self._terms = resources, keeper, terms
 
     def all(self) -> list[Callable[..., Any]]:
         return [
-            *(self.prepare, self.agent, self.exec, self.merge, self.revoke, self.record, self.close),
+            *(self.prepare, self.agent, self.exec, self.merge, self.revoke, self.record, self.close, self.notify),
             *(self.load_child, self.check_value, self.vet_question, self.list_merged, self.put_trees_away),
         ]
 
@@ -58,12 +53,11 @@ class Activities:
     async def prepare(self, start: RawValue) -> RawValue:
         try:
             return await _answer(
-                admit(unpack(start, Start), activity.client(), self._terms, self._resources, self._keeper)
+                admit(unpack(start, Start), activity.client(), self._terms, self._resources, self.keeper)
             )
-        except Refused as refused:
-            raise ApplicationError(str(refused), type=names.REFUSED, non_retryable=True) from None
         except Exception as error:  # nothing has been paid for yet, and a start must not hang
-            raise ApplicationError(f"The run could not be prepared: {error!r}", non_retryable=True) from error
+            cause = None if isinstance(error, Refused) else error
+            raise ApplicationError(cause_of_refusal(error), type=names.REFUSED, non_retryable=True) from cause
 
     @activity.defn(name=names.AGENT)
     async def agent(self, job: Json, _heading: Json = None) -> RawValue:
@@ -79,7 +73,7 @@ class Activities:
 
     @activity.defn(name=names.VET_QUESTION)
     async def vet_question(self, raw: RawValue) -> RawValue:
-        return await _answer(asyncio.to_thread(_vetted, unpack(raw, VetQuestion)))
+        return await _answer(asyncio.to_thread(chores.vetted, unpack(raw, VetQuestion)))
 
     @activity.defn(name=names.LIST_MERGED)
     async def list_merged(self, raw: RawValue) -> RawValue:
@@ -99,7 +93,7 @@ class Activities:
 
     async def _attend(self, plain: Json) -> RawValue:
         job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
-        progress = partial(self._keeper.progress, job.call.id) if isinstance(job.call.task, AgentTask) else None
+        progress = partial(self.keeper.progress, job.call.id) if isinstance(job.call.task, AgentTask) else None
         return await _answer(self._outcome(job.call, job.batch), progress)
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
@@ -107,24 +101,27 @@ class Activities:
         if not self._terms.is_local:  # the worker that admitted the run may have had a higher ceiling
             try:
                 most = call.controls.max_cost
-                self._terms.ceiling.check(replace(plan.options, max_cost=math.inf if most is None else most), None)
+                self._terms.ceiling.check_grants(replace(plan.options, max_cost=math.inf if most is None else most))
+                self._terms.ceiling.check_places(plan.options, None, self._resources.home.scripts)
             except Refused as refused:
                 await self._resources.store.write(events.record, batch)
                 return Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version))
-        return await self._keeper.attend(call, batch, plan.run_id)
+        return await self.keeper.attend(call, batch, plan.run_id)
 
     @activity.defn(name=names.LOAD_CHILD)
     async def load_child(self, raw: RawValue) -> RawValue:
-        return await _answer(self._load_child(unpack(raw, LoadChild)))
+        chore = unpack(raw, LoadChild)
+        plan = (await self._resources.workshop(chore.run_key)).plan
+        return await _answer(asyncio.to_thread(chores.load_child, chore.reference, plan))
 
     @activity.defn(name=names.CHECK_VALUE)
     async def check_value(self, raw: RawValue) -> RawValue:
-        return await _answer(asyncio.to_thread(_faults, unpack(raw, CheckValue)))
+        return await _answer(asyncio.to_thread(chores.faults_in, unpack(raw, CheckValue)))
 
     @activity.defn(name=names.REVOKE)
     async def revoke(self, raw: RawValue) -> RawValue:
         chore = unpack(raw, RevokeCalls)
-        return await _answer(self._keeper.revoke([CallId(chore.run_key, number) for number in chore.numbers]))
+        return await _answer(self.keeper.revoke([CallId(chore.run_key, number) for number in chore.numbers]))
 
     @activity.defn(name=names.RECORD)
     async def record(self, batch: RawValue) -> RawValue:
@@ -134,19 +131,16 @@ class Activities:
     async def close(self, closing: RawValue) -> RawValue:
         return await _answer(self._close(unpack(closing, Closing)))
 
-    async def _load_child(self, chore: LoadChild) -> LoadedChild:
-        workspace = Path((await self._resources.workshop(chore.run_key)).plan.options.workspace)
-        try:
-            return LoadedChild(await asyncio.to_thread(resolve_child, chore.reference, workspace))
-        except ScriptError as error:
-            return LoadedChild(error=to_plain(located(RunError("invalid_script", error.message), error.location)))
-        except (Refused, OSError) as error:
-            return LoadedChild(error=to_plain(RunError("unknown_workflow", str(error))))
+    @activity.defn(name=names.NOTIFY)
+    async def notify(self, delivery: RawValue) -> RawValue:
+        return await _answer(deliver(unpack(delivery, Delivery), activity.info().attempt, self._resources))
 
     async def _close(self, closing: Closing) -> None:
         def write(connection: Connection) -> None:
             events.record(connection, closing.batch)
             runs.close(connection, key, closing.summary)
+            if note := scheduled_note(closing.summary, workshop.plan.options.fail_on):
+                inbox.add(connection, key, "schedule", note)
 
         key = closing.batch.run_key
         workshop = await self._resources.workshop(key)
@@ -170,19 +164,3 @@ async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None =
         return pack(await work)
     finally:
         timer.cancel()
-
-
-def _faults(check: CheckValue) -> str | None:
-    schema = Schema(check.schema)
-    if check.name == "args" and check.value is None and schema.faults({}) is None:
-        return None
-    return schema.faults(check.value, check.name)
-
-
-def _vetted(question: VetQuestion) -> JsonObject:
-    try:
-        schema = Schema(question.schema)
-    except InvalidSchema as error:
-        return {"fault": f"The schema is not valid: {error}"}
-    faults = question.default and schema.faults(question.default[0], "default")
-    return {"fault": f"The default does not fit the schema. {faults}"} if faults else {"sample": sample(schema)}

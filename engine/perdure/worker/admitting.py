@@ -2,23 +2,27 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from temporalio.client import Client
 
 from perdure.common.errors import Refused
+from perdure.common.threads import in_thread
 from perdure.local.search_attributes import is_searchable
-from perdure.run.options import Options, read_request
+from perdure.run.admission import check_resumable
+from perdure.run.options import Options, Request, read_request
 from perdure.run.plan import Plan
-from perdure.store import calls, earlier, runs, tickets
+from perdure.script.model import Meta, Script
+from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
-from perdure.store.runs import RunRow
 from perdure.temporal.payloads import Prepared, Start
 from perdure.worker.ceiling import Ceiling
 from perdure.worker.keeper import Keeper
-from perdure.worker.planning import claim_branch, make_plan, with_real_paths
+from perdure.worker.planning import claim_branch, plan_on_machine, with_real_paths
 from perdure.worker.resources import Resources
+from perdure.workspace.clones import Clone
 
 
 @dataclass(frozen=True)
@@ -35,17 +39,25 @@ async def admit(start: Start, client: Client, terms: Terms, resources: Resources
     """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
     store = resources.store
     if (row := await store.read(runs.by_key, start.run_key)) is None:
-        plan, resumed = await _plan(start, terms, resources)
+        try:
+            plan, resumed_key = await _plan(start, terms, resources)
+        except Exception as error:
+            if start.schedule is None:
+                raise
+            plan, resumed_key = _refusing_plan(start, start.schedule, cause_of_refusal(error), terms.ceiling), None
         ui_url = terms.ui_url or resources.config.ui_url
         link = (
             ui_url
             and f"{ui_url.rstrip('/')}/namespaces/{quote(client.namespace)}/workflows/{quote(start.run_id, safe='')}"
         )
-        resumed_key = resumed.key if resumed else None
         if resumed_key:  # a terminated run can leave calls running, and trees unsaved
             await keeper.revoke(await store.read(calls.unfinished, resumed_key))
         plan = replace(
-            plan, ui_url=link, is_searchable=await is_searchable(client), cost_ceiling=terms.ceiling.max_cost
+            plan,
+            ui_url=link,
+            is_searchable=await is_searchable(client),
+            cost_ceiling=terms.ceiling.max_cost,
+            schedule=start.schedule,
         )
         await store.write(_record, plan, start, resumed_key)
     else:
@@ -54,46 +66,78 @@ async def admit(start: Start, client: Client, terms: Terms, resources: Resources
     return Prepared(workshop.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
 
 
-async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan, RunRow | None]:
-    request = read_request(start.request)
-    if terms.is_local and not os.path.isabs(request.options.workspace):
-        raise Refused('Give "workspace", as an absolute path.')
-    options = with_real_paths(request.options)
-    shell = await resources.store.read(tickets.shell_for, start.run_id, start.request) if terms.is_local else None
+def cause_of_refusal(error: Exception) -> str:
+    return str(error) if isinstance(error, Refused) else f"The run could not be prepared: {error!r}"
+
+
+async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan, str | None]:
+    """With the key of the run that it resumes."""
+    request, shell = await _allowed(start, terms, resources)
+    options, clone = request.options, None
+    before = await _resumed(options, resources) if options.resume is not None else None
+    if options.repo:
+        clone = Clone(resources.home.checkouts / (before.chain if before else start.run_key))
+        ref = before.checkout.base_commit if before and before.checkout else options.ref
+        await in_thread(clone.make, options.repo, ref)
+        request = replace(request, options=replace(options, workspace=str(clone.path)))
+    try:
+        config = resources.reload_config()
+        plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, resources.home, config, shell)
+        if not options.stub:
+            resources.check_credentials()
+            await resources.equipment(plan)
+        if before is None:
+            await asyncio.to_thread(claim_branch, plan)
+    except Exception:
+        if clone:
+            await in_thread(clone.put_away)
+        raise
+    return (_following(plan, before), before.key) if before else (plan, None)
+
+
+async def _allowed(start: Start, terms: Terms, resources: Resources) -> tuple[Request, dict[str, str]]:
+    """With the variables of the shell that asked for it, or else the worker's own."""
+    request, store = read_request(start.request), resources.store
+    if terms.is_local and not (request.options.repo or os.path.isabs(request.options.workspace)):
+        raise Refused('Give "workspace", as an absolute path, or "repo".')
+    options, shell = with_real_paths(request.options), None
+    if start.schedule is not None and start.request.get("unattended") is None:
+        options = replace(options, unattended=True)
+    if terms.is_local and start.schedule is not None:
+        shell = await store.read(tickets.shell_for_schedule, start.schedule, start.request)
+    elif terms.is_local:
+        shell = await store.read(tickets.shell_for, start.run_id, start.request)
     if shell is None:
-        options = await _within_ceiling(options, request.source.file, terms, resources)
-    request = replace(request, options=options)
-    plan = await asyncio.to_thread(
-        make_plan, start.run_id, start.run_key, request, resources.home, resources.reload_config(), shell or os.environ
-    )
-    if not options.stub:
-        resources.check_credentials()
-        await resources.equipment(plan)
-    if options.resume is None:
-        await asyncio.to_thread(claim_branch, plan)
-        return plan, None
-    resumed = await resources.store.read(runs.find, options.resume)
-    before = await resources.store.read(runs.plan_of, resumed.key)
+        ceiling = terms.ceiling
+        if terms.is_local:
+            folders, repos = await store.read(tickets.served_folders), await store.read(tickets.served_repositories)
+            ceiling = replace(ceiling, workspaces=tuple(folders), repos=tuple(repos))
+        ceiling.check_grants(options)
+        ceiling.check_places(options, request.source.file, resources.home.scripts)
+        options = replace(options, max_cost=ceiling.max_cost) if options.max_cost is None else options
+    return replace(request, options=options), shell or dict(os.environ)
+
+
+async def _resumed(options: Options, resources: Resources) -> Plan:
+    row = await resources.store.read(runs.find, options.resume or "")
+    before, also = await resources.store.read(runs.plan_of, row.key), "and so must a run that resumes it."
+    check_resumable(before)
+    if _place(options) != _place(before.options):
+        raise Refused(f"{row.run_id} worked in {_place(before.options)}, {also}")
     if options.branch not in (None, before.options.branch):
-        raise Refused(f"{resumed.run_id} merged into {before.options.branch}, and so must a run that resumes it.")
+        raise Refused(f"{row.run_id} merged into {before.options.branch}, {also}")
     if open_runs := [row.run_id for row in await resources.store.read(runs.in_chain, before.chain) if not row.ended_at]:
         raise Refused(
             f"{open_runs[0]} is still open, and a resume would share its trees. End it: perdure stop {open_runs[0]}"
         )
-    return _following(plan, resumed, before), resumed
+    return before
 
 
-async def _within_ceiling(options: Options, file: str | None, terms: Terms, resources: Resources) -> Options:
-    ceiling = terms.ceiling
-    if terms.is_local:
-        ceiling = replace(ceiling, workspaces=tuple(await resources.store.read(tickets.served_folders)))
-    ceiling.check(options, file)
-    return replace(options, max_cost=ceiling.max_cost) if options.max_cost is None else options
+def _place(options: Options) -> str:
+    return f"{options.repo} at {options.ref or 'HEAD'}" if options.repo else options.workspace
 
 
-def _following(plan: Plan, resumed: RunRow, before: Plan) -> Plan:
-    if before.options.workspace != plan.options.workspace:
-        raise Refused(f"{resumed.run_id} worked in {before.options.workspace}, and so must a run that resumes it.")
+def _following(plan: Plan, before: Plan) -> Plan:
     checkout = plan.checkout
     if checkout and before.checkout and before.checkout.base_commit:
         checkout = replace(checkout, base_commit=before.checkout.base_commit)
@@ -101,10 +145,22 @@ def _following(plan: Plan, resumed: RunRow, before: Plan) -> Plan:
         plan,
         chain=before.chain,
         checkout=checkout,
-        options=replace(plan.options, resume=resumed.run_id, branch=before.options.branch),
+        options=replace(plan.options, resume=before.run_id, branch=before.options.branch),
     )
+
+
+def _refusing_plan(start: Start, schedule: str, refusal: str, ceiling: Ceiling) -> Plan:
+    options = Options()
+    with suppress(Refused):
+        asked = read_request(start.request).options
+        ceiling.check_grants(only_notifying := Options(workspace=asked.workspace, notify=asked.notify))
+        options = only_notifying
+    script = Script("", "", Meta(schedule, "A scheduled run that could not begin"))
+    return Plan(start.run_id, start.run_key, start.run_key, script, options, refusal=refusal)
 
 
 def _record(connection: Connection, plan: Plan, start: Start, resumed_key: str | None) -> None:
     runs.create(connection, plan, start.request, resumed_key)
     tickets.spend(connection, start.run_id)
+    if resumed_key:
+        inbox.dismiss(connection, resumed_key)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.common.errors import Refused
+from perdure.run.addresses import is_under, repo_folder
 from perdure.run.options import PERMISSIONS, Options, Permissions
 
 
@@ -17,10 +18,14 @@ class Ceiling:
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     workspaces: tuple[str, ...] | None = None
-    """The folders that it serves, with all below them. None serves any."""
+    """The folders that it serves, with all below them."""
+    repos: tuple[str, ...] | None = None
+    """The URLs that it serves, likewise. If this and `workspaces` are both None, it serves any."""
+    notify: tuple[str, ...] | None = None
+    """The URLs that it posts to, likewise. None allows any."""
     max_cost: float | None = None
 
-    def check(self, options: Options, file: str | None) -> None:
+    def check_grants(self, options: Options) -> None:
         asked = [
             *(
                 [f"--permissions {options.permissions}"]
@@ -40,20 +45,38 @@ class Ceiling:
         if asked:
             wanted = " ".join(asked)
             raise Refused(f"This worker does not grant {wanted}. Use perdure run, or start: perdure worker {wanted}")
-        if self.workspaces is not None and not _is_within(options.workspace, self.workspaces):
+        if options.notify and self.notify is not None and not any(is_under(options.notify, url) for url in self.notify):
+            raise Refused("This worker does not post to that URL. Give it to perdure worker --notify.")
+
+    def check_places(self, options: Options, file: str | None, copies: Path) -> None:
+        """`copies` holds the scripts that runs are resumed from."""
+        if self.workspaces is None and self.repos is None:
+            return
+        folders = self.workspaces or ()
+        if options.repo is None and not _is_within(options.workspace, folders):
             raise Refused(
                 f"This worker does not serve {options.workspace}. "
                 "Type perdure up there, or give it to perdure worker --workspace."
             )
+        if options.repo is not None and not self._serves(options.repo):
+            raise Refused(
+                f"This worker does not serve {options.repo}. "
+                "Use it once with perdure run, or give it to perdure worker --repo."
+            )
+        if not file or (options.repo and not os.path.isabs(file) and ".." not in Path(file).parts):
+            return
         # A refusal quotes the line at fault, which would show a plain client any file that the worker can read.
-        if (
-            self.workspaces is not None
-            and file
-            and not _is_within(os.path.realpath(Path(options.workspace, file)), self.workspaces)
-        ):
+        may_climb = ".." in Path(file).parts and bool(options.repo or options.config_ref)
+        if may_climb or not _is_within(os.path.realpath(Path(options.workspace, file)), (*folders, str(copies))):
             raise Refused(
                 f"{file} is outside the folders that this worker serves. Move it, or send its text as script."
             )
+
+    def _serves(self, repo: str) -> bool:
+        if (folder := repo_folder(repo)) is None:
+            return any(is_under(repo, prefix) for prefix in self.repos or ())
+        folders = [*(self.workspaces or ()), *filter(None, map(repo_folder, self.repos or ()))]
+        return _is_within(os.path.realpath(folder), folders)
 
 
 def _is_within(path: str, folders: Sequence[str]) -> bool:

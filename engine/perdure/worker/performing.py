@@ -9,9 +9,9 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
-from perdure.script.sample import sample
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
+from perdure.worker.chores import stub_answer
 from perdure.worker.resources import Resources, Workshop
 from perdure.workspace.commands import execute
 from perdure.workspace.git import GitError
@@ -32,7 +32,7 @@ async def perform(call: Call, record: CallRecord, resources: Resources, client: 
         if plan.options.stub:
             if isinstance(task, AgentTask):
                 record.add("stub", prompt=task.prompt)
-            return Outcome("succeeded", _stub(call), warnings=tuple(warnings))
+            return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
         warnings += await _warnings(call, workshop, resources)
         value = await _value(call, record, workshop, resources)
     except CallHeld as held:
@@ -102,18 +102,3 @@ async def _warnings(call: Call, workshop: Workshop, resources: Resources) -> lis
             "Worktrees cannot borrow the checkout's dependencies here. Give them a setup that installs their own."
         )
     return warnings
-
-
-def _stub(call: Call) -> Json:
-    ran = {"exitCode": 0, "stdout": "", "stderr": "", "timedOut": False}
-    match call.task:
-        case ExecTask():
-            return ran
-        case MergeTask(check=check):
-            return {"merged": True, "conflicts": [], "conflictNotes": "", "check": check and ran, "commit": None}
-        case AgentTask(schema=schema):
-            return (
-                f"(stub answer to call {call.id.number})"
-                if schema is None
-                else sample(structured_output(schema).schema)
-            )

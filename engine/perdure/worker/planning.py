@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.agent.definitions import agent_types, project_instructions
 from perdure.agent.models import ALIASES, DEFAULT_MODEL
 from perdure.common.errors import Refused
 from perdure.local.config import Config
@@ -14,10 +13,11 @@ from perdure.local.home import Home
 from perdure.run.admission import check_request
 from perdure.run.options import Options, Request
 from perdure.run.plan import SHELL_VARIABLES, Checkout, Child, Plan, branch_name
-from perdure.script.find import resolve_child, resolve_script
 from perdure.script.model import Script
 from perdure.script.parse import INLINE_PATH
+from perdure.worker.project import Project, config_commit, project_at
 from perdure.workspace.branch import RunBranch
+from perdure.workspace.clones import Clone
 from perdure.workspace.git import GitError, Repository
 
 
@@ -31,25 +31,17 @@ def with_real_paths(options: Options) -> Options:
             pass
         raise Refused(f"The {what} {path!r} is not a folder on the worker's machine. Check the path.")
 
+    workspace = options.workspace if options.repo else real(options.workspace, "workspace")
     writable = tuple(real(path, "writable path") for path in options.writable)
-    return replace(options, workspace=real(options.workspace, "workspace"), writable=writable)
+    return replace(options, workspace=workspace, writable=writable)
 
 
-def make_plan(run_id: str, key: str, request: Request, home: Home, config: Config, shell: Mapping[str, str]) -> Plan:
-    workspace = Path(request.options.workspace)
-    if workspace.is_relative_to(home.path):
-        raise Refused(
-            f"The workspace {workspace} is inside perdure's home, which agents may not see. Give another workspace."
-        )
-    script = resolve_script(request.source, workspace)
+def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
+    script = project.script(request.source)
     check_request(script, request)
-    children = _children(script, workspace)
-    types = agent_types(workspace)
     aliases = ALIASES | config.aliases
     model = next(name for name in (request.options.model, config.model, DEFAULT_MODEL) if name and name != "inherit")
     dialect = request.options.dialect or ("bb" if ".bb" in Path(script.path).parts else "claude")
-    sources = [script.source, *(child.script.source for child in children)]
-    may_use_trees = any("worktree" in source for source in sources) or any(kind.isolated for kind in types.values())
     return Plan(
         run_id=run_id,
         key=key,
@@ -62,24 +54,57 @@ def make_plan(run_id: str, key: str, request: Request, home: Home, config: Confi
             branch=request.options.branch or branch_name(run_id),
         ),
         args_json=request.args_json,
-        script_path=_editable_path(script, run_id, key, home),
-        children=children,
-        agent_types=types,
+        script_path=script.path,
+        children=_children(script, project),
+        agent_types=project.agent_types(),
         aliases=aliases,
-        project_instructions=project_instructions(workspace),
-        checkout=_checkout(workspace, look_for_changes=may_use_trees),
-        shell={name: shell[name] for name in SHELL_VARIABLES if name in shell},
+        project_instructions=project.instructions(),
         history_events=config.history_events,
         warnings=tuple(map(str, script.warnings)),
     )
 
 
-def _children(script: Script, workspace: Path) -> tuple[Child, ...]:
+def plan_on_machine(
+    run_id: str, key: str, request: Request, home: Home, config: Config, shell: Mapping[str, str]
+) -> Plan:
+    """With `--repo`, the workspace is its checkout."""
+    options, workspace = request.options, Path(request.options.workspace)
+    if workspace.is_relative_to(home.path) and not options.repo:
+        raise Refused(
+            f"The workspace {workspace} is inside perdure's home, which agents may not see. Give another workspace."
+        )
+    commit = None
+    if options.config_ref:
+        ref = options.config_ref
+        commit = Clone(workspace).commit_at("--config-ref", ref) if options.repo else config_commit(workspace, ref)
+    # A fetched checkout is read through a copy too, in which no link leads to the worker's own files.
+    read_from = commit or (config_commit(workspace, "HEAD") if options.repo else None)
+    with project_at(workspace, read_from) as project:
+        plan = make_plan(run_id, key, request, project, config)
+    is_committed = read_from is not None and Path(plan.script.path).is_relative_to(project.root)
+    return replace(
+        plan,
+        script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
+        checkout=_checkout(workspace, look_for_changes=_may_use_trees(plan)),
+        shell={name: shell[name] for name in SHELL_VARIABLES if name in shell},
+        config_commit=commit,
+    )
+
+
+def _children(script: Script, project: Project) -> tuple[Child, ...]:
     children = []
     for reference in script.children:
         with suppress(Refused):  # the script hears of it when it makes the call, if it ever does
-            children.append(Child(reference, resolve_child(reference, workspace)))
+            children.append(Child(reference, project.child(reference)))
     return tuple(children)
+
+
+def _may_use_trees(plan: Plan) -> bool:
+    return _mentions(plan, "worktree") or any(kind.isolated for kind in plan.agent_types.values())
+
+
+def _mentions(plan: Plan, word: str) -> bool:
+    return any(word in script.source for script in (plan.script, *(child.script for child in plan.children)))
 
 
 def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
@@ -95,15 +120,12 @@ def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
 def claim_branch(plan: Plan) -> None:
     """For a run that resumes none, if it may merge."""
     repository, base = Repository.around(Path(plan.options.workspace)), plan.checkout and plan.checkout.base_commit
-    may_merge = any("perdure" in script.source for script in (plan.script, *(child.script for child in plan.children)))
-    if repository and base and may_merge and not plan.options.stub:
+    if repository and base and _mentions(plan, "perdure") and not plan.options.stub:
         RunBranch(repository, plan.options.branch or "", base).claim()
 
 
-def _editable_path(script: Script, run_id: str, key: str, home: Home) -> str:
-    if script.path != INLINE_PATH:
-        return script.path
-    path = home.path / "scripts" / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', run_id)[:80]}-{key[-6:]}.js"
+def _editable_copy(plan: Plan, home: Home) -> str:
+    path = home.scripts / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.run_id)[:80]}-{plan.key[-6:]}.js"
     path.parent.mkdir(exist_ok=True)
-    path.write_text(script.source, encoding="utf-8")
+    path.write_text(plan.script.source, encoding="utf-8")
     return str(path)

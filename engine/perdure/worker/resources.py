@@ -15,9 +15,10 @@ from perdure.agent.prices import Prices
 from perdure.agent.requester import Models
 from perdure.agent.runner import AgentRunner, Equipment
 from perdure.common.errors import Refused
-from perdure.local.config import Config, load_config
+from perdure.local.config import NOTIFY_SECRET, Config, load_config
 from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, working_sandbox
+from perdure.local.state import schedule_holder
 from perdure.run.plan import Plan
 from perdure.store import runs
 from perdure.store.database import Store
@@ -76,12 +77,23 @@ class Resources:
         if self._models:
             self._models.limiters.clear()
 
+    async def disconnect(self) -> None:
+        """From the model. It connects again if it has to."""
+        await self._provider.disconnect()
+
     def take_env(self, run_id: str, values: Mapping[str, str]) -> None:
         self._granted[run_id] = values
 
     def granted(self, plan: Plan) -> dict[str, str]:
-        known = {**os.environ, **self._granted.get(plan.run_id, {})}
+        known = {**os.environ, **self._handed_over(plan)}
         return {name: known[name] for name in plan.options.env if name in known}
+
+    def notify_secret(self, plan: Plan) -> str | None:
+        return self._handed_over(plan).get(NOTIFY_SECRET) or self.config.notify_secret
+
+    def _handed_over(self, plan: Plan) -> Mapping[str, str]:
+        for_schedule = self._granted.get(schedule_holder(plan.schedule), {}) if plan.schedule else {}
+        return {**for_schedule, **self._granted.get(plan.run_id, {})}
 
     def check_credentials(self) -> None:
         if not (has_credentials(os.environ) or self.config.api_key_command):

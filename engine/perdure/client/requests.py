@@ -1,0 +1,115 @@
+"""From what a caller gives to the plain input of a run, checked as far as this machine can."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.client import workers
+from perdure.client.backend import Backend
+from perdure.common.errors import Refused
+from perdure.common.values import Json, JsonObject
+from perdure.local.config import NOTIFY_SECRET
+from perdure.local.programs import RIPGREP, sandbox_program
+from perdure.local.services import hand_over
+from perdure.run import markdown
+from perdure.run.addresses import repo_folder
+from perdure.run.admission import check_request
+from perdure.run.options import Request, read_request
+from perdure.run.plan import SHELL_VARIABLES
+from perdure.script.find import project_folders, resolve_script
+from perdure.script.model import Script
+from perdure.store import tickets
+
+MAX_INLINE_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Checked:
+    plain: JsonObject
+    request: Request
+    script: Script | None
+    """None if only a worker can find it."""
+    is_local: bool
+
+    @property
+    def name(self) -> str:
+        source = self.request.source
+        return self.script.meta.name if self.script else source.name or Path(source.file or "run").stem
+
+    @property
+    def headings(self) -> tuple[str, str]:
+        """Its summary and details, for the Temporal UI."""
+        return markdown.title(self.script.meta) if self.script else "", markdown.arguments(self.request.args_json)
+
+
+async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
+    is_local = await workers.uses_local_worker(backend)
+    request = read_request(plain := plain_request(given))
+    options, source, script = request.options, request.source, None
+    workspace = Path(options.workspace)
+    if is_local and not workspace.is_dir():
+        raise Refused(f"The workspace {workspace} is not a folder. Check --workspace.")
+    is_own_file = source.file is not None and os.path.isabs(source.file) and os.path.exists(source.file)
+    is_here = is_own_file if options.repo else workspace.is_dir() and not options.config_ref
+    if is_here or source.script is not None:
+        check_request(script := resolve_script(source, workspace), request)
+        if options.repo and not is_local:  # its workers share no disk with this machine
+            plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}
+    return Checked(plain, request, script, is_local)
+
+
+def plain_request(given: Mapping[str, Json]) -> JsonObject:
+    """With absolute paths."""
+
+    def absolute(path: Json) -> Json:
+        return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
+
+    plain = {name: value for name, value in given.items() if value is not None or name == "args"}
+    plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
+    if "repo" not in plain:
+        plain["workspace"] = absolute(plain.get("workspace", "."))
+    elif isinstance(repo := plain["repo"], str) and repo and repo_folder(repo) == repo:
+        plain["repo"] = absolute(repo)
+    if "file" in plain and not _is_in_the_repository(plain):
+        plain["file"] = absolute(plain["file"])
+    if isinstance(plain.get("writable"), list | tuple):
+        plain["writable"] = [absolute(path) for path in plain["writable"]]
+    return plain
+
+
+def _is_in_the_repository(plain: JsonObject) -> bool:
+    """In a checkout, the file of that name may be the very one that --config-ref is to keep out."""
+    if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
+        return False
+    return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())
+
+
+async def ready_local_worker(backend: Backend, holder: str, request: Request) -> None:
+    """`holder` is whom the caller's variables are for: a run, or a schedule."""
+    options = request.options
+    if not options.stub:
+        workers.check_key(backend)
+        # The worker would fetch these too, but with nobody to see its progress.
+        await RIPGREP.ensure()
+        if options.permissions != "full-access":
+            await sandbox_program()
+    for name in options.env:
+        if name not in os.environ:
+            raise Refused(f"--env {name}: there is no such variable here. Export it first.")
+    await workers.up_to_date_worker(backend, needs_key=not options.stub)
+    await hand_over_variables(backend, holder, request)
+    if options.repo:
+        await backend.store.write(tickets.serve_repository, options.repo)
+    else:
+        await backend.store.write(tickets.serve_folder, os.path.realpath(options.workspace))
+
+
+async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
+    wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
+    if values := {name: os.environ[name] for name in wanted if name in os.environ}:
+        await hand_over(backend.home, {"run_id": holder, "env": values})
+
+
+def this_shell() -> dict[str, str]:
+    return {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}

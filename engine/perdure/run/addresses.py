@@ -1,0 +1,66 @@
+"""Repositories, refs, URLs and pointers in a run's input. They are recorded, so none may hold a password."""
+
+import re
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from perdure.common.errors import Refused
+
+_MAX_LENGTH = 2000
+_GIT_SCHEMES = ("https", "http", "ssh", "git", "file")
+_SCP_FORM = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)")
+
+
+def check_repo(flag: str, repo: str) -> None:
+    if "://" in repo:
+        url = _split(flag, repo)
+        if url.password is not None or (url.username and url.scheme != "ssh"):
+            raise Refused(f"{flag} is recorded, so it may hold no user or token. Give the worker a credential helper.")
+        is_known = url.scheme in _GIT_SCHEMES
+    else:
+        is_known = repo.startswith("/") or bool(_SCP_FORM.match(repo))
+    if not (is_known and repo.isprintable() and len(repo) <= _MAX_LENGTH):
+        raise Refused(f"{flag} is not understood. Give an https or ssh URL, or an absolute path.")
+
+
+def repo_folder(repo: str) -> str | None:
+    """Its path, if it is on the worker's own disk."""
+    if repo.lower().startswith("file://"):
+        return unquote(urlsplit(repo).path)
+    return repo if repo.startswith("/") or ":" not in repo else None
+
+
+def check_ref(flag: str, ref: str) -> None:
+    if not (re.fullmatch(r"[^\s:*+-][^\s:*]{0,250}", ref) and ref.isprintable()):
+        raise Refused(f"{flag} {ref[:80]!r} is not understood. Give a branch, a tag, a commit or refs/pull/N/head.")
+
+
+def check_notify_url(flag: str, text: str) -> None:
+    url = _split(flag, text)
+    if url.username is not None:
+        raise Refused(
+            f"{flag} is recorded, so it may hold no user or password. Set notify_secret, and check signatures."
+        )
+    is_plain = text.isprintable() and " " not in text and len(text) <= _MAX_LENGTH
+    if not (url.scheme in ("http", "https") and url.hostname and is_plain):
+        raise Refused(f"{flag} is not understood. Give a whole URL, such as https://example.com/hook.")
+
+
+def is_under(url: str, prefix: str) -> bool:
+    """Whole segments only, and none that could lead back out."""
+    rest = url.removeprefix(prefix)
+    is_whole = not rest or rest == ".git" or prefix.endswith(("/", ":")) or rest[0] in "/?"
+    return url.startswith(prefix) and is_whole and ".." not in re.split(r"[/\\?#]", unquote(rest))
+
+
+def _split(flag: str, text: str) -> SplitResult:
+    try:
+        url = urlsplit(text)
+        url.port  # noqa: B018  reading it is what checks it
+    except ValueError:
+        raise Refused(f"{flag} is not a valid URL. Check its host and port.") from None
+    return url
+
+
+def check_pointer(flag: str, pointer: str) -> None:
+    if not re.fullmatch(r"(/([^~/]|~[01])*)*", pointer):
+        raise Refused(f"{flag} takes a JSON pointer into the result, such as /findings, or '' for all of it.")

@@ -1,0 +1,27 @@
+"""Runs that a person should look at, though they wait for nobody."""
+
+from perdure.common.text import printable
+from perdure.store.connection import Connection
+
+
+def add(connection: Connection, run_key: str, cause: str, note: str) -> None:
+    remove(connection, run_key, cause)
+    connection.run("INSERT INTO inbox VALUES (?, ?, ?)", run_key, cause, printable(note))
+
+
+def remove(connection: Connection, run_key: str, cause: str) -> None:
+    connection.run("DELETE FROM inbox WHERE run_key = ? AND cause = ?", run_key, cause)
+
+
+def dismiss(connection: Connection, run_key: str) -> None:
+    connection.run("DELETE FROM inbox WHERE run_key = ?", run_key)
+
+
+def notes(connection: Connection) -> dict[str, list[str]]:
+    """By the run's key, newest run first."""
+    found: dict[str, list[str]] = {}
+    query = "SELECT run_key, note FROM inbox JOIN runs ON key = run_key ORDER BY started_at DESC, cause"
+    for run_key, note in connection.rows(query):
+        if note not in found.setdefault(run_key, []):
+            found[run_key].append(note)
+    return found

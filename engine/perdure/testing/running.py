@@ -1,0 +1,79 @@
+"""`run_script`, and what it gives."""
+
+import fnmatch
+import random
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+from perdure.client.options import AnyPath, RunOptions
+from perdure.client.requests import plain_request
+from perdure.common.errors import Refused
+from perdure.common.values import Json
+from perdure.run import calls
+from perdure.run.summary import RunError, Status, Summary
+from perdure.testing.answers import AnswerBook, Answers, Call, described
+from perdure.worker.rehearsal import Question, Rehearsal, rehearsal_plan
+
+_NOT_FOR_TESTS = ("repo", "config_ref", "resume", "stub")
+
+
+@dataclass(frozen=True)
+class Played:
+    summary: Summary
+    calls: list[Call]
+    """Those that were answered, by number."""
+    logs: list[str]
+    unused: list[str]
+    """The keys of `answers` that matched no call."""
+
+    @property
+    def status(self) -> Status:
+        return self.summary.status
+
+    @property
+    def result(self) -> Json:
+        return self.summary.result
+
+    @property
+    def error(self) -> RunError | None:
+        return self.summary.error
+
+    def labelled(self, pattern: str) -> list[Call]:
+        return [call for call in self.calls if call.label == pattern or fnmatch.fnmatchcase(call.label, pattern)]
+
+
+def run_script(
+    path: AnyPath | None = None,
+    /,
+    *,
+    answers: Answers | None = None,
+    strict: bool = False,
+    null_rate: float = 0.0,
+    seed: int | None = None,
+    tokens: int = 100,
+    **options: Unpack[RunOptions],
+) -> Played:
+    """Runs the file at `path`, or else `name` or `script`, with the options of a run. Raises Refused and BadAnswer.
+
+    `answers` is a function of a Call, or maps labels and glob patterns to answers. A call with no answer gets a sample,
+    unless `strict`. `null_rate` is the share of agents that give null. `seed` picks them, and shuffles the order in
+    which calls end. Each agent spends `tokens` of the budget.
+    """
+    if unusable := [name for name in _NOT_FOR_TESTS if options.get(name)]:
+        raise Refused(f"run_script has no use for {unusable[0]}. Leave it out.")
+    if not 0 <= null_rate <= 1:
+        raise Refused(f"null_rate is {null_rate}. Give a share from 0 to 1.")
+    book, dice, answered = AnswerBook(answers or {}, strict=strict), random.Random(seed or 0), []
+
+    def answer(asked: calls.Call | Question) -> calls.Outcome:
+        call = described(asked)
+        outcome = (
+            calls.Outcome("skipped") if call.kind == "agent" and dice.random() < null_rate else book.outcome(asked)
+        )
+        answered.append(replace(call, value=outcome.value))
+        return outcome
+
+    plan = rehearsal_plan(plain_request({**options, **({} if path is None else {"file": path})}))
+    summary = (rehearsal := Rehearsal(plan, answer, seed=seed, tokens=tokens)).finish()
+    logs = [event["message"] for event in rehearsal.events if event["type"] == "log"]
+    return Played(summary, sorted(answered, key=lambda call: call.number), logs, book.unused)
