@@ -9,6 +9,7 @@ import pytest
 from perdure.local.programs import Program
 from support.lab import Folder, Lab, scratch_environment
 from support.postgres import Postgres
+from support.receiver import Receiver
 
 
 @pytest.fixture(autouse=True)
@@ -63,4 +64,10 @@ def node(lab):
 @pytest.fixture(scope="session")
 def postgres():
     with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def receiver():
+    with closing(Receiver()) as server:
         yield server

@@ -22,6 +22,7 @@ from temporalio.client import Client
 from perdure.local.state import read_services
 from support.lab import Lab, script, until
 from support.model import deliver, fail, say
+from support.receiver import Receiver
 
 
 def answer(request):
@@ -91,7 +92,26 @@ def steered(lab):
     return lab.wait(run_id).run_id
 
 
-SCENARIOS = (fan_out, resumed, paused_then_stopped, runaway, rolled_over, merged_and_asked, steered)
+def cloned_and_notified(lab):
+    lab.workspace.commit(a="a")
+    with closing(Receiver()) as receiver:
+        options = {"workspace": None, "repo": lab.workspace.path, "notify": receiver.url, "fail_on": "/0"}
+        lab.wait(run_id := lab.start("return [await perdure.ask('What?')]", **options))
+        lab.call(run_id, "answer", value="a bug")
+        until(lambda: receiver.taken("ended"))
+    return run_id
+
+
+SCENARIOS = (
+    fan_out,
+    resumed,
+    paused_then_stopped,
+    runaway,
+    rolled_over,
+    merged_and_asked,
+    steered,
+    cloned_and_notified,
+)
 
 
 def without_this_machine(value, root):

@@ -4,7 +4,7 @@ import json
 import os
 
 from support.lab import Folder
-from support.manual import samples
+from support.manual import sample
 from support.model import say, use
 
 QUEUE = """#!/bin/sh
@@ -28,7 +28,7 @@ def test_every_task_is_claimed_once_and_its_evidence_submitted(lab, tmp_path):
     lab.workspace.commit()
     lab.model.answer = lambda request: say("ok") if request.turn else use("Write", file_path=request.prompt, content="")
 
-    [recipe] = samples("docs/migrations.md", "js")
+    recipe = sample("docs/migrations.md", 1)
     summary = lab.run(
         script=recipe, args={"check": "! ls bad >&2"}, allow_exec=True, writable=[queue.path], branch="drained"
     )

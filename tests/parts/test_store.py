@@ -8,7 +8,7 @@ from perdure.common.errors import Refused, Unreachable
 from perdure.run.calls import CallId, Controls, Outcome
 from perdure.run.messages import EventBatch
 from perdure.run.spending import Amount, Quote
-from perdure.store import calls, events, ledger, runs, tallies
+from perdure.store import calls, events, inbox, ledger, runs, tallies, tickets
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
 from perdure.store.database import Store
@@ -45,6 +45,20 @@ def test_many_may_open_a_new_store_at_once(url):
         return found
 
     assert asyncio.run(together()) == [[(len(MIGRATIONS),)]] * 6
+
+
+def test_a_store_with_the_first_schema_is_migrated_whole(url, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("perdure.store.schema.MIGRATIONS", MIGRATIONS[:1])
+        with closing(Store(url)) as store:
+            asyncio.run(store.write(runs.create, plan_for("return 1"), {}, None))
+    with closing(Store(url)) as store:
+        asyncio.run(store.write(inbox.add, "key", "schedule", "Look."))
+        for shell in ({}, {"PATH": "/bin"}):
+            asyncio.run(store.write(tickets.issue_for_schedule, "nightly", {"name": "a"}, shell))
+        assert asyncio.run(store.read(runs.plan_of, "key")) == plan_for("return 1")
+        assert asyncio.run(store.read(inbox.notes)) == {"key": ["Look."]}
+        assert asyncio.run(store.read(tickets.shell_for_schedule, "nightly", {"name": "a"})) == {"PATH": "/bin"}
 
 
 def test_a_store_from_a_newer_release_is_left_alone(store, url):

@@ -5,7 +5,9 @@ import os
 import signal
 
 import pytest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.common import RawValue
 
 from support.lab import script, until
 from support.model import say
@@ -70,6 +72,76 @@ def test_a_failed_or_refused_run_fails_the_workflow(lab, more, said):
     failure = plain(lab, scenario)
     assert said in failure.message
     assert [summary["status"] for summary in failure.details] == ([] if more else ["failed"])
+
+
+def payload(encoding, data):
+    return RawValue(Payload(metadata={"encoding": encoding}, data=data))
+
+
+def test_any_bad_input_fails_the_workflow_at_its_first_try(lab):
+    good = {"script": script(""), "workspace": str(lab.workspace.path)}
+    cases = [
+        ([], "one JSON object"),
+        (["branch-summary"], "one JSON object"),
+        ([b"bytes"], "one JSON object"),
+        ([good, good], "one JSON object"),
+        ([{"rollover": {}}], "exactly one of"),
+        ([payload(b"json/plain", b"{name: 'a'}")], "cannot be read"),
+        ([payload(b"binary/encrypted", b"?")], "cannot be read"),
+        ([payload(b"json/plain", b"[" * 500 + b"]" * 500)], "levels deep"),
+        ([payload(b"json/plain", b"[" * 100_000 + b"]" * 100_000)], "cannot be read"),
+        ([good | {"args": float("nan")}], "not usable JSON"),
+        ([good | {"maxCost": 1}], "Did you mean 'max_cost'"),
+        ([good | {"concurrency": "many"}], "wrong kind"),
+        ([good | {"concurrency": 10**30}], "--concurrency is"),
+        ([good | {"workspace": "\0"}], "absolute path"),
+        ([good | {"workspace": "/\ud800"}], "not a folder"),
+        ([good | {"script": "x" * 600_000}], "larger than the limit"),
+        ([good | {"x" * 1_500_000: 1}], "no option"),
+        ([good | {"resume": "nothing"}], "no run"),
+        ([{"name": "a", "repo": "https://127.0.0.1:1/never-used"}], "does not serve"),
+    ]
+
+    async def refusal(client, number, inputs):
+        name = f"bad-{number}-{lab.workspace.path.parent.name}"
+        handle = await client.start_workflow("PerdureRun", args=inputs, id=name, task_queue="perdure")
+        with pytest.raises(WorkflowFailureError) as caught:
+            await asyncio.wait_for(handle.result(), 60)
+        return caught.value.cause
+
+    failures = plain(
+        lab,
+        lambda client: asyncio.gather(*(refusal(client, number, inputs) for number, (inputs, _) in enumerate(cases))),
+    )
+    assert [
+        (each.type, said if said in each.message else each.message[:200])
+        for each, (_, said) in zip(failures, cases, strict=True)
+    ] == [("Refused", said) for _, said in cases]
+
+
+def test_a_plain_client_pauses_restarts_and_answers(lab):
+    async def scenario(client):
+        async def reaches(status):
+            while (await handle.query("status"))["status"] != status:
+                await asyncio.sleep(0.05)
+
+        handle = await start(
+            client, lab, "return [await agent('a'), await perdure.ask('?', { schema: { type: 'integer' } })]"
+        )
+        until(lambda: lab.model.requests)
+        await handle.signal("pause")
+        await reaches("paused")
+        lab.model.answer = lambda request: say("afresh")
+        await handle.signal("restart", {"call": 1})
+        await handle.signal("unpause", {"max_cost": 5})
+        await reaches("waiting")
+        with pytest.raises(WorkflowUpdateFailedError):
+            await handle.execute_update("answer", {"value": "many"})
+        await handle.execute_update("answer", {"value": 3})
+        return await handle.result()
+
+    lab.model.answer = lab.model.hold
+    assert plain(lab, scenario)["result"] == ["afresh", 3]
 
 
 def test_cancelling_stops_the_run(lab):

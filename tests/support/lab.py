@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import platformdirs
+import pytest
 from temporalio.client import Client as Temporal
 
 from perdure.client import Client
@@ -27,6 +28,10 @@ INSTALLER_VARIABLES = {
     name: value for name, value in os.environ.items() if not name.startswith(("ANTHROPIC_", "CLAUDE", "OPENAI_"))
 }
 """For pip, which needs the caller's own index and certificates."""
+
+
+cached_only = pytest.mark.parametrize("_shared_lab", ["cached"], indirect=True)
+"""For tests of `lab` in which replay plays no part."""
 
 
 def script(body, name="test", **meta):

@@ -6,8 +6,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
-def samples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+def samples(page):
+    return re.findall(r"^```[a-z]+\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def sample(page, number):
+    """Write both out in the call: that is how a test finds the samples that no test runs."""
+    return samples(page)[number]
 
 
 def documented_event_types():
