@@ -37,7 +37,7 @@ def test_a_draft_is_mended_until_it_passes_and_is_saved_and_not_run(lab):
     writes(
         lab,
         script("const x: number = 1"),
-        script(f"return ({LISTING}).files"),
+        script(f"void ({LISTING}).files; {LISTING}"),
         script("", name="migrate"),
         f"```js\n{GOOD}\n```",
     )

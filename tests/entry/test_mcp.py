@@ -97,7 +97,7 @@ def test_it_takes_the_parameters_of_claude_code_and_of_bb(lab):
         assert (await call("stop", runId=held["run_id"]))["status"] == "stopped"
         return await call("list")
 
-    listed = session(lab, scenario)
+    listed = session(lab, scenario, "--max-cost", "5")
     assert ("saved" in [each["name"] for each in listed["workflows"]], len(listed["runs"])) == (True, 7)
 
 
@@ -123,11 +123,12 @@ def test_no_tool_call_grants_anything(lab, tmp_path):
             ("validate", {"script": script("let let")}, "<script>:2"),
             ("follow", {"runId": elsewhere.run_id}, "another workspace"),
             ("answer", {"runId": asking.run_id, "value": "yes"}, "Only the user"),
+            ("run", {"name": "branch-summary", "maxCost": 3}, "cannot pass 2"),
             ("erase", {}, "no tool"),
         ]:
             with pytest.raises(Refusal, match=said):
                 await call(tool, **given)
-        resumed = await call("run", script=script(runs_command), resumeFromRunId=trusted.run_id, maxCost=99)
+        resumed = await call("run", script=script(runs_command), resumeFromRunId=trusted.run_id)
         return await call("follow", runId=resumed["run_id"], waitSeconds=100)
 
     summary = session(lab, scenario, "--max-cost", "2")
@@ -158,3 +159,27 @@ def test_replies_are_bounded_and_a_long_result_is_read_in_pieces(lab):
     summary, text = session(lab, scenario)
     assert (summary["status"], summary["result_omitted"], summary["totals"]["failures"]) == ("degraded", True, 60)
     assert text == '\U0001f600\0"' * 20000
+
+
+@cached_only
+def test_a_users_own_run_is_held_to_the_lower_ceiling(lab):
+    capped = lab.run("await agent('a')", max_cost=0)
+    free = lab.run("await perdure.ask('?')")
+    lab.call(free.run_id, "pause")
+
+    async def raising(call):
+        with pytest.raises(Refusal, match="cannot pass 0"):
+            await call("resume", runId=capped.run_id, maxCost=1000)
+
+    session(lab, raising)
+    session(lab, lambda call: call("resume", runId=free.run_id), "--max-cost", "1")
+    assert [lab.call(each.run_id, "options").max_cost for each in (capped, free)] == [0, 1]
+    for each in (capped, free):
+        lab.call(each.run_id, "stop")
+
+
+@cached_only
+def test_validate_checks_the_script_that_would_run(lab):
+    lab.workspace.commit(**{"a.js": script("", name="committed")})
+    lab.workspace.write("a.js", "broken")
+    assert session(lab, lambda call: call("validate", scriptPath="a.js"), "--config-ref", "main")["name"] == "committed"

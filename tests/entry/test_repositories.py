@@ -1,7 +1,10 @@
 """--repo, --ref, --config-ref and --fail-on."""
 
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -132,6 +135,90 @@ def test_a_refusal_names_its_cause_and_leaves_no_checkout(lab, origin, tmp_path,
     with pytest.raises(Refused, match=said):
         start(lab, origin, **{"name": "review", "ref": "main"} | options)
     assert checkouts(lab) == []
+
+
+@cached_only
+def test_no_link_in_a_checkout_shows_a_script_the_workers_files(lab, origin, tmp_path):
+    (tmp_path / "secret").write_text("the first line of a secret")
+    (origin.path / ".claude/workflows/leak.js").symlink_to(tmp_path / "secret")
+    origin.commit()
+    body = """
+        await perdure.exec(['cp', '.claude/workflows/kid.js', 'made.js'])
+        const asked = ['leak', { scriptPath: '.claude/workflows/leak.js' }, { scriptPath: 'made.js' }]
+        return await Promise.all(asked.map(each => workflow(each).catch(error => error.code)))"""
+    assert lab.wait(start(lab, origin, body, ref="main", allow_exec=True)).result == ["unknown_workflow"] * 2 + ["main"]
+
+
+@cached_only
+@pytest.mark.parametrize(("planted", "name"), [("refs/tags/main", "main"), ("refs/heads/origin/main", "origin/main")])
+def test_a_name_with_two_meanings_is_refused(lab, origin, planted, name):
+    origin.git("update-ref", "refs/remotes/origin/main", "main")
+    origin.git("update-ref", planted, "refs/pull/7/head")
+    for place in ({}, {"repo": None, "ref": None, "workspace": origin.path}):
+        with pytest.raises(Refused, match=f"could be .*{planted}"):
+            start(lab, origin, name="review", config_ref=name, **place)
+        for exact in ("refs/heads/main", origin.git("rev-parse", "--short=10", "refs/heads/main")):
+            assert (
+                lab.wait(start(lab, origin, name="review", config_ref=exact, stub=True, **place)).result["by"] == "main"
+            )
+
+
+@cached_only
+def test_a_resume_takes_an_edited_copy_of_the_script_and_no_ref_that_an_agent_made(lab, origin):
+    lab.model.answer = turns(
+        use("Bash", command="git branch origin/main HEAD; git commit -qm work --allow-empty"), echo
+    )
+    first = lab.wait(start(lab, origin, name="review", config_ref="origin/main"))
+    second = lab.resume(first)
+    assert (bool(first.bundle), first.result["by"], second.result["by"]) == (True, "main", "main")
+    Path(second.script_path).write_text(script("return 'edited'"))
+    assert lab.resume(second).result == "edited"
+
+
+@cached_only
+def test_commits_on_no_branch_stashes_and_work_on_a_deleted_branch_are_kept(lab, origin):
+    origin.git("tag", "-am", "theirs", "release", "refs/pull/7/head~")
+    origin.git("branch", "feature", origin.git("commit-tree", "-p", "main", "-m", "feature", "main^{tree}"))
+    assert lab.wait(start(lab, origin, "await perdure.exec('git checkout -q feature')", allow_exec=True)).bundle is None
+    work = """
+        git commit -qm stray --allow-empty; git checkout -q feature; git commit -qm 'on feature' --allow-empty
+        git checkout -q --detach main; git commit -qm tagged --allow-empty; git tag -am mine mine; git checkout -q main
+        for n in 1 2; do echo $n > code.txt; git stash -q; done"""
+    first = lab.wait(start(lab, origin, f"await perdure.exec(`{work}`)", allow_exec=True))
+    origin.git("branch", "-D", "feature")
+    looking = "git log --all --format=%s; git show stash@{0}:code.txt stash@{1}:code.txt; git tag"
+    second = lab.resume(first, f"return (await perdure.exec('{looking}')).stdout.split('\\n')")
+    assert {"stray", "on feature", "tagged"} <= set(second.result)
+    assert second.result[-5:] == ["2", "1", "mine", "release", ""]
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "stop", "terminate"])
+def test_a_run_can_be_ended_while_it_is_cloned_and_leaves_nothing(own_lab, origin, tmp_path, how):
+    began, may_go_on = tmp_path / "began", tmp_path / "may go on"
+    slow_ssh = f"touch {began}; until [ -e '{may_go_on}' ]; do sleep 0.1; done; shift $(($# - 1)); exec sh -c \"$1\""
+    (ssh := tmp_path / "ssh").write_text(f"#!/bin/sh\n{slow_ssh}\n")
+    ssh.chmod(0o755)
+    running = own_lab.spawn(
+        "run", "review", "--repo", f"stand-in:{origin.path}", "--id", "slow", env={"GIT_SSH": str(ssh)}
+    )
+    until(began.exists)
+    assert (own_lab.json("status", "slow")["status"], own_lab.json("gc")["removed"], len(checkouts(own_lab))) == (
+        "running",
+        [],
+        1,
+    )
+    if how == "Ctrl-C":
+        running.send_signal(signal.SIGINT)
+    elif how == "stop":
+        assert own_lab.json("stop", "slow")["status"] == "stopped"
+    else:
+        own_lab.temporal(lambda client: client.get_workflow_handle("slow").terminate())
+        os.kill(own_lab.pid("worker"), signal.SIGKILL)
+    running.communicate(timeout=60)
+    assert (running.returncode, own_lab.json("status", "slow")["status"]) == (4, "stopped")
+    may_go_on.touch()
+    until(lambda: own_lab.json("gc") and not any(own_lab.home.checkouts.iterdir()))
+    assert own_lab.model.requests == []
 
 
 def test_a_service_with_no_shared_disk_starts_a_review_on_a_cluster(own_lab, origin, tmp_path):

@@ -58,6 +58,7 @@ def test_the_inbox_has_the_runs_that_failed_or_found_something(own_lab, receiver
         "clean": ("return { findings: [], checked: 3 }", {"fail_on": "/findings"}),
         "result": ("return 'news'", {}),
         "finding": ("return { findings: [1] }", {"fail_on": "/findings"}),
+        "mistyped": ("return { findings: [1] }", {"fail_on": "/finding"}),
         "failed": ("missing()", {}),
         "degraded": ("await agent('a')", {}),
         "asking": ("await perdure.ask('Who is there?')", {}),
@@ -114,7 +115,10 @@ def test_a_schedule_is_checked_when_it_is_added(own_lab):
 
     own_lab.json("schedule", "trigger", "nine")  # the refused replacements have cost it no grant
     assert until(lambda: ended(own_lab))[0].status == "completed"
-    assert added(every="2h", replace=True).when == "every 2h"
+    own_lab.json("schedule", "pause", "nine")
+    replaced = added(every="2h", replace=True)
+    assert (replaced.when, replaced.paused) == ("every 2h", True)
+    own_lab.json("schedule", "unpause", "nine")
     with pytest.warns(UserWarning, match="never comes"):
         added(cron="0 0 30 2 *", replace=True)
     assert [each["name"] for each in own_lab.json("schedule", "list")] == ["nine"]

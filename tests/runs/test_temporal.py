@@ -6,7 +6,13 @@ import signal
 
 import pytest
 from temporalio.api.common.v1 import Payload
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowUpdateFailedError
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHistoryEventFilterType,
+    WorkflowUpdateFailedError,
+)
 from temporalio.common import RawValue
 
 from support.lab import script, until
@@ -117,6 +123,26 @@ def test_any_bad_input_fails_the_workflow_at_its_first_try(lab):
         (each.type, said if said in each.message else each.message[:200])
         for each, (_, said) in zip(failures, cases, strict=True)
     ] == [("Refused", said) for _, said in cases]
+
+
+def test_a_cron_workflow_is_refused_and_gives_no_stale_result(lab):
+    async def scenario(client):
+        given = {"script": script("return 1"), "workspace": str(lab.workspace.path)}
+        name = f"cron-{lab.workspace.path.parent.name}"
+        handle = await client.start_workflow(
+            "PerdureRun", given, id=name, task_queue="perdure", cron_schedule="@every 1s"
+        )
+        first = client.get_workflow_handle(name, run_id=handle.first_execution_run_id)
+        [last] = [
+            each
+            async for each in first.fetch_history_events(
+                wait_new_event=True, event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
+            )
+        ]
+        await client.get_workflow_handle(name).terminate()
+        return last
+
+    assert "Use a Schedule" in str(plain(lab, scenario))
 
 
 def test_a_plain_client_pauses_restarts_and_answers(lab):

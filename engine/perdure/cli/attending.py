@@ -4,7 +4,7 @@ import asyncio
 import select
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import aclosing, contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -36,6 +36,15 @@ def interrupts() -> Iterator[asyncio.Event]:
         yield interrupted
     finally:
         loop.remove_signal_handler(signal.SIGINT)
+
+
+async def unless(interrupted: asyncio.Event, starting: Awaitable[RunHandle]) -> RunHandle | None:
+    work, watch = asyncio.ensure_future(starting), asyncio.ensure_future(interrupted.wait())
+    await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+    for task in (work, watch):
+        task.cancel()
+    await asyncio.wait([work])
+    return None if work.cancelled() else work.result()
 
 
 async def announce(handle: RunHandle, *, as_json: bool) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from perdure.cli.common import command, connect, show, show_json
+from perdure.cli.common import EXIT_CODES, command, connect, show, show_json, tell
 from perdure.cli.completion import complete_run
 from perdure.cli.options import plain_input, run_options, source_options, start_options
 
@@ -37,17 +37,22 @@ async def resume(earlier: str, **flags: Any) -> int:
 
 
 async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: str | None, **flags: Any) -> int:
-    from perdure.cli.attending import announce, attend, interrupts
+    from perdure.cli.attending import announce, attend, interrupts, unless
 
     given = None if earlier else plain_input(flags)
     client = await connect()
     with interrupts() as interrupted:
         if given is not None:
-            handle = await client.start(id=run_id, **given)
+            starting, clones = client.start(id=run_id, **given), "repo" in given
         else:
             before = client.run(earlier or "")
-            given = plain_input(flags, earlier_args=(await before.request()).get("args"), needs_source=False)
-            handle = await before.resume(id=run_id, **given)
+            request = await before.request()
+            given = plain_input(flags, earlier_args=request.get("args"), needs_source=False)
+            starting, clones = before.resume(id=run_id, **given), "repo" in request
+        # Any other start is over in a moment, and then has a summary to show.
+        if (handle := await (unless(interrupted, starting) if clones else starting)) is None:
+            tell("The run was stopped before it began.")
+            return EXIT_CODES["stopped"]
         if detach and not interrupted.is_set():
             return await announce(handle, as_json=as_json)
         return await attend(handle, as_json=as_json, stop_on=interrupted)

@@ -1,6 +1,6 @@
 """Frees the disk that ended runs still hold, and loses no work."""
 
-import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from perdure.client.backend import Backend
@@ -8,8 +8,6 @@ from perdure.client.reader import Reader
 from perdure.common.threads import in_thread
 from perdure.run.summary import KeptTree
 from perdure.store import runs
-
-_LONGEST_CLONE_SECONDS = 86_400
 
 
 @dataclass
@@ -21,29 +19,41 @@ class Collected:
 
 
 async def collect_garbage(backend: Backend) -> Collected:
-    """Trees are put away as refs, and agents' temporary files are deleted. An open run's are left alone."""
-    from perdure.workspace.grove import Grove  # slow to import
+    """Trees are put away as refs, checkouts as bundles, and temporary files deleted. An open run's are left alone."""
+    from filelock import Timeout  # slow to import
+
+    from perdure.workspace.clones import Clone
+
+    site, collected = backend.home.site(backend.store.files), Collected()
+    for row in await backend.store.read(runs.unended):
+        await Reader(backend, row).check()  # it may have been terminated in Temporal
+    cloned = {path.name.partition(".")[0] for path in backend.home.checkouts.glob("*") if path.suffix != ".bundle"}
+    for chain in sorted(cloned):
+        with suppress(Timeout):  # a run is being prepared in it
+            async with await Clone(backend.home.checkouts / chain).lock().acquire(blocking=False):
+                await _collect(backend, chain, collected, is_cloned=True)
+    for chain in sorted({path.name for folder in (site.trees, site.temp) for path in folder.glob("*")} - cloned):
+        await _collect(backend, chain, collected, is_cloned=False)
+    return collected
+
+
+async def _collect(backend: Backend, chain: str, collected: Collected, *, is_cloned: bool) -> None:
+    from perdure.workspace.clones import Clone
+    from perdure.workspace.grove import Grove
     from perdure.workspace.places import Places
     from perdure.workspace.trees import remove_folder
 
-    store, site, collected = backend.store, backend.home.site(backend.store.files), Collected()
-    for row in await store.read(runs.unended):
-        await Reader(backend, row).check()  # it may have been terminated in Temporal
-    places = (site.trees, site.temp, backend.home.checkouts)
-    for leftover in backend.home.checkouts.glob("*.part"):  # of a clone that a crash cut short
-        if leftover.stat().st_mtime < time.time() - _LONGEST_CLONE_SECONDS:
-            await in_thread(remove_folder, leftover)
-            collected.removed.append(str(leftover))
-    for chain in sorted({path.name for folder in places for path in folder.glob("*")}):
-        rows = await store.read(runs.in_chain, chain)
-        if not rows or any(row.ended_at is None for row in rows):
-            continue
-        folders = [folder / chain for folder in places if (folder / chain).exists()]
-        if folders != [site.temp / chain]:
-            done = await in_thread(Grove(Places(await store.read(runs.plan_of, rows[0].key), site)).put_away)
+    store, site, clone = backend.store, backend.home.site(backend.store.files), Clone(backend.home.checkouts / chain)
+    if any(row.ended_at is None for row in await store.read(runs.in_chain, chain)):
+        return
+    folders = [folder for folder in (site.trees / chain, site.temp / chain, clone.path) if folder.exists()]
+    if await store.read(runs.by_key, chain):
+        if is_cloned or (site.trees / chain).exists():
+            done = await in_thread(Grove(Places(await store.read(runs.plan_of, chain), site)).put_away)
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])
         await in_thread(remove_folder, site.temp / chain)
-        collected.removed += [str(folder) for folder in folders if not folder.exists()]
-    return collected
+    elif not ((site.trees / chain).exists() or (site.temp / chain).exists()):  # its run never began
+        collected.warnings += filter(None, [await in_thread(clone.put_away)])
+    collected.removed += [str(folder) for folder in folders if not folder.exists()]

@@ -16,12 +16,13 @@ from perdure.client.reader import Reader
 from perdure.client.requests import plain_request
 from perdure.client.schedule import Overlap, Schedule, ScheduleHandle
 from perdure.client.starting import start_run
+from perdure.common.errors import Refused
 from perdure.local.home import Home
 from perdure.run.admission import check_strictly
 from perdure.run.calls import Usage
 from perdure.run.options import Effort, read_request
 from perdure.run.summary import CallCounts, Summary
-from perdure.script.find import Saved, resolve_script, saved_workflows
+from perdure.script.find import Saved, saved_workflows
 from perdure.script.model import Meta
 from perdure.store import inbox, runs
 
@@ -52,8 +53,13 @@ class Client:
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
         """Every static check, with no server and no key. Raises Refused."""
-        request = read_request(plain_request(options))
-        check_strictly(script := resolve_script(request.source, Path(request.options.workspace)), request)
+        from perdure.worker.project import config_commit, project_at  # slow to import
+
+        if (request := read_request(plain_request(options))).options.repo:
+            raise Refused("Only a worker clones a repository. To check a script in one, run it with stub.")
+        workspace, ref = Path(request.options.workspace).resolve(), request.options.config_ref
+        with project_at(workspace, config_commit(workspace, ref) if ref else None) as project:
+            check_strictly(script := project.script(request.source), request)
         return script.meta
 
     async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:

@@ -98,8 +98,8 @@ class Drafter:
         queued = [event for event in rehearsal.events if event["type"] == "call_queued"]
         if "exec" not in script.meta.needs and any(event["kind"] == "exec" for event in queued):
             raise Refused("It calls perdure.exec. Add needs: ['exec'] to meta.")
-        agents = {event["label"]: event["call"] for event in queued if event["kind"] == "agent"}
-        for label, number in list(agents.items())[:_NULL_TRIALS]:
+        agents = [(event["label"], event["call"]) for event in queued if event["kind"] == "agent"]
+        for label, number in agents[:_NULL_TRIALS]:
             summary = Rehearsal(plan, _NullFor(number)).finish()
             # A script may well give up without an answer, but it should not trip over the null.
             if "TypeError" in (cause := _cause(summary)):

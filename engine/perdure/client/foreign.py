@@ -1,4 +1,4 @@
-"""A run that is on the same Temporal and in another store. Only what any Temporal client sees can be seen."""
+"""A run that is in Temporal, and in another store or in none yet. Only what any Temporal client sees can be seen."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -16,6 +16,8 @@ class ForeignReader:
         self._backend, self._run_id = backend, run_id
 
     async def exists(self) -> bool:
+        if self._backend.is_down or not self._run_id:
+            return False
         standing = await self._backend.standing(self._run_id)
         return standing is not None and standing.workflow_type == names.WORKFLOW
 

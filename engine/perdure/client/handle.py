@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,14 +15,14 @@ from perdure.client.inspecting import MAX_PAGE, HistoryPage, call_detail, catch_
 from perdure.client.options import RunOptions
 from perdure.client.reader import Reader, Update
 from perdure.client.requests import hand_over_variables
+from perdure.client.resuming import resuming_request
 from perdure.client.saving import save_script
 from perdure.client.starting import start_run
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.values import Json, JsonObject
-from perdure.run.admission import check_resumable
 from perdure.run.detail import CallDetail
 from perdure.run.needs import needs_of
-from perdure.run.options import SOURCE_FIELDS, Options, read_request
+from perdure.run.options import Options, read_request
 from perdure.run.roster import Roster
 from perdure.run.summary import Summary
 from perdure.store import inbox, ledger, runs
@@ -167,8 +168,10 @@ class RunHandle:
         return request
 
     async def options(self) -> Options:
-        """As the worker settled them, with their defaults."""
-        return (await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)).options
+        """As the worker settled them, with their defaults, and `max_cost` as it now is."""
+        store, key = self._backend.store, (await self._stored_row()).key
+        max_cost = (await store.read(ledger.account, key)).controls.max_cost
+        return replace((await store.read(runs.plan_of, key)).options, max_cost=max_cost)
 
     async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
         """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
@@ -181,18 +184,8 @@ class RunHandle:
             raise Refused(
                 f"{self.id} is still {summary.status}. Go on: {going_on}\nOr end it first: perdure stop {self.id}"
             )
-        plan, request = await store.read(runs.plan_of, row.key), await self.request()
-        check_resumable(plan)
-        changes = {name: value for name, value in options.items() if value is not None or name == "args"}
-        source = {name: request[name] for name in ("name", "file") if request.get(name)}
-        if "name" not in source and not ("file" in source and (plan.options.repo or plan.config_commit)):
-            source = {"file": plan.script_path}
-        kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
-        # The model is pinned, so that a newer default or alias does not make every call look edited.
-        kept |= {"model": plan.options.model, "resume": self.id}
-        kept["workspace"] = None if plan.options.repo else plan.options.workspace
-        kept["max_cost"] = (await store.read(ledger.account, row.key)).controls.max_cost
-        given = {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else source), **changes}
+        plan, max_cost = await store.read(runs.plan_of, row.key), (await self.options()).max_cost
+        given = resuming_request(plan, await self.request() | {"max_cost": max_cost}, options)
         return RunHandle(self._backend, await start_run(self._backend, given, id))
 
     async def _ended(self) -> Summary:
@@ -204,7 +197,7 @@ class RunHandle:
             try:
                 await self._stored_row()
             except Refused:
-                if self._backend.existing and await (foreign := ForeignReader(self._backend, self.id)).exists():
+                if await (foreign := ForeignReader(self._backend, self.id)).exists():
                     return foreign
                 raise
         return Reader(self._backend, await self._stored_row())

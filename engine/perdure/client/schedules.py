@@ -1,5 +1,6 @@
 """Runs that start by themselves, as Temporal Schedules. The SDK is slow to import, so only `Backend` imports this."""
 
+import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ class Schedules:
         finally:
             now = await self._described(name)
             await store.write(tickets.withdraw_from_schedule, name, but=now and now.request)
-        if not (added := await self.find(name)).next_times:
+        if not ((added := await self.find(name)).next_times or added.paused):
             self._backend.notify(f"{timing} never comes, so {name} starts a run only when it is triggered.")
         return added
 
@@ -128,6 +129,9 @@ class Schedules:
             await ensure_up(self._backend.home, implicit=True)
 
     async def _put(self, name: str, schedule: temporal.Schedule) -> None:
+        def keeping_any_pause(now: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
+            return temporal.ScheduleUpdate(dataclasses.replace(schedule, state=now.description.schedule.state))
+
         async with self._backend.workflows.client() as client:
             try:
                 with suppress(temporal.ScheduleAlreadyRunningError):
@@ -135,7 +139,7 @@ class Schedules:
                     return
                 if await self._described(name) is None:
                     raise Refused(f"{name} is a schedule of something else than perdure. Give another name.")
-                await client.get_schedule_handle(name).update(lambda _: temporal.ScheduleUpdate(schedule))
+                await client.get_schedule_handle(name).update(keeping_any_pause)
             except RPCError as error:
                 if error.status != RPCStatusCode.INVALID_ARGUMENT:
                     raise

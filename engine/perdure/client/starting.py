@@ -16,7 +16,7 @@ from perdure.store import runs, tickets
 from perdure.store.runs import RunRow
 from perdure.temporal import names
 
-_PATIENCE_SECONDS, _ASKING_SECONDS = 30, 0.4
+_PATIENCE_SECONDS, _CLONING_SECONDS, _ASKING_SECONDS = 30, 10, 0.4
 
 
 async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str | None) -> RunRow | str:
@@ -34,7 +34,15 @@ async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str 
             return started
         await backend.store.write(tickets.issue, run_id, ready.plain, this_shell())
     await _start_workflow(backend, run_id, ready)
-    return await _accepted(backend, run_id)
+    if ready.request.options.repo is None:
+        return await _accepted(
+            backend, run_id, _PATIENCE_SECONDS, f"No worker has taken {run_id} yet. Check with: perdure doctor"
+        )
+    try:
+        return await _accepted(backend, run_id, _CLONING_SECONDS, f"{run_id} begins once its repository is cloned.")
+    except asyncio.CancelledError:  # the caller has no handle by which to stop it
+        await backend.workflows.cancel(run_id)
+        raise
 
 
 def check_id(text: str, what: str) -> None:
@@ -65,9 +73,9 @@ async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None
     return await backend.workflows.start(run_id, ready.plain, *ready.headings, is_large=is_large)
 
 
-async def _accepted(backend: Backend, run_id: str) -> RunRow | str:
+async def _accepted(backend: Backend, run_id: str, patience: float, notice: str) -> RunRow | str:
     asked = time.monotonic()
-    deadline = asked + _PATIENCE_SECONDS
+    deadline = asked + patience
     while not (row := await backend.store.read(runs.by_id, run_id)):
         if time.monotonic() - asked > _ASKING_SECONDS:
             if await _has_begun(backend, run_id):
@@ -75,7 +83,7 @@ async def _accepted(backend: Backend, run_id: str) -> RunRow | str:
             asked = time.monotonic()
         if asked > deadline:
             deadline = float("inf")
-            backend.notify(f"{run_id} has not begun yet. Unless it is cloning a repository, check with: perdure doctor")
+            backend.notify(notice)
         await asyncio.sleep(0.01)
     return row
 

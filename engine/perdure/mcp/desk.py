@@ -16,7 +16,7 @@ from perdure.common.text import one_line, within_bytes
 from perdure.common.values import JsonObject, encode, readable_json
 from perdure.local.home import Home
 from perdure.run.abridging import abridged
-from perdure.run.options import read_request
+from perdure.run.options import Options, read_request
 from perdure.script.find import bundled_folder, project_folders
 from perdure.worker.ceiling import Ceiling
 
@@ -56,7 +56,7 @@ class Desk:
         return {**listed, "totals": {"workflows": len(saved), "runs": len(runs)}}
 
     async def validate(self, given: JsonObject) -> JsonObject:
-        meta = await self._client.validate(workspace=self._workspace, **self._source(given, is_needed=True))
+        meta = await self._client.validate(**self._flags | self._source(given, is_needed=True))
         return {"valid": True, "name": one_line(meta.name, 200), "needs": sorted(set(meta.needs))}
 
     async def run(self, given: JsonObject) -> JsonObject:
@@ -66,7 +66,7 @@ class Desk:
             return await self._resumed(await self._handle(earlier.pop()), given)
         if "id" in given:
             await self._check_id(given["id"])
-        options = self._flags | self._source(given, is_needed=True) | self._choices(given)
+        options = self._flags | self._source(given, is_needed=True) | self._choices(given, self._options)
         return _shown(await (await self._client.start(**options)).status())
 
     async def resume(self, given: JsonObject) -> JsonObject:
@@ -74,7 +74,7 @@ class Desk:
         if (await handle.status()).status != "paused" or self._source(given, is_needed=False):
             return await self._resumed(handle, given)
         await self._check_grants(handle, "Only the user can have it go on: perdure unpause")
-        return _shown(await handle.unpause(max_cost=self._choices(given)["max_cost"] if "maxCost" in given else None))
+        return _shown(await handle.unpause(max_cost=self._max_cost(given, await handle.options())))
 
     async def follow(self, given: JsonObject) -> JsonObject:
         handle = await self._handle(given["runId"])
@@ -123,7 +123,8 @@ class Desk:
             await self._check_id(given["id"])
         # Each grant is named, since a resume would otherwise inherit it.
         grants = {name: getattr(self._options, name) for name in _GRANTS}
-        options = self._flags | grants | self._source(given, is_needed=False) | self._choices(given)
+        options = self._flags | grants | self._source(given, is_needed=False)
+        options |= self._choices(given, await handle.options())
         return _shown(await (await handle.resume(**options)).status())
 
     def _source(self, given: JsonObject, *, is_needed: bool) -> JsonObject:
@@ -144,9 +145,17 @@ class Desk:
                 return str(path)
         raise Refused(f"{given} is outside the workspace. Move it there, or send its text as script.")
 
-    def _choices(self, given: JsonObject) -> JsonObject:
-        ceilings = [each for each in (given.get("maxCost"), self._options.max_cost) if each is not None]
-        return {"id": given.get("id"), "stub": given.get("stub"), "max_cost": min(ceilings, default=None)}
+    def _choices(self, given: JsonObject, so_far: Options) -> JsonObject:
+        return {"id": given.get("id"), "stub": given.get("stub"), "max_cost": self._max_cost(given, so_far)}
+
+    def _max_cost(self, given: JsonObject, so_far: Options) -> float | None:
+        """A run's ceiling is raised only as far as the user has said, by the server's flag."""
+        ceilings = [each for each in (self._options.max_cost, so_far.max_cost) if each is not None]
+        if "maxCost" not in given:
+            return min(ceilings, default=None)
+        if ceilings and given["maxCost"] > ceilings[0]:
+            raise Refused(f"maxCost cannot pass {ceilings[0]:g}. Only the user can raise that, with --max-cost.")
+        return float(given["maxCost"])
 
     async def _handle(self, run_id: str) -> RunHandle:
         if not await self._is_here(handle := self._client.run(run_id)):

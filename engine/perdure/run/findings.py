@@ -29,4 +29,10 @@ def scheduled_note(summary: Summary, fail_on: str | None) -> str | None:
         return None
     if summary.found or (fail_on is None and is_finding(summary.result)):
         return f"The schedule {summary.schedule} found something."
-    return None if summary.status == "completed" else f"A run of the schedule {summary.schedule} went wrong."
+    if summary.status != "completed":
+        return f"A run of the schedule {summary.schedule} went wrong."
+    try:
+        value_at(fail_on or "", summary.result)
+    except LookupError:
+        return f"Its result has no {fail_on}, so the schedule {summary.schedule} may miss findings. Check --fail-on."
+    return None

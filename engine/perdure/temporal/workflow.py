@@ -114,14 +114,35 @@ class PerdureRun:
             self._inbox.extendleft(reversed(state.inbox))
         elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
             raise _refusal(f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.")
+        elif info.cron_schedule or info.attempt > 1:  # each would share the first one's calls, by their numbers
+            raise _refusal("Temporal may not repeat a run. Use a Schedule and not a cron, and resume and not a retry.")
+        elif (prepared := await self._prepare(request)) is None:
+            return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
         else:
-            state, journal = Rollover(await _prepare(request)), Journal(())
+            state, journal = Rollover(prepared), Journal(())
             if info.task_timeout < task_timeout_after(state, journal):
                 _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
         self._driver = Driver(state, journal, self._inbox)
         if next_state := await self._driver.drive():
             _continue_as_new(next_state, journal)
         return self._driver.run.summary()
+
+    async def _prepare(self, request: Json) -> Prepared | None:
+        """None if it was stopped during a clone, which may take long."""
+        info = workflow.info()
+        start = Start(
+            info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
+        )
+        preparing = start_activity(names.PREPARE, pack(start))
+        if isinstance(request, dict) and request.get("repo"):
+            await workflow.wait_condition(lambda: preparing.done() or Stop() in self._inbox)
+            if not preparing.done():
+                return None
+        try:
+            return unpack(await preparing, Prepared)
+        except ActivityError as error:
+            message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
+            raise _refusal(message) from None
 
 
 def _refusal(message: str) -> ApplicationError:
@@ -134,18 +155,6 @@ def _decoded(request: object) -> Json:
     except Exception as error:
         cause = error.__cause__ or error
         raise _refusal(f"The input cannot be read: {cause}. Send one JSON object, with no codec.") from None
-
-
-async def _prepare(request: Json) -> Prepared:
-    info = workflow.info()
-    try:
-        start = Start(
-            info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
-        )
-        return unpack(await start_activity(names.PREPARE, pack(start)), Prepared)
-    except ActivityError as error:
-        message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
-        raise _refusal(message) from None
 
 
 def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:

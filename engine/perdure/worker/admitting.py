@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -38,30 +38,26 @@ class Terms:
 async def admit(start: Start, client: Client, terms: Terms, resources: Resources, keeper: Keeper) -> Prepared:
     """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
     store = resources.store
-    if (row := await store.read(runs.by_key, start.run_key)) is None:
-        try:
-            plan, resumed_key = await _plan(start, terms, resources)
-        except Exception as error:
-            if start.schedule is None:
-                raise
-            plan, resumed_key = _refusing_plan(start, start.schedule, cause_of_refusal(error), terms.ceiling), None
-        ui_url = terms.ui_url or resources.config.ui_url
-        link = (
-            ui_url
-            and f"{ui_url.rstrip('/')}/namespaces/{quote(client.namespace)}/workflows/{quote(start.run_id, safe='')}"
-        )
-        if resumed_key:  # a terminated run can leave calls running, and trees unsaved
-            await keeper.revoke(await store.read(calls.unfinished, resumed_key))
-        plan = replace(
-            plan,
-            ui_url=link,
-            is_searchable=await is_searchable(client),
-            cost_ceiling=terms.ceiling.max_cost,
-            schedule=start.schedule,
-        )
-        await store.write(_record, plan, start, resumed_key)
-    else:
+    if row := await store.read(runs.by_key, start.run_key):
         resumed_key = row.resumed_from
+    else:
+        async with AsyncExitStack() as until_recorded:
+            try:
+                plan, resumed_key = await _plan(start, terms, resources, until_recorded)
+            except Exception as error:
+                if start.schedule is None:
+                    raise
+                plan, resumed_key = _refusing_plan(start, start.schedule, cause_of_refusal(error), terms.ceiling), None
+            if resumed_key:  # a terminated run can leave calls running, and trees unsaved
+                await keeper.revoke(await store.read(calls.unfinished, resumed_key))
+            plan = replace(
+                plan,
+                ui_url=_link(terms.ui_url or resources.config.ui_url, client.namespace, start.run_id),
+                is_searchable=await is_searchable(client),
+                cost_ceiling=terms.ceiling.max_cost,
+                schedule=start.schedule,
+            )
+            await store.write(_record, plan, start, resumed_key)
     workshop = await resources.workshop(start.run_key)
     return Prepared(workshop.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
 
@@ -70,29 +66,39 @@ def cause_of_refusal(error: Exception) -> str:
     return str(error) if isinstance(error, Refused) else f"The run could not be prepared: {error!r}"
 
 
-async def _plan(start: Start, terms: Terms, resources: Resources) -> tuple[Plan, str | None]:
+def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
+    return ui_url and f"{ui_url.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(run_id, safe='')}"
+
+
+async def _plan(start: Start, terms: Terms, resources: Resources, held: AsyncExitStack) -> tuple[Plan, str | None]:
     """With the key of the run that it resumes."""
     request, shell = await _allowed(start, terms, resources)
-    options, clone = request.options, None
+    options = request.options
     before = await _resumed(options, resources) if options.resume is not None else None
     if options.repo:
         clone = Clone(resources.home.checkouts / (before.chain if before else start.run_key))
+        await held.enter_async_context(clone.lock())
+        held.push_async_callback(_put_away_if_unused, clone, resources)
         ref = before.checkout.base_commit if before and before.checkout else options.ref
         await in_thread(clone.make, options.repo, ref)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
-    try:
-        config = resources.reload_config()
-        plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, resources.home, config, shell)
-        if not options.stub:
-            resources.check_credentials()
-            await resources.equipment(plan)
-        if before is None:
-            await asyncio.to_thread(claim_branch, plan)
-    except Exception:
-        if clone:
-            await in_thread(clone.put_away)
-        raise
-    return (_following(plan, before), before.key) if before else (plan, None)
+    config = resources.reload_config()
+    plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, resources.home, config, shell)
+    if not options.stub:
+        resources.check_credentials()
+        await resources.equipment(plan)
+    if before:
+        return _following(plan, before), before.key
+    await asyncio.to_thread(claim_branch, plan)
+    return plan, None
+
+
+async def _put_away_if_unused(clone: Clone, resources: Resources) -> None:
+    for row in await resources.store.read(runs.in_chain, clone.path.name):
+        if row.ended_at is None and (await resources.store.read(runs.plan_of, row.key)).refusal is None:
+            return
+    if not (resources.site.trees / clone.path.name).exists():  # those of a terminated run borrow its objects
+        await in_thread(clone.put_away)
 
 
 async def _allowed(start: Start, terms: Terms, resources: Resources) -> tuple[Request, dict[str, str]]:

@@ -17,8 +17,11 @@ from perdure.worker.project import project_at
 
 
 def load_child(reference: Reference, plan: Plan) -> LoadedChild:
+    commit = plan.config_commit
+    if plan.options.repo and plan.checkout and reference.name is not None:
+        commit = commit or plan.checkout.base_commit  # a name is looked up through links, which a path is not
     try:
-        with project_at(Path(plan.options.workspace), plan.config_commit) as project:
+        with project_at(Path(plan.options.workspace), commit) as project:
             return LoadedChild(project.child(reference))
     except ScriptError as error:
         return LoadedChild(error=to_plain(located(RunError("invalid_script", error.message), error.location)))

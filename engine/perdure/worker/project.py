@@ -12,6 +12,7 @@ from perdure.run.plan import AgentType
 from perdure.script.find import resolve_child, resolve_script
 from perdure.script.model import Reference, Script, ScriptError
 from perdure.workspace.git import GitError, Repository
+from perdure.workspace.naming import local_commit
 from perdure.workspace.snapshots import files_at
 
 
@@ -79,7 +80,7 @@ def project_at(workspace: Path, commit: str | None) -> Iterator[Project]:
 
 def config_commit(workspace: Path, ref: str) -> str:
     try:
-        commit = _repository_around(workspace).commit_of(ref)
+        commit = local_commit("--config-ref", ref, _repository_around(workspace))
     except GitError:
         commit = None
     if commit is None:
