@@ -52,7 +52,7 @@ async def draft(task: str, as_json: bool, **options: Any) -> int:
 @click.option("--to", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Put it in this folder of skills.")
 @click.option("--force", is_flag=True, help="Replace another version of it.")
 def skill(folder: Path | None, user: bool, force: bool, as_json: bool) -> None:
-    """Add to .claude/skills a skill that teaches a model to write scripts, with the types of the globals."""
+    """Teach a coding agent to write scripts. It adds a skill, and the globals' types, to .claude/skills."""
     from perdure.client.skill import install_skill
 
     paths = [str(path) for path in install_skill(folder, user=user, force=force)]
@@ -63,9 +63,9 @@ def skill(folder: Path | None, user: bool, force: bool, as_json: bool) -> None:
 @click.option("--workspace", metavar="DIR", default=".", help="Where its runs work.  [default: here]")
 @standing_options
 async def mcp(as_json: bool, **flags: Any) -> None:
-    """Serve MCP on standard input and output, so that a coding agent can hand over runs that outlive it.
+    """Let a coding agent hand over runs that outlive it.
 
-    The flags hold for every run that it starts. No tool call can grant more.
+    It serves MCP on standard input and output. The flags hold for every run that it starts. No tool call can grant more.
     """
     from perdure.mcp.server import serve
 

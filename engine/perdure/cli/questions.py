@@ -63,7 +63,7 @@ async def answer(run: str, value: str, question: int | None, as_json: bool) -> N
 @click.option("--dismiss", metavar="RUN", multiple=True, help="Take a run that you have seen out of it.")
 @click.option("--clear", is_flag=True, help="Dismiss them all. Runs that are paused or have a question stay.")
 async def inbox(dismiss: tuple[str, ...], clear: bool, as_json: bool) -> None:
-    """List the runs that need a person: paused, asking, or scheduled and with a failure or a finding."""
+    """List the runs that need a person. They are paused, asking, or scheduled and with a failure or a finding."""
     client = await connect()
     for run in [each.run_id for each in await client.inbox()] if clear else dismiss:
         await client.run(run).dismiss()

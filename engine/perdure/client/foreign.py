@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 
 from perdure.client.backend import Backend
 from perdure.client.reader import Update
+from perdure.common.errors import Unreachable
 from perdure.run.summary import Summary
 from perdure.temporal import names
 
@@ -16,9 +17,12 @@ class ForeignReader:
         self._backend, self._run_id = backend, run_id
 
     async def exists(self) -> bool:
-        if self._backend.is_down or not self._run_id:
-            return False
-        standing = await self._backend.standing(self._run_id)
+        try:
+            standing = await self._backend.standing(self._run_id) if self._run_id else None
+        except Unreachable:
+            if self._backend.existing:
+                raise
+            return False  # the local store has every run that has begun
         return standing is not None and standing.workflow_type == names.WORKFLOW
 
     async def check(self, *, settle: bool = False) -> Summary:
