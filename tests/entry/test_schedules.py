@@ -33,7 +33,7 @@ def test_a_schedule_fires_with_its_owners_grants_and_does_not_overlap(own_lab):
         return [(await perdure.merge(worktree)).merged, await perdure.ask('Go?', { default: 'unattended' })]"""
     own_lab.cli("up")
     add(own_lab, "often", body, "--every", "1s", "--allow-exec", "--env", "SEEN", env={"SEEN": "granted"})
-    until(lambda: described(own_lab, "often").skipped >= 2)
+    until(lambda: own_lab.model.prompts and described(own_lab, "often").skipped >= 2)
     [listed] = own_lab.json("schedule", "list")
     assert (listed["when"], len(listed["recent_runs"]), own_lab.model.prompts) == ("every 1s", 1, ["a"])
 
