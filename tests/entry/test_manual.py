@@ -9,7 +9,6 @@ import json
 import os
 import re
 import shlex
-import socket
 import subprocess
 import sys
 import tomllib
@@ -28,7 +27,7 @@ from perdure.local.search_attributes import is_searchable
 from perdure.script.sample import sample as sample_value
 from perdure.script.schema import Schema
 from perdure.testing import run_script
-from support.lab import PERDURE, cached_only, script, until
+from support.lab import PERDURE, cached_only, free_port, script, until
 from support.manual import ROOT, sample, samples
 from support.model import KEY, deliver, say, turns, use
 
@@ -150,8 +149,7 @@ def test_the_schedule_and_the_receiver(own_lab, shell):
     [listed] = until(lambda: own_lab.json("inbox"))
     assert (listed["schedule"], listed["status"], own_lab.json("schedule", "list")) == ("morning", "completed", [])
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     own_lab.home.config_file.write_text('notify_secret = "whsec_ZHVtbXk="')
     env = {**os.environ, "PORT": str(port), "PERDURE_NOTIFY_SECRET": "whsec_ZHVtbXk="}
     command = python(own_lab.workspace, sample("docs/schedules.md", 1))
@@ -235,8 +233,7 @@ def test_the_migration(lab, shell):
 
 
 def test_the_search_attributes(shell, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [
         asyncio.run(TEMPORAL.ensure()),
         "server",

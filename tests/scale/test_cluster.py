@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import threading
 import urllib.request
 from contextlib import closing
@@ -11,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 import pytest
 
-from support.lab import Lab, script, until
+from support.lab import Lab, free_port, script, until
 from support.model import say, use
 from support.postgres import PASSWORD
 
@@ -129,8 +128,7 @@ class Collector(BaseHTTPRequestHandler):
 
 
 def test_a_worker_serves_metrics_and_sends_traces(cluster):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:
         collector.received = b""
         threading.Thread(target=collector.serve_forever, daemon=True).start()

@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import psycopg
 
 from perdure.local.programs import BUBBLEWRAP, Program
+from support.lab import free_port
 
 PASSWORD = "dummy-password-for-tests"
 
@@ -25,8 +25,7 @@ class Postgres:
         self._as_user = as_another if os.geteuid() == 0 else []
         (self._folder / "password").write_text(PASSWORD)
         self._run("initdb", "--no-sync", "-U", "perdure", "-A", "password", "--pwfile", self._folder / "password")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.start()
 
     def start(self):

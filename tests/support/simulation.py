@@ -7,27 +7,20 @@ from perdure.run.calls import Call, Failure, Outcome, Usage
 from perdure.run.messages import (
     Began,
     CallReturned,
-    CheckValue,
     DropCall,
     DropErrand,
     Errand,
     ErrandDone,
     Input,
-    ListMerged,
     LoadChild,
     LoadedChild,
-    PutTreesAway,
-    RevokeCalls,
     Sleep,
-    TreesPutAway,
-    VetQuestion,
 )
 from perdure.run.options import Options
 from perdure.run.plan import AgentType, Checkout, Plan
 from perdure.run.state import Run
 from perdure.script.parse import parse_script
-from perdure.script.sample import sample
-from perdure.script.schema import Schema
+from perdure.worker.rehearsal import rehearse_chore
 from support.lab import script
 
 
@@ -123,17 +116,7 @@ class World:
                 return LoadedChild(parse_script(self._children[reference.name], f"{reference.name}.js"))
             case LoadChild():
                 return LoadedChild(error={"code": "unknown_workflow", "message": "no such child"})
-            case CheckValue(name, schema, value):
-                return Schema(schema).faults(value, name)
-            case VetQuestion(schema, _):
-                return {"sample": sample(Schema(schema))}
-            case ListMerged():
-                return {"value": []}
-            case PutTreesAway():
-                return TreesPutAway()
-            case RevokeCalls(_, numbers):
-                return [Outcome("cancelled") for _ in numbers]
-        return None
+        return rehearse_chore(chore, self.plan)
 
 
 def play(body, *, answer=None, children=None, seed=None, earlier=(), **options):

@@ -46,8 +46,9 @@ class Clone:
             _with_remote("clone", "--quiet", "--no-checkout", "--no-local", "--template=", "--", url, ".", cwd=draft)
             base, repository = Clone(draft).commit_at("--ref", ref or "HEAD"), _repository_at(draft)
             self._beside("fetched").write_text(f"{base}\n{repository.git('for-each-ref', '--format=%(objectname)')}")
-            _with_remote("checkout", "--quiet", "--detach", base, cwd=draft)
-            if self.bundle.exists():
+            if not self.bundle.exists():
+                _with_remote("checkout", "--quiet", "--detach", base, cwd=draft)
+            else:
                 files, branch = restore_refs(repository, self.bundle)
                 _with_remote("checkout", "--quiet", "--detach", files, cwd=draft)
                 repository.git("reset", "--quiet", "HEAD^")

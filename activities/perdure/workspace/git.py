@@ -139,6 +139,12 @@ class Repository:
         }
         return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=INERT | off))
 
+    def init_like(self, folder: Path, *options: str) -> None:
+        """An empty repository there, which can borrow this one's objects."""
+        hash_kind = self.setting("extensions.objectformat") or "sha1"
+        making = ("init", "--quiet", "--template=", f"--object-format={hash_kind}", *options)
+        run_git(*making, cwd=folder, env=WITHOUT_USER_CONFIG)
+
     @property
     def author(self) -> dict[str, str]:
         return {key: self.setting(key) or default for key, default in _DEFAULT_AUTHOR.items()}

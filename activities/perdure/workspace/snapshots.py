@@ -33,9 +33,7 @@ def snapshot_of(folder: Path, git: Git) -> tuple[str, bool]:
 def scratch_git(repository: Repository, folder: Path) -> Iterator[Git]:
     """git on `folder`, with the repository's objects and none of its index or configuration."""
     with tempfile.TemporaryDirectory(prefix="perdure-git-") as git_dir:
-        hash_kind = repository.setting("extensions.objectformat") or "sha1"
-        making = ("init", "--quiet", "--bare", "--template=", f"--object-format={hash_kind}")
-        run_git(*making, cwd=Path(git_dir), env=WITHOUT_USER_CONFIG)
+        repository.init_like(Path(git_dir), "--bare")
         places = {
             "GIT_DIR": git_dir,
             "GIT_WORK_TREE": folder,

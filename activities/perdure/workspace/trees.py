@@ -123,10 +123,7 @@ class Tree:
 
     def _make_git_dir(self, included: Sequence[str]) -> None:
         git_dir, common = self.path / ".git", self.origin.common_dir
-        hash_kind = self.origin.setting("extensions.objectformat") or "sha1"
-        run_git(
-            "init", "--quiet", "--template=", f"--object-format={hash_kind}", cwd=self.path, env=WITHOUT_USER_CONFIG
-        )
+        self.origin.init_like(self.path)
         for folder in ("hooks", "info"):
             (git_dir / folder).mkdir(exist_ok=True)
         inherited = {key: value for _, key, value in self.origin.configuration if _INHERITED.fullmatch(key)}

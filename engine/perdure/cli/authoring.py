@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from perdure.cli.common import command, connect, show, show_json, tell
+from perdure.cli.common import command, connect, show, show_error, show_json, tell
 from perdure.cli.options import given_flags, model_options, standing_options
 from perdure.common.text import counted, one_line
 from perdure.common.values import readable_json
@@ -27,9 +27,7 @@ async def draft(task: str, as_json: bool, **options: Any) -> int:
     try:
         made = await (await connect()).draft(task, **options)
     except DraftFailed as failure:
-        tell(f"perdure: {failure}")
-        if as_json:
-            show_json({"error": {"code": "draft_failed", "message": str(failure)}})
+        show_error("draft_failed", failure, as_json=as_json)
         return 1
     phases = ", ".join(f"{title} {count:,}" for title, count in made.calls_by_phase.items())
     args = [] if made.example_args is None else ["--args", readable_json(made.example_args)]

@@ -35,6 +35,12 @@ def show_json(value: object) -> None:
     click.echo(json.dumps(to_plain(value), indent=2 if sys.stdout.isatty() else None))
 
 
+def show_error(code: str, error: PerdureError, *, as_json: bool) -> None:
+    tell(f"perdure: {error}")
+    if as_json:
+        show_json({"error": {"code": code, "message": str(error)}})
+
+
 def show_table(rows: Iterable[Sequence[str]]) -> None:
     table = list(rows)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -61,9 +67,7 @@ def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
                     code = asyncio.run(code)
             except PerdureError as error:
                 is_outage = isinstance(error, Unreachable)
-                tell(f"perdure: {error}")
-                if given["as_json"]:
-                    show_json({"error": {"code": "unreachable" if is_outage else "refused", "message": str(error)}})
+                show_error("unreachable" if is_outage else "refused", error, as_json=given["as_json"])
                 code = OUT_OF_REACH if is_outage else NOT_STARTED
             sys.exit(code)
 

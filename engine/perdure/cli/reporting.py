@@ -20,8 +20,8 @@ def report(summary: Summary, *, as_json: bool) -> int:
     tell(described(summary))
     if as_json:
         show_json(summary)
-    elif summary.status in ("completed", "degraded") or (summary.has_ended and summary.checkpoint is not None):
-        result = summary.result if summary.status in ("completed", "degraded") else summary.checkpoint
+    elif summary.has_returned or (summary.has_ended and summary.checkpoint is not None):
+        result = summary.result if summary.has_returned else summary.checkpoint
         text = result if isinstance(result, str) else readable_json(result, indent=2)
         if sys.stdout.isatty():
             show(text)
@@ -75,7 +75,7 @@ def described(summary: Summary) -> str:
         lines.append(
             f"Its work in the checkout is kept. In a clone: git fetch {shlex.quote(summary.bundle)} 'refs/*:refs/run/*'"
         )
-    if summary.checkpoint is not None and summary.status not in ("completed", "degraded"):
+    if summary.checkpoint is not None and not summary.has_returned:
         lines.append(f"Checkpoint: {one_line(readable_json(summary.checkpoint), 600)}")
     return "\n".join(filter(None, [*lines, needs_of(summary)]))
 

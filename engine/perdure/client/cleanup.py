@@ -44,12 +44,13 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
     from perdure.workspace.trees import remove_folder
 
     store, site, clone = backend.store, backend.home.site(backend.store.files), Clone(backend.home.checkouts / chain)
-    if any(row.ended_at is None for row in await store.read(runs.in_chain, chain)):
+    rows = await store.read(runs.in_chain, chain)
+    if any(row.ended_at is None for row in rows):
         return
     folders = [folder for folder in (site.trees / chain, site.temp / chain, clone.path) if folder.exists()]
-    if await store.read(runs.by_key, chain):
+    if rows:
         if is_cloned or (site.trees / chain).exists():
-            done = await in_thread(Grove(Places(await store.read(runs.plan_of, chain), site)).put_away)
+            done = await in_thread(Grove(Places(await store.read(runs.plan_of, rows[0].key), site)).put_away)
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])

@@ -11,12 +11,13 @@ from perdure.client.backend import Backend
 from perdure.client.cleanup import Collected, collect_garbage
 from perdure.client.draft import Draft
 from perdure.client.handle import RunHandle
-from perdure.client.options import AnyPath, RunOptions
+from perdure.client.options import RunOptions
 from perdure.client.reader import Reader
 from perdure.client.requests import plain_request
 from perdure.client.schedule import Overlap, Schedule, ScheduleHandle
 from perdure.client.starting import start_run
 from perdure.common.errors import Refused
+from perdure.common.values import AnyPath
 from perdure.local.home import Home
 from perdure.run.admission import check_strictly
 from perdure.run.calls import Usage

@@ -14,6 +14,7 @@ from perdure.client.starting import start_run
 from perdure.common.errors import Refused
 from perdure.common.text import counted, one_line
 from perdure.common.values import JsonObject
+from perdure.run.admission import refuse_warnings
 from perdure.run.calls import AgentTask, Call, Outcome
 from perdure.run.summary import Summary
 from perdure.script.find import saved_workflows
@@ -86,9 +87,7 @@ class Drafter:
 
     def _tried(self, text: str) -> tuple[Script, Summary]:
         """Raises Refused, in words for the agent."""
-        script = parse_script(text)
-        if script.warnings:
-            raise Refused("\n".join(map(str, script.warnings)))
+        refuse_warnings(script := parse_script(text))
         if self._output is None and self._path(script).stem in self._taken:
             raise Refused(f"The name {script.meta.name} is taken. Choose another.")
         plan = rehearsal_plan({"script": text, "workspace": str(self._workspace), **_example(script)})

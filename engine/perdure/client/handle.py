@@ -107,7 +107,7 @@ class RunHandle:
 
     async def result(self) -> Json:
         """What the script returned, however long that takes. Raises NoResult if the run fails or is stopped."""
-        if (summary := await self._ended()).status in ("failed", "stopped") or summary.result_omitted:
+        if not (summary := await self._ended()).has_returned or summary.result_omitted:
             raise NoResult(summary)
         return summary.result
 
@@ -169,9 +169,8 @@ class RunHandle:
 
     async def options(self) -> Options:
         """As the worker settled them, with their defaults, and `max_cost` as it now is."""
-        store, key = self._backend.store, (await self._stored_row()).key
-        max_cost = (await store.read(ledger.account, key)).controls.max_cost
-        return replace((await store.read(runs.plan_of, key)).options, max_cost=max_cost)
+        plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
+        return replace(plan.options, max_cost=await self._max_cost())
 
     async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
         """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
@@ -184,9 +183,12 @@ class RunHandle:
             raise Refused(
                 f"{self.id} is still {summary.status}. Go on: {going_on}\nOr end it first: perdure stop {self.id}"
             )
-        plan, max_cost = await store.read(runs.plan_of, row.key), (await self.options()).max_cost
+        plan, max_cost = await store.read(runs.plan_of, row.key), await self._max_cost()
         given = resuming_request(plan, await self.request() | {"max_cost": max_cost}, options)
         return RunHandle(self._backend, await start_run(self._backend, given, id))
+
+    async def _max_cost(self) -> float | None:
+        return (await self._backend.store.read(ledger.account, (await self._stored_row()).key)).controls.max_cost
 
     async def _ended(self) -> Summary:
         async with aclosing(self.updates(from_start=False)) as updates:

@@ -1,13 +1,10 @@
-"""The keyword arguments that describe a run, for type checkers. `run/options.py` checks them."""
+"""The keyword arguments that describe a run. `run/options.py` checks them."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
-from perdure.common.values import Json
+from perdure.common.values import AnyPath, Json, JsonObject
 from perdure.run.options import Effort, Permissions
-
-AnyPath = str | os.PathLike[str]
 
 
 class RunOptions(TypedDict, total=False):
@@ -49,3 +46,7 @@ class RunOptions(TypedDict, total=False):
     allow_exec: bool | None
     writable: Sequence[AnyPath] | None
     env: Sequence[str] | None
+
+
+def stated(options: Mapping[str, Json]) -> JsonObject:
+    return {name: value for name, value in options.items() if value is not None or name == "args"}

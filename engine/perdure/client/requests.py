@@ -7,6 +7,7 @@ from pathlib import Path
 
 from perdure.client import workers
 from perdure.client.backend import Backend
+from perdure.client.options import stated
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
 from perdure.local.config import NOTIFY_SECRET
@@ -16,10 +17,11 @@ from perdure.run import markdown
 from perdure.run.addresses import repo_folder
 from perdure.run.admission import check_request
 from perdure.run.options import Request, read_request
-from perdure.run.plan import SHELL_VARIABLES
+from perdure.run.plan import shell_variables
 from perdure.script.find import project_folders, resolve_script
 from perdure.script.model import Script
 from perdure.store import tickets
+from perdure.store.connection import Connection
 
 MAX_INLINE_BYTES = 1_000_000
 
@@ -65,7 +67,7 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
     def absolute(path: Json) -> Json:
         return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
 
-    plain = {name: value for name, value in given.items() if value is not None or name == "args"}
+    plain = stated(given)
     plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
     if "repo" not in plain:
         plain["workspace"] = absolute(plain.get("workspace", "."))
@@ -99,10 +101,6 @@ async def ready_local_worker(backend: Backend, holder: str, request: Request) ->
             raise Refused(f"--env {name}: there is no such variable here. Export it first.")
     await workers.up_to_date_worker(backend, needs_key=not options.stub)
     await hand_over_variables(backend, holder, request)
-    if options.repo:
-        await backend.store.write(tickets.serve_repository, options.repo)
-    else:
-        await backend.store.write(tickets.serve_folder, os.path.realpath(options.workspace))
 
 
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
@@ -111,5 +109,16 @@ async def hand_over_variables(backend: Backend, holder: str, request: Request) -
         await hand_over(backend.home, {"run_id": holder, "env": values})
 
 
-def this_shell() -> dict[str, str]:
-    return {name: os.environ[name] for name in SHELL_VARIABLES if name in os.environ}
+async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:
+    """In one commit with the leave to serve its place, since every start waits for it."""
+
+    def write(connection: Connection) -> None:
+        issue(connection, holder, ready.plain, shell_variables(os.environ))
+        if not ready.is_local:
+            return
+        if (options := ready.request.options).repo:
+            tickets.serve_repository(connection, options.repo)
+        else:
+            tickets.serve_folder(connection, os.path.realpath(options.workspace))
+
+    await backend.store.write(write)

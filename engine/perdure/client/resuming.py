@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from perdure.client.options import stated
 from perdure.common.values import Json, JsonObject
 from perdure.run.admission import check_resumable
 from perdure.run.options import SOURCE_FIELDS
@@ -11,7 +12,7 @@ from perdure.run.plan import Plan
 
 def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json]) -> JsonObject:
     check_resumable(plan)
-    changes = {name: value for name, value in given.items() if value is not None or name == "args"}
+    changes = stated(given)
     kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
     # The model is pinned, so that a newer default or alias does not make every call look edited.
     kept |= {"model": plan.options.model, "resume": plan.run_id}

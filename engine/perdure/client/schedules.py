@@ -11,7 +11,7 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.backend import Backend
-from perdure.client.requests import MAX_INLINE_BYTES, checked, ready_local_worker, this_shell
+from perdure.client.requests import MAX_INLINE_BYTES, checked, issue_ticket, ready_local_worker
 from perdure.client.schedule import Overlap, Schedule
 from perdure.client.starting import check_id
 from perdure.common.errors import Refused
@@ -83,7 +83,7 @@ class Schedules:
             static_summary=summary,
             static_details=details,
         )
-        await store.write(tickets.issue_for_schedule, name, ready.plain, this_shell())
+        await issue_ticket(self._backend, tickets.issue_for_schedule, name, ready)
         try:
             await self._put(name, temporal.Schedule(action, spec, _POLICIES[overlap]))
         finally:

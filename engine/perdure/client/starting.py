@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from perdure.client import local_http
 from perdure.client.backend import Backend
-from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked, ready_local_worker, this_shell
+from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked, issue_ticket, ready_local_worker
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import Json, encode
 from perdure.store import runs, tickets
@@ -32,7 +32,7 @@ async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str 
         # That can take long enough for a twin to begin and fail, which would leave the id free in Temporal.
         if chosen_id and (started := await _started_before(backend, chosen_id)):
             return started
-        await backend.store.write(tickets.issue, run_id, ready.plain, this_shell())
+        await issue_ticket(backend, tickets.issue, run_id, ready)
     await _start_workflow(backend, run_id, ready)
     if ready.request.options.repo is None:
         return await _accepted(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ from perdure.common.text import well_formed
 
 Json = Any
 JsonObject = dict[str, Any]
+AnyPath = str | os.PathLike[str]
 T = TypeVar("T")
 
 MAX_VALUE_BYTES = 16 << 20

@@ -18,7 +18,7 @@ from perdure.local.home import Home
 from perdure.run.abridging import abridged
 from perdure.run.options import Options, read_request
 from perdure.script.find import bundled_folder, project_folders
-from perdure.worker.ceiling import Ceiling
+from perdure.worker.ceiling import Ceiling, is_within
 
 MAX_REPLY_BYTES = 24_000
 
@@ -94,7 +94,7 @@ class Desk:
 
     async def result(self, given: JsonObject) -> JsonObject:
         summary = await (await self._handle(given["runId"])).status()
-        is_whole = summary.status in ("completed", "degraded")
+        is_whole = summary.has_returned
         if not is_whole and summary.checkpoint is None:
             raise Refused(f"{summary.run_id} is {summary.status}, and has no result or checkpoint.")
         value, start = summary.result if is_whole else summary.checkpoint, int(given.get("offset", 0))
@@ -140,9 +140,8 @@ class Desk:
         """An error quotes its line, which would show a confined client any file of the user's."""
         path = self._workspace / os.path.expanduser(given.replace("\0", ""))
         saved = (Path.home() / ".claude" / "workflows", bundled_folder(), Home.open().scripts)
-        for folder in (project_folders(self._workspace)[-1], *saved):
-            if Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
-                return str(path)
+        if is_within(os.path.realpath(path), (project_folders(self._workspace)[-1], *saved)):
+            return str(path)
         raise Refused(f"{given} is outside the workspace. Move it there, or send its text as script.")
 
     def _choices(self, given: JsonObject, so_far: Options) -> JsonObject:
@@ -193,7 +192,7 @@ def _shown(summary: Summary, **more: object) -> JsonObject:
         for name, value in plain.items()
         if value and name != "usage" and (name != "totals" or plain["abridged"])
     }
-    if summary.status in ("completed", "degraded") and not plain["result_omitted"]:
+    if summary.has_returned and not plain["result_omitted"]:
         kept["result"] = plain["result"]
     hint = {"hint": "Read the result with the tool result."} if plain["result_omitted"] else {}
     return kept | {"cost_usd": summary.usage.cost_usd} | more | hint

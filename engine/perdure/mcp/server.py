@@ -1,6 +1,5 @@
 """The protocol's side: the list of tools, checking what a call gives, and keeping replies small."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from perdure.client import Client
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import suggestion, well_formed, without_middle
 from perdure.common.values import JsonObject, readable_json
+from perdure.local.state import this_version
 from perdure.mcp.desk import MAX_REPLY_BYTES, Desk
 from perdure.script.schema import Schema
 
@@ -49,7 +49,7 @@ async def serve(client: Client, flags: JsonObject) -> None:
 
     server: Server[Any] = Server(
         "perdure",
-        version=version("perdure"),
+        version=this_version(),
         instructions=_DESCRIBED["instructions"],
         on_list_tools=list_tools,
         on_call_tool=call_tool,

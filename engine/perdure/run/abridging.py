@@ -15,7 +15,7 @@ def abridged(summary: Summary, most_bytes: int, **more: object) -> JsonObject:
     for name in ("result", "checkpoint"):
         if len(encode(plain[name])) > most_bytes // 2:
             plain |= {name: None, "abridged": True} | ({"result_omitted": True} if name == "result" else {})
-    return next((each for each in _ever_shorter(plain) if len(encode(each)) <= most_bytes), _bare(plain))
+    return next((each for each in _ever_shorter(plain) if len(encode(each)) <= most_bytes), None) or _bare(plain)
 
 
 def _ever_shorter(plain: JsonObject) -> Iterator[JsonObject]:

@@ -37,7 +37,11 @@ def check_resumable(plan: Plan) -> None:
 
 def check_strictly(script: Script, request: Request) -> None:
     """For `validate`, which refuses what a run is only warned of, and asks for no args and no grant."""
-    if script.warnings:
-        raise Refused("\n".join(map(str, script.warnings)))
+    refuse_warnings(script)
     if request.args_json is not None:
         check_args(script, request.args_json)
+
+
+def refuse_warnings(script: Script) -> None:
+    if script.warnings:
+        raise Refused("\n".join(map(str, script.warnings)))

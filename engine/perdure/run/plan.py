@@ -1,12 +1,15 @@
 """Everything that a run depends on, resolved once at its start and recorded. It never holds a secret."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from perdure.run.options import Effort, Options
 from perdure.script.model import Reference, Script
 
-SHELL_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
+
+def shell_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[name] for name in ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX") if name in environment}
 
 
 def branch_name(words: str) -> str:

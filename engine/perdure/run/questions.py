@@ -18,6 +18,8 @@ from perdure.run.reuse import Reuse, Reused, WhyLive
 from perdure.run.scheduler import LABEL_WIDTH, Answer
 from perdure.run.summary import RunError
 
+STUB_ANSWER = "(stub answer)"
+
 
 @dataclass
 class _Asked:
@@ -71,7 +73,7 @@ class Questions:
         if isinstance(decision, Reused):
             self._agenda.add_reused(decision.order, partial(self.answered, number, decision.outcome.value))
         elif task.schema is None:
-            self._agenda.add_immediate(partial(self._vetted, number, {"sample": "(stub answer)"}))
+            self._agenda.add_immediate(partial(self._vetted, number, {"sample": STUB_ANSWER}))
         else:
             asked.errand = self._outbox.send_errand(
                 VetQuestion(task.schema, task.default), partial(self._vetted, number)

@@ -130,3 +130,7 @@ class Summary:
     @property
     def has_ended(self) -> bool:
         return self.status in ENDED
+
+    @property
+    def has_returned(self) -> bool:
+        return self.status in ("completed", "degraded")

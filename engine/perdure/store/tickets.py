@@ -1,9 +1,12 @@
 """What the home's owner has asked for. The local worker grants a run no more than a ticket or its ceiling does."""
 
 import json
+from collections.abc import Callable
 
 from perdure.common.values import Json, digest
 from perdure.store.connection import Connection
+
+Issue = Callable[[Connection, str, Json, dict[str, str]], None]
 
 
 def issue(connection: Connection, run_id: str, request: Json, shell: dict[str, str]) -> None:

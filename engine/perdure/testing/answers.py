@@ -74,8 +74,7 @@ class AnswerBook:
     def unused(self) -> list[str]:
         return [key for key in self._answers if key not in self._used]
 
-    def outcome(self, asked: calls.Call | Question) -> calls.Outcome:
-        call = described(asked)
+    def outcome(self, call: Call, asked: calls.Call | Question) -> calls.Outcome:
         match answer := self._answer(call):
             case None if call.kind in ("exec", "merge"):
                 raise BadAnswer(

@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from perdure.client.options import AnyPath, RunOptions
+from perdure.client.options import RunOptions
 from perdure.client.requests import plain_request
 from perdure.common.errors import Refused
-from perdure.common.values import Json
+from perdure.common.values import AnyPath, Json
 from perdure.run import calls
 from perdure.run.summary import RunError, Status, Summary
 from perdure.testing.answers import AnswerBook, Answers, Call, described
@@ -68,7 +68,9 @@ def run_script(
     def answer(asked: calls.Call | Question) -> calls.Outcome:
         call = described(asked)
         outcome = (
-            calls.Outcome("skipped") if call.kind == "agent" and dice.random() < null_rate else book.outcome(asked)
+            calls.Outcome("skipped")
+            if call.kind == "agent" and dice.random() < null_rate
+            else book.outcome(call, asked)
         )
         answered.append(replace(call, value=outcome.value))
         return outcome

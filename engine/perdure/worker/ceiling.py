@@ -34,7 +34,7 @@ class Ceiling:
             ),
             *(["--network"] if options.network and not self.network else []),
             *(["--allow-exec"] if options.allow_exec and not self.allow_exec else []),
-            *(f"--writable {path}" for path in options.writable if not _is_within(path, self.writable)),
+            *(f"--writable {path}" for path in options.writable if not is_within(path, self.writable)),
             *(f"--env {name}" for name in options.env if name not in self.env),
             *(
                 [f"--max-cost {options.max_cost:g}"]
@@ -53,7 +53,7 @@ class Ceiling:
         if self.workspaces is None and self.repos is None:
             return
         folders = self.workspaces or ()
-        if options.repo is None and not _is_within(options.workspace, folders):
+        if options.repo is None and not is_within(options.workspace, folders):
             raise Refused(
                 f"This worker does not serve {options.workspace}. "
                 "Type perdure up there, or give it to perdure worker --workspace."
@@ -67,7 +67,7 @@ class Ceiling:
             return
         # A refusal quotes the line at fault, which would show a plain client any file that the worker can read.
         may_climb = ".." in Path(file).parts and bool(options.repo or options.config_ref)
-        if may_climb or not _is_within(os.path.realpath(Path(options.workspace, file)), (*folders, str(copies))):
+        if may_climb or not is_within(os.path.realpath(Path(options.workspace, file)), (*folders, str(copies))):
             raise Refused(
                 f"{file} is outside the folders that this worker serves. Move it, or send its text as script."
             )
@@ -76,8 +76,8 @@ class Ceiling:
         if (folder := repo_folder(repo)) is None:
             return any(is_under(repo, prefix) for prefix in self.repos or ())
         folders = [*(self.workspaces or ()), *filter(None, map(repo_folder, self.repos or ()))]
-        return _is_within(os.path.realpath(folder), folders)
+        return is_within(os.path.realpath(folder), folders)
 
 
-def _is_within(path: str, folders: Sequence[str]) -> bool:
+def is_within(path: str, folders: Sequence[str | Path]) -> bool:
     return any(Path(path).is_relative_to(Path(folder).resolve()) for folder in folders)

@@ -12,7 +12,7 @@ from perdure.local.config import Config
 from perdure.local.home import Home
 from perdure.run.admission import check_request
 from perdure.run.options import Options, Request
-from perdure.run.plan import SHELL_VARIABLES, Checkout, Child, Plan, branch_name
+from perdure.run.plan import Checkout, Child, Plan, branch_name, shell_variables
 from perdure.script.model import Script
 from perdure.script.parse import INLINE_PATH
 from perdure.worker.project import Project, config_commit, project_at
@@ -86,7 +86,7 @@ def plan_on_machine(
         plan,
         script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
         checkout=_checkout(workspace, look_for_changes=_may_use_trees(plan)),
-        shell={name: shell[name] for name in SHELL_VARIABLES if name in shell},
+        shell=shell_variables(shell),
         config_commit=commit,
     )
 

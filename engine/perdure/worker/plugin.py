@@ -15,6 +15,7 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
 from perdure.common.errors import Refused
+from perdure.common.values import AnyPath
 from perdure.local.home import Home
 from perdure.local.large_payloads import data_converter
 from perdure.local.state import this_version
@@ -29,8 +30,6 @@ from perdure.worker.admitting import Terms
 from perdure.worker.ceiling import Ceiling
 from perdure.worker.keeper import Keeper
 from perdure.worker.resources import Resources
-
-AnyPath = str | os.PathLike[str]
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000

@@ -16,6 +16,7 @@ from perdure.run.calls import AgentTask, Call, CallFailed, Failure, Outcome, Usa
 from perdure.run.options import read_request
 from perdure.run.perdure_tasks import AskTask
 from perdure.run.plan import Checkout, Plan
+from perdure.run.questions import STUB_ANSWER
 from perdure.run.state import Run
 from perdure.run.summary import Summary
 from perdure.worker import chores
@@ -50,7 +51,7 @@ def stub_outcome(call: Call | Question) -> Outcome:
     if isinstance(call, Call):
         return Outcome("succeeded", chores.stub_answer(call))
     if call.task.default or call.task.schema is None:
-        return Outcome("succeeded", (*call.task.default, "(stub answer)")[0])
+        return Outcome("succeeded", (*call.task.default, STUB_ANSWER)[0])
     return Outcome("succeeded", chores.vetted(messages.VetQuestion(call.task.schema, ()))["sample"])
 
 
@@ -75,7 +76,8 @@ class Rehearsal:
                 raise Refused(f"The script has not ended after {self._most_rounds:,} steps. Look for an endless loop.")
             timers = {key: chore.until for key, chore in self._errands.items() if isinstance(chore, messages.Sleep)}
             if chore := next((key for key in self._errands if key not in timers), None):
-                self._send(messages.ErrandDone(chore, to_plain(self._do(self._errands.pop(chore)))))
+                result = rehearse_chore(self._errands.pop(chore), self._run.plan)
+                self._send(messages.ErrandDone(chore, to_plain(result)))
             elif self._open:
                 self._settle(
                     self._open.pop(self._random.choice([*self._open]) if self._random else next(iter(self._open)))
@@ -132,18 +134,19 @@ class Rehearsal:
         del self._errands[timer]
         self._send(messages.ErrandDone(timer))
 
-    def _do(self, chore: messages.Chore) -> Json:
-        match chore:
-            case messages.LoadChild(_, reference):
-                return chores.load_child(reference, self._run.plan)
-            case messages.CheckValue():
-                return chores.faults_in(chore)
-            case messages.VetQuestion():
-                return chores.vetted(chore)
-            case messages.ListMerged():
-                return {"value": []}
-            case messages.PutTreesAway():
-                return messages.TreesPutAway()
-            case messages.RevokeCalls(_, numbers):
-                return [Outcome("cancelled") for _ in numbers]
-        return None
+
+def rehearse_chore(chore: messages.Chore, plan: Plan) -> Json:
+    match chore:
+        case messages.LoadChild(_, reference):
+            return chores.load_child(reference, plan)
+        case messages.CheckValue():
+            return chores.faults_in(chore)
+        case messages.VetQuestion():
+            return chores.vetted(chore)
+        case messages.ListMerged():
+            return {"value": []}
+        case messages.PutTreesAway():
+            return messages.TreesPutAway()
+        case messages.RevokeCalls(_, numbers):
+            return [Outcome("cancelled") for _ in numbers]
+    return None
