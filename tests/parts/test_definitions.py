@@ -1,6 +1,7 @@
 import pytest
 
-from perdure.agent.definitions import agent_types, project_instructions
+from perdure.agent.definitions import agent_types
+from perdure.agent.instructions import project_instructions
 from perdure.common.errors import Refused
 
 
@@ -35,8 +36,31 @@ def test_a_broken_agent_file_hides_no_other(folder):
 
 def test_instructions_come_from_the_root_down_and_never_through_a_link_outside(folder, tmp_path):
     folder.commit(**{"CLAUDE.md": "outer", "AGENTS.md": "unused", "app/AGENTS.md": "inner"})
-    assert project_instructions(folder.path / "app").split("\n\n")[1::2] == ["outer", "inner"]
+    assert project_instructions(folder.path / "app")[0].split("\n\n")[1::2] == ["outer", "inner"]
     (tmp_path / "secret").write_text("")
     (folder.path / "app/CLAUDE.md").symlink_to(tmp_path / "secret")
     with pytest.raises(Refused, match="outside the project"):
         project_instructions(folder.path / "app")
+
+
+def test_instructions_bring_the_files_that_they_import(folder, tmp_path):
+    (tmp_path / "outside.md").write_text("secret")
+    root = "See @AGENTS.md, (@docs/a\\ b.md) and @../outside.md. Ask @team or me@c.md.\n`@c.md`\n```\n@c.md\n```\n@1.md @binary"
+    files = {
+        "CLAUDE.md": root,
+        "AGENTS.md": "\ufeffagents @CLAUDE.md\r\n",
+        "docs/a b.md": "@near.md#part",
+        "docs/near.md": "near",
+    }
+    files |= {"c.md": "unwanted", "binary": b"\xff", **{f"{number}.md": f"@{number + 1}.md" for number in range(1, 8)}}
+    for name, text in files.items():
+        folder.write(name, text)
+    text, warnings = project_instructions(folder.path)
+    assert text.split("\n\n")[3::2] == [
+        "agents @CLAUDE.md",
+        "@near.md#part",
+        "near",
+        *(f"@{n}.md" for n in range(2, 7)),
+    ]
+    causes = ("outside the project", "more than 5 imports deep", "not UTF-8")
+    assert [cause in warning for cause, warning in zip(causes, warnings, strict=True)] == [True] * 3

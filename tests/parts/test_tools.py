@@ -1,12 +1,19 @@
 import asyncio
+import base64
+import io
 import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 from perdure.local.programs import RIPGREP, working_sandbox
 from perdure.tools import TOOLS
+from perdure.tools.sightings import Sightings
 from perdure.tools.tool import ToolError, Workbench
 from perdure.workspace.bounds import Bounds, Rule
 from perdure.workspace.files import Files
@@ -14,13 +21,24 @@ from perdure.workspace.sandbox import Shell
 
 
 @pytest.fixture(params=["sandboxed", "full access"])
-def tool(request, folder):
+def new_agent(request, folder):
+    """Gives a function that makes one agent's tools."""
     confined = request.param == "sandboxed"
     rules = [Rule(folder.path, "write"), Rule(Path("/dev"), "hidden")] if confined else []
     bounds = Bounds(folder.path, folder.path, rules, network=False, confined=confined)
     shell = Shell(asyncio.run(working_sandbox()), bounds, {"PATH": os.environ["PATH"]})
-    bench = Workbench(Files(bounds), shell, asyncio.run(RIPGREP.ensure()))
-    return lambda name, **given: asyncio.run(TOOLS[name].use(bench, given))
+    ripgrep = asyncio.run(RIPGREP.ensure())
+
+    def make(began=None):
+        bench = Workbench(Files(bounds), shell, ripgrep, Sightings(began or time.time()))
+        return lambda name, **given: asyncio.run(TOOLS[name].use(bench, given))
+
+    return make
+
+
+@pytest.fixture
+def tool(new_agent):
+    return new_agent()
 
 
 def test_bash_reports_output_and_failure(tool):
@@ -29,9 +47,67 @@ def test_bash_reports_output_and_failure(tool):
         tool("Bash", command="echo why; exit 3")
 
 
-def test_bash_keeps_both_ends_of_huge_output(tool):
+def test_huge_output_shows_both_ends_and_the_rest_can_be_read(tool):
     said = tool("Bash", command="seq 1000000")
-    assert (said[:4], said[-8:], len(said) < 31_000, "bytes left out" in said) == ("1\n2\n", "\n1000000", True, True)
+    assert (said[:4], "\n1000000\n" in said, len(said) < 31_000) == ("1\n2\n", True, True)
+    saved = re.search(r"The rest is in (.*)\. Use", said)[1]
+    assert tool("Read", file_path=saved, offset=500_000, limit=1).startswith("500000\t500000\n")
+    assert "The rest is in" in tool("Grep", pattern="^12", path=saved)
+    with pytest.raises(ToolError, match=r"(?s)^Exit code 1\ny\n.*The rest is in"):
+        tool("Bash", command="yes | head -c 50000000; exit 1")
+
+
+def test_read_goes_on_in_a_very_long_line(tool, folder):
+    line = "".join(f"é{number}," for number in range(7000))
+    folder.write("a", f"\ufeff{line}\r\nshort\r\n")
+    pieces = [tool("Read", file_path="a", column=column).splitlines()[0] for column in (1, 16_001, 32_001)]
+    assert pieces[0].endswith(" [This line goes on at column 16001.]")
+    assert "".join(piece[2:].partition(" [")[0] for piece in pieces) == line
+
+
+@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "webp"])
+def test_read_shows_an_image_at_a_size_that_a_model_takes(tool, folder, kind):
+    Image.new("RGB", (9000, 900), "blue").save(data := io.BytesIO(), kind)
+    folder.write("picture", data.getvalue())
+    [block] = tool("Read", file_path="picture")
+    shown = Image.open(io.BytesIO(base64.b64decode(block["source"]["data"])))
+    assert (shown.size, Image.MIME[shown.format]) == ((1568, 157), block["source"]["media_type"])
+    folder.write("picture", data.getvalue()[:40])
+    with pytest.raises(ToolError, match="damaged"):
+        tool("Read", file_path="picture")
+
+
+def test_write_keeps_a_files_line_ends_and_mark(tool, folder):
+    file = folder.write("a", "\ufeffone\r\n")
+    assert tool("Read", file_path="a") == "1\tone"
+    tool("Write", file_path="a", content="one\ntwo\n")
+    assert file.read_bytes() == "\ufeffone\r\ntwo\r\n".encode()
+
+
+def test_agents_that_edit_one_file_at_once_lose_no_update(new_agent, folder):
+    folder.write("a", "".join(f"<{number}>" for number in range(200)))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: new_agent()("Edit", file_path="a", old_string=f"<{n}>", new_string="."), range(200)))
+    assert folder.read("a") == "." * 200
+
+
+def test_an_agent_cannot_write_over_what_it_has_not_seen(new_agent, folder):
+    os.utime(folder.write("a", "one two"), (1, 1))
+    reader, stranger, other = (new_agent(began=2) for _ in range(3))
+    reader("Read", file_path="a")
+    other("Write", file_path="a", content="one two three")
+    reader("Edit", file_path="./a", old_string="one", new_string="1")
+    for agent in (reader, stranger, other):
+        with pytest.raises(ToolError, match="has changed since you last saw it"):
+            agent("Write", file_path="a", content="lost")
+    assert reader("Read", file_path="a") == "1\t1 two three"
+    reader("Edit", file_path="a", old_string="two", new_string="2")
+    reader("Write", file_path=str(folder.path / "a"), content="1 2 3")
+    assert folder.read("a") == "1 2 3"
+
+
+def test_bash_survives_binary_output(tool):
+    assert tool("Bash", command=r"printf 'a\377\0b'") == "a\ufffd\0b"
 
 
 def test_bash_leaves_nothing_running(tool):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import sys
 import threading
@@ -43,8 +44,12 @@ def tool_call(name, given):
     return {"type": "tool_use", "id": f"toolu_{secrets.token_hex(8)}", "name": name, "input": given}
 
 
-def use(name, **given):
+def use(name, /, **given):
     return Reply([tool_call(name, given)], stop="tool_use")
+
+
+def use_all(*calls):
+    return Reply([tool_call(*call) for call in calls], stop="tool_use")
 
 
 def deliver(value):
@@ -136,6 +141,10 @@ def fault_in(body):
     if "haiku-4-5" in body["model"] and ("output_config" in body or "thinking" in body):
         return "this model has no effort and no adaptive thinking"
     for tool in body.get("tools", []):
+        if not re.fullmatch(r"[\w-]{1,64}", tool["name"], re.A):
+            return "a tool's name must be up to 64 letters, digits, dashes and underscores"
+        if tool.get("type") in ("web_search_20250305", "web_fetch_20250910"):
+            continue
         if tool["input_schema"].get("type") != "object" or {"anyOf", "oneOf", "allOf"} & tool["input_schema"].keys():
             return "input_schema must be a plain object schema at its root"
     text = json.dumps(body, ensure_ascii=False)
@@ -166,13 +175,19 @@ def _events(request):
             )
         elif block["type"] == "text":
             start, deltas = {**block, "text": ""}, [("text_delta", "text", block["text"])]
+            start.pop("citations", None)
+        elif "input" not in block:
+            start, deltas = block, []
         else:
             text = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
             start, deltas = {**block, "input": {}}, [("input_json_delta", "partial_json", text)]
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for kind, name, text in deltas:
-            for piece in (text[: len(text) // 2], text[len(text) // 2 :]):
+            for piece in [text] if name == "signature" else (text[: len(text) // 2], text[len(text) // 2 :]):
                 yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, name: piece}}
+        for citation in block.get("citations", []):
+            delta = {"type": "citations_delta", "citation": citation}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     if reply.breaks == "overloads":
         yield {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}

@@ -2,7 +2,7 @@
 
 The entries, by `type`:
 
-    opening       the prompt, and the digest of the system prompt and tools as first sent
+    opening       an id, the prompt, and the digest of the system prompt and tools as first sent
     reply         what the model said
     tool_started  a tool is about to run
     tool_result   what it gave; `output` holds a result that met the schema, and `miss` marks one that did not
@@ -19,10 +19,12 @@ from perdure.agent.prompts import prompt
 from perdure.common.text import without_middle
 from perdure.common.values import JsonObject, from_plain, readable_json
 from perdure.run.calls import Usage
+from perdure.run.detail import result_in_words
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
 _BYTES_IN_A_TOKEN = 3
 _LONGEST_RECORDED_BLOCK = 6000
+_MOST_TOKENS_IN_AN_IMAGE = 5000
 
 
 class Conversation:
@@ -123,11 +125,14 @@ class Conversation:
         if not self.messages or self.messages[-1]["role"] != "user":
             self.messages.append({"role": "user", "content": []})
         self.messages[-1]["content"].append(block)
-        self._uncounted_bytes += len(json.dumps(block))
+        self._uncounted_bytes += _weight(block)
 
 
 def text_of(reply: JsonObject) -> str:
-    return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+    """Without what it said on its way to a web search or fetch."""
+    content = reply["content"]
+    first = max((at + 1 for at, block in enumerate(content) if block["type"].endswith("_tool_result")), default=0)
+    return "".join(block["text"] for block in content[first:] if block["type"] == "text")
 
 
 def is_whole_summary(entry: JsonObject) -> bool:
@@ -138,6 +143,13 @@ def tool_calls(reply: JsonObject) -> list[JsonObject]:
     return [block for block in reply["content"] if block["type"] == "tool_use"]
 
 
+def _weight(block: JsonObject) -> int:
+    """In bytes. An image costs tokens by its area, and not by the length of its data."""
+    if block["type"] == "image":
+        return _MOST_TOKENS_IN_AN_IMAGE
+    return sum(map(_weight, block["content"])) if isinstance(block.get("content"), list) else len(json.dumps(block))
+
+
 def _text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text if text.strip() else "(nothing)"}
 
@@ -145,15 +157,21 @@ def _text_block(text: str) -> JsonObject:
 def _sendable(reply: JsonObject) -> list[JsonObject]:
     """Without what the API would refuse: blank text, unsigned thinking, and tool calls that will get no result."""
     kept = []
+    goes_on, answered = (
+        reply["stop_reason"] in ("tool_use", "pause_turn"),
+        {b.get("tool_use_id") for b in reply["content"]},
+    )
     for block in reply["content"]:
         match block["type"]:
+            case "server_tool_use" if not (goes_on or block["id"] in answered):
+                continue
             case "text" if not block["text"].strip():
                 continue
             case "thinking" if not block.get("signature"):
                 continue
             case "tool_use" if reply["stop_reason"] != "tool_use":
                 continue
-            case "tool_use":
+            case "tool_use" | "server_tool_use":
                 kept.append({**block, "input": block.get("input") or {}})
             case _:
                 kept.append(block)
@@ -163,6 +181,6 @@ def _sendable(reply: JsonObject) -> list[JsonObject]:
 
 
 def _block_text(block: JsonObject) -> str:
-    if block["type"] == "tool_use":
+    if block["type"].endswith("tool_use"):
         return f"{block['name']}({readable_json(block['input'])})"
-    return str(block.get("text") or block.get("content") or "")
+    return str(block.get("text") or result_in_words(block.get("content", "")))

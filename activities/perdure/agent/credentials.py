@@ -11,6 +11,8 @@ NO_KEY = (
     "There is no key for the model. Export ANTHROPIC_API_KEY, or set api_key_command in config.toml. "
     "To try a script without one, add --stub."
 )
+PROGRAM_PREFIXES = ("OPENAI_", "CODEX_", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR")
+"""What signs Codex and Claude Code in, beside the variables of the Anthropic SDK."""
 _PREFIX = "ANTHROPIC_"
 _SOURCES = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID", "CONFIG_DIR")
 _COMMAND_SECONDS = 60

@@ -1,21 +1,20 @@
 """The turn loop. Every step is decided by the transcript, so a fresh start and a recovery are the same code."""
 
-import asyncio
 from dataclasses import dataclass, replace
 
 from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
+from perdure.agent.hands import Hands
 from perdure.agent.models import traits_of
-from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
+from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
 from perdure.agent.prompts import prompt
 from perdure.agent.provider import Request
 from perdure.agent.requester import Requester, TooLong
-from perdure.common.text import byte_size, suggestion
+from perdure.common.text import byte_size
 from perdure.common.values import Json, JsonObject
 from perdure.run.calls import AgentTask, CallFailed
+from perdure.run.providers import PROVIDERS
 from perdure.store.record import CallRecord
-from perdure.tools import TOOLS
-from perdure.tools.tool import ToolError, Workbench
 
 REQUEST_OVERHEAD_TOKENS = 1000
 """What the API adds to a request, such as its own words on tools."""
@@ -42,14 +41,13 @@ class Agent:
         self,
         task: AgentTask,
         preamble: Preamble,
-        output: StructuredOutput | None,
         allowance: Allowance,
         record: CallRecord,
         requester: Requester,
-        bench: Workbench,
+        hands: Hands,
     ) -> None:
-        self._preamble, self._output, self._allowance = preamble, output, allowance
-        self._record, self._requester, self._bench = record, requester, bench
+        self._allowance, self._record, self._requester, self._hands = allowance, record, requester, hands
+        self._compacts = not PROVIDERS[task.provider].is_program
         self._conversation = Conversation(record.entries)
         self._traits = traits_of(task.model)
         reply_tokens, stall = self._traits.reply_tokens(task.effort), task.stall_seconds or _STALL_SECONDS
@@ -69,7 +67,10 @@ class Agent:
                 "refusal", f"The model refused. {reply.get('stop_detail') or text_of(reply)[:300]}".strip()
             )
         if stop == "tool_use" and calls:
-            return await self._use_tools(calls)
+            await self._hands.use_all(calls, self._conversation)
+            return next(
+                (Answer(each["output"]) for each in self._conversation.results.values() if "output" in each), None
+            )
         if stop == "pause_turn":
             return None
         if calls or stop == "schema_enforcement_failed":
@@ -80,7 +81,7 @@ class Agent:
             raise CallFailed(
                 "unknown_stop", f"The model stopped for a reason that is new to perdure: {stop!r}. Upgrade it."
             )
-        elif self._output:
+        elif self._hands.output:
             self._add("note", text=prompt("no_output"), miss=True)
         else:
             return Answer(self._conversation.carried_text + text_of(reply))
@@ -102,7 +103,8 @@ class Agent:
     async def _take_turn(self) -> None:
         conversation = self._conversation
         room = _FULL_FRACTION * self._traits.context_tokens
-        if conversation.can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
+        can_compact = self._compacts and conversation.can_compact
+        if can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
             await self._compact()
         try:
             needed = min(2 * conversation.wasted_tokens, self._traits.max_tokens)
@@ -110,7 +112,7 @@ class Agent:
             request = replace(self._request, messages=conversation.messages, max_tokens=longest, needed_tokens=needed)
             await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, "reply")
         except TooLong as error:
-            if not conversation.can_compact:
+            if not can_compact:
                 raise CallFailed("provider_rejected", f"The prompt does not fit the model: {error}") from None
             await self._compact()
         conversation.catch_up()
@@ -139,50 +141,6 @@ class Agent:
                 break
             return self._conversation.catch_up()
         raise CallFailed("compaction_failed", "The conversation no longer fits the model, which gave no summary of it.")
-
-    async def _use_tools(self, calls: list[JsonObject]) -> Answer | None:
-        results = self._conversation.results
-        for call in calls:
-            if call["id"] not in results:
-                self._add("tool_result", id=call["id"], **await self._use(call))
-                if self._conversation.started.get(call["id"]):
-                    await self._record.flush()
-        return next((Answer(result["output"]) for result in results.values() if "output" in result), None)
-
-    async def _use(self, call: JsonObject) -> JsonObject:
-        name, offered = call["name"], [tool["name"] for tool in self._preamble.tools]
-        if name not in offered:
-            return {"content": f"There is no tool {name!r}. {suggestion(name, offered)}", "is_error": True}
-        if self._output and name == OUTPUT_TOOL:
-            return await self._deliver(self._output, call["input"])
-        if call["input"] is None:
-            return {"content": "The input was not a JSON object.", "is_error": True}
-        if self._conversation.started.get(call["id"]):
-            return {"content": prompt("unknown_outcome"), "is_error": True}
-
-        tool = TOOLS[name]
-        if tool.writes:
-            await self._record.begin("tool_started", id=call["id"], name=name, writes=True)
-        else:
-            self._record.add("tool_started", id=call["id"], name=name, writes=False)
-        try:
-            return {"content": await tool.use(self._bench, call["input"])}
-        except ToolError as error:
-            return {"content": str(error) or "It failed.", "is_error": True}
-
-    @staticmethod
-    async def _deliver(output: StructuredOutput, given: JsonObject | None) -> JsonObject:
-        value, faults = (
-            (None, "it is not a JSON object") if given is None else await asyncio.to_thread(output.read, given)
-        )
-        if faults:
-            return {
-                "content": prompt("bad_output").format(faults=faults),
-                "is_error": True,
-                "miss": True,
-                "faults": faults,
-            }
-        return {"content": "Delivered.", "output": value}
 
     def _add(self, kind: str, /, **details: object) -> None:
         self._record.add(kind, **details)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from perdure.agent.provider import Model
 from perdure.run.options import EFFORTS, Effort
 
 ALIASES = {
@@ -13,6 +14,11 @@ ALIASES = {
     "fable": "claude-fable-5-2",
 }
 DEFAULT_MODEL = "sonnet"
+_OTHER_MODELS = (
+    *("mythos-5-2", "sonnet-5-5", "fable-5-1", "opus-5-5", "mythos-5-1", "sonnet-5", "fable-5", "mythos-5", "opus-5"),
+    *("opus-4-8", "opus-4-7", "opus-4-6", "sonnet-4-6", "haiku-4-5", "haiku-4-5-20251001", "opus-4-5"),
+    "opus-4-5-20251101",
+)
 
 _LINE = re.compile(r"haiku|sonnet|opus|fable|mythos")
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
@@ -26,11 +32,11 @@ class Traits:
     max_tokens: int
     context_tokens: int
 
-    def nearest_effort(self, wanted: Effort | None) -> Effort | None:
+    def nearest_effort(self, wanted: str | None) -> Effort | None:
         allowed = [effort for effort in self.efforts if wanted and EFFORTS.index(effort) <= EFFORTS.index(wanted)]
         return allowed[-1] if allowed else None
 
-    def reply_tokens(self, effort: Effort | None) -> int:
+    def reply_tokens(self, effort: str | None) -> int:
         """Each request reserves this many, so it is no higher than is usually needed. A longer reply is continued."""
         return min(self.max_tokens, 64_000 if effort in ("xhigh", "max") else 32_000)
 
@@ -47,3 +53,9 @@ def traits_of(model: str) -> Traits:
         return Traits(line, ("low", "medium", "high", "max"), True, 128_000, 1_000_000)
     efforts = EFFORTS[:3] if (line, version) == ("opus", (4, 5)) else ()
     return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000)
+
+
+def known_models() -> list[Model]:
+    """With the default first. Any other id is sent as it is."""
+    ids = [ALIASES[DEFAULT_MODEL], *ALIASES.values(), *(f"claude-{name}" for name in _OTHER_MODELS)]
+    return [Model(each, traits_of(each).efforts) for each in dict.fromkeys(ids)]

@@ -5,12 +5,12 @@ import json
 from functools import lru_cache
 
 from perdure.agent.prompts import prompt
+from perdure.agent.toolbox import NOT_AT_THE_TOP
 from perdure.common.values import Json, JsonObject
 from perdure.run.calls import CallFailed
 from perdure.script.schema import InvalidSchema, Schema, subschemas
 
 OUTPUT_TOOL = "StructuredOutput"
-_NOT_AT_THE_TOP = {"anyOf", "oneOf", "allOf"}  # the API refuses these at the root of a tool's schema
 
 
 class StructuredOutput:
@@ -18,7 +18,7 @@ class StructuredOutput:
         self.schema = schema
         root = schema.document
         self._is_wrapped = (
-            not isinstance(root, dict) or root.get("type") != "object" or bool(_NOT_AT_THE_TOP & root.keys())
+            not isinstance(root, dict) or root.get("type") != "object" or bool(NOT_AT_THE_TOP & root.keys())
         )
 
     @property

@@ -6,13 +6,11 @@ from datetime import date
 
 from perdure.agent.output import StructuredOutput
 from perdure.agent.prompts import prompt
+from perdure.agent.toolbox import is_read_only
 from perdure.common.values import JsonObject
 from perdure.run.calls import AgentTask
 from perdure.run.plan import Plan
-from perdure.tools import TOOLS
 from perdure.workspace.bounds import Bounds
-
-_FILE_WRITERS = {"Write", "Edit"}
 
 
 @dataclass(frozen=True)
@@ -21,16 +19,10 @@ class Preamble:
     tools: list[JsonObject]
 
 
-def is_read_only(task: AgentTask, plan: Plan) -> bool:
-    return plan.agent_types[task.agent_type].read_only or plan.options.permissions == "read-only"
-
-
-def preamble_for(task: AgentTask, plan: Plan, bounds: Bounds, output: StructuredOutput | None) -> Preamble:
+def preamble_for(
+    task: AgentTask, plan: Plan, bounds: Bounds, tools: list[JsonObject], output: StructuredOutput | None
+) -> Preamble:
     kind, read_only = plan.agent_types[task.agent_type], is_read_only(task, plan)
-    allowed = set(TOOLS) if kind.tools is None else _names(kind.tools)
-    allowed -= _names((*kind.disallowed_tools, *task.disallowed_tools)) | (_FILE_WRITERS if read_only else set())
-    tools = [tool.definition for name, tool in TOOLS.items() if name in allowed]
-
     writable = ", ".join(
         dict.fromkeys([*([] if read_only else [str(bounds.cwd), *plan.options.writable]), str(bounds.temp)])
     )
@@ -46,8 +38,3 @@ def preamble_for(task: AgentTask, plan: Plan, bounds: Bounds, output: Structured
     parts = [prompt("system"), "\n".join(facts), plan.project_instructions, kind.instructions]
     parts.append(prompt("return_structured" if output else "return_text"))
     return Preamble("\n\n".join(filter(None, parts)), [*tools, output.definition] if output else tools)
-
-
-def _names(rules: tuple[str, ...]) -> set[str]:
-    """`Bash(git diff:*)` names Bash. The sandbox bounds a tool; patterns do not."""
-    return {rule.partition("(")[0].strip() for rule in rules}

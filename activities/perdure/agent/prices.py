@@ -52,7 +52,8 @@ class Prices:
     def priced(self, model: str, usage: Usage) -> Usage:
         rates = self.rates(model, usage.total_tokens - usage.output_tokens)
         cost = (
-            usage.input_tokens * rates.input
+            usage.cost_usd  # what is charged by use, such as a web search
+            + usage.input_tokens * rates.input
             + usage.output_tokens * rates.output
             + usage.cache_read_tokens * rates.cache_read
             + usage.cache_write_tokens * rates.cache_write
@@ -79,8 +80,12 @@ def _published_rates(model: str, today: date, input_tokens: int) -> Rates:
 def _published(model: str, _today: date) -> tuple[list[Any], bool]:
     from genai_prices.data_snapshot import get_snapshot
 
-    known = next(provider for provider in get_snapshot().providers if provider.id == "anthropic").models
-    line = traits_of(model).line or ""
+    maker, line = (
+        ("openai", "-".join(model.split("-")[:2]))
+        if model.startswith("gpt-")
+        else ("anthropic", traits_of(model).line or "")
+    )
+    known = next(provider for provider in get_snapshot().providers if provider.id == maker).models
     exact = [entry for entry in known if entry.is_match(model.lower())][:1]
     candidates = exact or [entry for entry in known if line in entry.id]
     return [entry.get_prices(datetime.now(UTC)) for entry in candidates or known], not exact

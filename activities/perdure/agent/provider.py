@@ -1,18 +1,19 @@
 """What the turn loop needs of a model provider."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
 from perdure.common.values import JsonObject
 from perdure.run.calls import Usage
-from perdure.run.options import Effort
 
 
 @dataclass(frozen=True)
 class Request:
     model: str
-    effort: Effort | None
+    effort: str | None
     system: str
     tools: list[JsonObject]
     messages: list[JsonObject]
@@ -44,6 +45,25 @@ class ProviderError(Exception):
         self.kind, self.retry_after, self.may_be_billed = kind, retry_after, may_be_billed
 
 
-class Provider(Protocol):
+@dataclass(frozen=True)
+class Model:
+    id: str
+    efforts: tuple[str, ...]
+
+
+class Line(Protocol):
+    """One agent's connection to its model. Leaving it, also by cancellation, ends whatever it has in flight."""
+
     async def complete(self, request: Request, on_content: Callable[[], None]) -> Reply:
-        """Calls `on_content` when the model has begun to answer. Raises ProviderError."""
+        """The model's next reply. Calls `on_content` when the model has begun to answer. Raises ProviderError."""
+
+
+class Provider(Protocol):
+    def web_tools(self) -> Mapping[str, JsonObject]:
+        """WebSearch and WebFetch, as far as it runs them itself: what stands for each in `Request.tools`."""
+
+    def open(self, folder: Path) -> AbstractAsyncContextManager[Line]:
+        """`folder` may not exist yet. It is this agent's alone, and outlasts a crash or a resume."""
+
+    async def models(self) -> Sequence[Model]:
+        """Those that it knows of, with its default first. It needs no key and no network."""

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from perdure.agent.limiter import Limiter, backoff
 from perdure.agent.prices import Prices
-from perdure.agent.provider import Provider, ProviderError, Reply, Request
+from perdure.agent.provider import Line, Provider, ProviderError, Reply, Request
 from perdure.common.values import JsonObject, to_plain
-from perdure.run.calls import Call, CallFailed, CallHeld, Hold, Usage
+from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
 from perdure.run.options import Options
 from perdure.run.spending import NANO, Quote
 from perdure.store.calls import lost_usage
@@ -24,14 +25,17 @@ class TooLong(Exception):
 class Models:
     """What all the agents on a worker share."""
 
-    provider: Provider
+    provider: Callable[[str], Provider]
     prices: Prices
-    limiters: defaultdict[str, Limiter] = field(default_factory=lambda: defaultdict(Limiter))
+    limiters: defaultdict[tuple[str, str], Limiter] = field(default_factory=lambda: defaultdict(Limiter))
+    """By provider and model."""
 
 
 class Requester:
-    def __init__(self, models: Models, record: CallRecord, call: Call, options: Options) -> None:
-        self._models, self._record, self._call, self._options = models, record, call, options
+    def __init__(self, models: Models, line: Line, record: CallRecord, call: Call, options: Options) -> None:
+        assert isinstance(call.task, AgentTask)
+        self._models, self._line, self._record, self._call, self._options = models, line, record, call, options
+        self._limiter_key = call.task.provider, call.task.model
 
     async def send(self, request: Request, most_input_tokens: int, entry_type: str) -> JsonObject:
         """Gives the reply's entry, once it is in the store. Raises TooLong, CallFailed or CallHeld."""
@@ -43,7 +47,9 @@ class Requester:
                 failures += 1
                 self._raise_unless_worth_retrying(error, failures)
                 pause = max(backoff(failures), error.retry_after)
-                await self._record.note_wait(str(error), max(pause, self._models.limiters[request.model].seconds_left))
+                await self._record.note_wait(
+                    str(error), max(pause, self._models.limiters[self._limiter_key].seconds_left)
+                )
                 await asyncio.sleep(pause)
 
     def _quote(self, request: Request, input_tokens: int) -> Quote:
@@ -59,7 +65,7 @@ class Requester:
         )
 
     async def _try(self, request: Request, quote: Quote, entry_type: str) -> JsonObject:
-        limiter = self._models.limiters[request.model]
+        limiter = self._models.limiters[self._limiter_key]
         if limiter.is_holding:
             await self._record.note_wait(limiter.cause, limiter.seconds_left)
         admission = await limiter.admit()
@@ -67,7 +73,7 @@ class Requester:
             held = await self._record.reserve(quote)
             try:
                 sized = replace(request, max_tokens=held.tokens)
-                reply = await self._models.provider.complete(sized, partial(limiter.answered, admission))
+                reply = await self._line.complete(sized, partial(limiter.answered, admission))
             except ProviderError as error:
                 if error.kind == "outage":
                     limiter.failed(admission, str(error), error.retry_after)

@@ -1,26 +1,38 @@
 """Sets an agent up, with its place, preamble and tools, and runs it."""
 
+import asyncio
+import secrets
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from perdure.agent.catalog import unmet_level
+from perdure.agent.hands import Hands
 from perdure.agent.loop import Agent, Allowance
-from perdure.agent.output import StructuredOutput, structured_output
-from perdure.agent.preamble import Preamble, is_read_only, preamble_for
+from perdure.agent.output import structured_output
+from perdure.agent.preamble import Preamble, preamble_for
+from perdure.agent.providers import installation_fault
 from perdure.agent.requester import Models, Requester
+from perdure.agent.toolbox import is_read_only, toolbox_for
+from perdure.common.errors import Refused
 from perdure.common.values import Json, decode, encode
-from perdure.run.calls import AgentTask, Call
+from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, Hold
+from perdure.run.providers import PROVIDERS, ceiling_fault
 from perdure.store import blobs
 from perdure.store.record import CallRecord
+from perdure.tools.mcp.servers import Servers
+from perdure.tools.sightings import Sightings
 from perdure.tools.tool import Workbench
-from perdure.workspace.bounds import Bounds
 from perdure.workspace.files import Files
 from perdure.workspace.grove import Grove
 from perdure.workspace.isolation import open_isolated
 from perdure.workspace.places import Gear
 
-_SCHEMA_TRIES = {"claude": 5, "bb": 3}
+_SCHEMA_TRIES, _BB_SCHEMA_TRIES = 5, 3
 
 
 @dataclass(frozen=True)
@@ -33,11 +45,15 @@ class Equipment:
 class AgentRunner:
     """For the agents of one run."""
 
-    def __init__(self, grove: Grove) -> None:
+    def __init__(self, grove: Grove, servers: Servers) -> None:
         self._grove, self._places, self._plan = grove, grove.places, grove.places.plan
+        self.servers, self._served = servers, servers.tools()
+        options = self._plan.options
+        self._has_web = self._plan.has_web_tools and (options.network or options.permissions == "full-access")
         self._stored_preambles: set[str] = set()
 
     async def run(self, call: Call, task: AgentTask, record: CallRecord, equipment: Equipment) -> Json:
+        await self._check(call, task)
         output = None if task.schema is None else structured_output(task.schema)
         read_only = is_read_only(task, self._plan)
         if task.isolated:
@@ -47,26 +63,58 @@ class AgentRunner:
             shell = await self._grove.shell(call.tree, equipment.gear, read_only=read_only)
         if read_only and not shell.bounds.confined:  # with no sandbox, the only way to keep it from writing
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
-        bench = Workbench(Files(shell.bounds), shell, equipment.ripgrep)
-        preamble = await self._preamble(task, record, shell.bounds, output)
-        requester = Requester(equipment.models, record, call, self._plan.options)
-        return await Agent(task, preamble, output, self._allowance(task), record, requester, bench).run()
+        provider = equipment.models.provider(task.provider)
+        web = provider.web_tools() if self._has_web else {}
+        toolbox = toolbox_for(task, self._plan, self._served, web)
+        preamble = await self._preamble(
+            task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
+        )
+        opening = record.latest("opening") or {}
+        bench = Workbench(Files(shell.bounds), shell, equipment.ripgrep, Sightings(opening["at"]))
+        folder = self._places.conversations_folder / opening.get("id", "")
+        async with provider.open(folder) as line:
+            requester = Requester(equipment.models, line, record, call, self._plan.options)
+            hands = Hands(toolbox, bench, output, record)
+            value = await Agent(task, preamble, self._allowance(task), record, requester, hands).run()
+        if PROVIDERS[task.provider].is_program:
+            await record.flush()
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        return value
+
+    async def _check(self, call: Call, task: AgentTask) -> None:
+        """What the core cannot know, since it depends on the worker or may change while a run is open."""
+        if fault := installation_fault(task.provider):
+            raise CallFailed("unknown_provider", fault)
+        if fault := ceiling_fault(task.provider, self._plan.options.budget, call.controls.max_cost):
+            raise CallFailed("invalid_option", fault)
+        if task.is_selected and (fault := await unmet_level(task.provider, task.model, task.effort or "")):
+            raise CallFailed("invalid_option", fault)
+        try:
+            if self._plan.mcp_tools:
+                self.servers.settings()
+        except Refused as refused:
+            raise CallHeld(Hold("mcp_config", str(refused), call.controls.version)) from None
 
     def _allowance(self, task: AgentTask) -> Allowance:
         options, own = self._plan.options, self._plan.agent_types[task.agent_type].max_turns
-        tries = _SCHEMA_TRIES[options.dialect or "claude"]
+        tries = _BB_SCHEMA_TRIES if task.is_bb else _SCHEMA_TRIES
         if own is not None and own < options.max_turns:
             return Allowance(own, f"Raise maxTurns in the file of the agent type {task.agent_type!r}.", tries)
         return Allowance(options.max_turns, "Raise it with --max-turns.", tries)
 
-    async def _preamble(
-        self, task: AgentTask, record: CallRecord, bounds: Bounds, output: StructuredOutput | None
-    ) -> Preamble:
+    async def _preamble(self, task: AgentTask, record: CallRecord, compose: Callable[[], Preamble]) -> Preamble:
         """Exactly as it was first sent: the API ties a model's thinking to it."""
         if opening := record.latest("opening"):
             return decode(await record.store.read(blobs.get, opening["preamble"]), Preamble)
-        preamble = preamble_for(task, self._plan, bounds, output)
-        if (digest := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
+        preamble = compose()
+        if (stored := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
             self._stored_preambles.add(await record.store.write(blobs.put, data))
-        record.add("opening", prompt=task.prompt, model=task.model, preamble=digest, preamble_bytes=len(data))
+        record.add(
+            "opening",
+            id=secrets.token_hex(8),
+            prompt=task.prompt,
+            model=task.model,
+            preamble=stored,
+            preamble_bytes=len(data),
+        )
         return preamble

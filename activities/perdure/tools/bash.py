@@ -1,5 +1,5 @@
 from perdure.common.values import JsonObject
-from perdure.tools.tool import MAX_OUTPUT, Tool, ToolError, Workbench
+from perdure.tools.tool import KEPT_OUTPUT, ToolError, Workbench, built_in
 
 _DEFAULT_TIMEOUT_MS = 120_000
 _MAX_TIMEOUT_MS = 3_600_000
@@ -7,8 +7,9 @@ _MAX_TIMEOUT_MS = 3_600_000
 
 async def _bash(bench: Workbench, given: JsonObject) -> str:
     seconds = min(given.get("timeout") or _DEFAULT_TIMEOUT_MS, _MAX_TIMEOUT_MS) / 1000
-    finished = await bench.shell.run(["bash", "-c", given["command"]], timeout=seconds, keep=MAX_OUTPUT)
+    finished = await bench.shell.run(["bash", "-c", given["command"]], timeout=seconds, keep=KEPT_OUTPUT)
     output = "\n".join(stream.rstrip("\n") for stream in (finished.stdout, finished.stderr) if stream.strip())
+    output = await bench.shortened(output)
     if finished.timed_out:
         raise ToolError(f"{output}\nThe command timed out after {seconds:g} s and was killed.".lstrip())
     if finished.exit_code:
@@ -16,7 +17,7 @@ async def _bash(bench: Workbench, given: JsonObject) -> str:
     return output or "(no output)"
 
 
-BASH = Tool(
+BASH = built_in(
     "Bash",
     {"command": {"type": "string"}, "timeout": {"type": "number", "minimum": 0, "description": "Milliseconds"}},
     ("command",),

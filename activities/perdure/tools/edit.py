@@ -2,13 +2,10 @@ import asyncio
 
 from perdure.common.text import counted, size_in_words, well_formed
 from perdure.common.values import JsonObject
-from perdure.tools.tool import Tool, ToolError, Workbench, file_changes
+from perdure.tools.line_ends import is_all_crlf, with_crlf
+from perdure.tools.tool import ToolError, Workbench, built_in
 
 _MAX_FILE_BYTES = 64 << 20
-
-
-def _with_crlf(data: bytes) -> bytes:
-    return data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
 
 
 def _change(bench: Workbench, given: JsonObject) -> str:
@@ -17,20 +14,22 @@ def _change(bench: Workbench, given: JsonObject) -> str:
     old, new = (well_formed(given[name]).encode() for name in ("old_string", "new_string"))
     if not old or old == new:
         raise ToolError("old_string must not be empty, and must differ from new_string. Make a new file with Write.")
-    with file_changes:
+    with bench.files.changing(path, create=False):
         with bench.files.open(path) as file:
+            was_current = bench.sightings.is_current(name := bench.files.name_of(path), file)
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise ToolError(f"{path} is larger than {size_in_words(_MAX_FILE_BYTES)}. Change it with a command.")
-        # Read shows no carriage returns, so the model sends none.
-        if b"\r\n" in data and (data.count(b"\r\n") == data.count(b"\n") or old not in data):
-            old, new = _with_crlf(old), _with_crlf(new)
+        if is_all_crlf(data) or (b"\r\n" in data and old not in data):
+            old, new = with_crlf(old), with_crlf(new)
         count = data.count(old)
         if count == 0:
             raise ToolError(f"old_string is not in {path}. Read the file again, and copy the text exactly.")
         if count > 1 and not given.get("replace_all"):
             raise ToolError(f"old_string is in {path} {count} times. Add surrounding lines, or set replace_all.")
-        bench.files.replace(path, data.replace(old, new))
+        status = bench.files.replace(path, data.replace(old, new))
+        if was_current:
+            bench.sightings.note(name, status)
     return f"Made {counted(count, 'replacement')} in {path}."
 
 
@@ -38,7 +37,7 @@ async def _edit(bench: Workbench, given: JsonObject) -> str:
     return await asyncio.to_thread(_change, bench, given)
 
 
-EDIT = Tool(
+EDIT = built_in(
     "Edit",
     {
         "file_path": {"type": "string"},

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from perdure.common.values import JsonObject
 from perdure.tools.ripgrep import ripgrep
-from perdure.tools.tool import Tool, Workbench
+from perdure.tools.tool import Workbench, built_in
 
 
 async def _glob(bench: Workbench, given: JsonObject) -> str:
@@ -15,10 +15,10 @@ async def _glob(bench: Workbench, given: JsonObject) -> str:
         )
         folder, pattern = folder.joinpath(*pattern.parts[:fixed]), PurePosixPath("/", *pattern.parts[fixed:])
     listing = await ripgrep(bench, ["--files", f"--glob={pattern}"], folder=str(folder))
-    return "\n".join(str(folder / name) for name in listing.splitlines()) or "No files match."
+    return await bench.shortened("\n".join(str(folder / name) for name in listing.splitlines())) or "No files match."
 
 
-GLOB = Tool(
+GLOB = built_in(
     "Glob",
     {"pattern": {"type": "string"}, "path": {"type": "string", "description": "The folder to search"}},
     ("pattern",),

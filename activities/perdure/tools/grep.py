@@ -2,7 +2,7 @@ import os
 
 from perdure.common.values import JsonObject
 from perdure.tools.ripgrep import ripgrep
-from perdure.tools.tool import Tool, Workbench
+from perdure.tools.tool import Workbench, built_in
 
 _MODES = {"content": "--line-number", "files_with_matches": "--files-with-matches", "count": "--count"}
 
@@ -18,10 +18,11 @@ async def _grep(bench: Workbench, given: JsonObject) -> str:
     options += ["--ignore-case"] if given.get("-i") else []
     options += [f"--context={int(given['-C'])}"] if given.get("-C") else []
     operands = [os.path.expanduser(given["path"])] if given.get("path") else []
-    return await ripgrep(bench, [*options, f"--regexp={given['pattern']}"], operands) or "No matches."
+    found = await ripgrep(bench, [*options, f"--regexp={given['pattern']}"], operands)
+    return await bench.shortened(found) or "No matches."
 
 
-GREP = Tool(
+GREP = built_in(
     "Grep",
     {
         "pattern": {"type": "string"},

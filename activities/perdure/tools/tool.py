@@ -1,20 +1,26 @@
 """What every tool has in common."""
 
-import threading
+import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from perdure.common.text import well_formed, without_middle
 from perdure.common.values import Json, JsonObject
 from perdure.script.schema import Schema
+from perdure.tools.sightings import Sightings
 from perdure.workspace.files import Files
 from perdure.workspace.sandbox import Shell
 
 MAX_OUTPUT = 30_000
+"""Characters that a model is shown at once."""
+KEPT_OUTPUT = 8 << 20
+"""Bytes that are kept for it to read."""
 
-file_changes = threading.Lock()
-"""Held from reading a file to replacing it, so that two agents on one worker lose no update."""
+Content = str | list[JsonObject]
+"""Text, or blocks of text and images."""
 
 
 class ToolError(Exception):
@@ -26,33 +32,62 @@ class Workbench:
     files: Files
     shell: Shell
     ripgrep: Path
+    sightings: Sightings
+
+    async def shortened(self, output: str) -> str:
+        """Long output loses its middle, and is saved whole where the agent can read it."""
+        if len(output) <= MAX_OUTPUT:
+            return output
+        path = self.shell.bounds.temp / f"output-{secrets.token_hex(4)}.txt"
+        try:
+            await asyncio.to_thread(self.files.replace, str(path), well_formed(output).encode())
+            rest = f"The rest is in {path}. Use Grep or Read on it."
+        except OSError as error:
+            rest = f"The rest could not be saved: {error.strerror or error}."
+        return f"{without_middle(output, MAX_OUTPUT)}\n[{rest}]"
 
 
 @dataclass(frozen=True)
 class Tool:
     name: str
-    parameters: dict[str, JsonObject]
-    required: tuple[str, ...]
-    action: Callable[[Workbench, JsonObject], Awaitable[str]]
+    description: str
+    input_schema: JsonObject
+    action: Callable[[Workbench, JsonObject], Awaitable[Content]]
     writes: bool = False
+    checks_input: bool = True
+    """False leaves that to whatever the action passes it to."""
 
-    @cached_property
+    @property
     def definition(self) -> JsonObject:
-        description = (Path(__file__).with_name("descriptions") / f"{self.name}.txt").read_text()
-        schema = {"type": "object", "properties": self.parameters, "required": list(self.required)}
-        return {"name": self.name, "description": " ".join(description.split()), "input_schema": schema}
+        return {"name": self.name, "description": self.description, "input_schema": self.input_schema}
 
     @cached_property
     def _schema(self) -> Schema:
-        return Schema(self.definition["input_schema"])
+        return Schema(self.input_schema)
 
-    async def use(self, bench: Workbench, given: Json) -> str:
+    async def use(self, bench: Workbench, given: Json) -> Content:
         """Raises ToolError, and nothing else for whatever a model may send."""
-        arguments = self._schema.coerce({name: value for name, value in given.items() if value is not None})
-        if faults := self._schema.faults(arguments, "input"):
-            raise ToolError(faults)
+        if self.checks_input:
+            given = self._schema.coerce({name: value for name, value in given.items() if value is not None})
+            if faults := self._schema.faults(given, "input"):
+                raise ToolError(faults)
         try:
-            return await self.action(bench, arguments)
+            return await self.action(bench, given)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-            raise ToolError(f"{arguments.get('file_path', self.name)}: {cause}.") from None
+            raise ToolError(f"{given.get('file_path', self.name)}: {cause}.") from None
+
+
+def built_in(
+    name: str,
+    parameters: dict[str, JsonObject],
+    required: tuple[str, ...],
+    action: Callable[[Workbench, JsonObject], Awaitable[Content]],
+    *,
+    writes: bool = False,
+    listing: str = "",
+) -> Tool:
+    """`listing` follows its description."""
+    described = " ".join((Path(__file__).with_name("descriptions") / f"{name}.txt").read_text().split())
+    schema = {"type": "object", "properties": parameters, "required": list(required)}
+    return Tool(name, f"{described}\n{listing}".strip(), schema, action, writes)

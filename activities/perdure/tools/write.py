@@ -1,22 +1,37 @@
 import asyncio
+from codecs import BOM_UTF8
+from contextlib import suppress
 
 from perdure.common.text import well_formed
 from perdure.common.values import JsonObject
-from perdure.tools.tool import Tool, Workbench, file_changes
+from perdure.tools.line_ends import is_all_crlf, with_crlf
+from perdure.tools.tool import ToolError, Workbench, built_in
+
+_SAMPLE_BYTES = 1 << 20
+
+
+def _in_the_style_of(before: bytes, data: bytes) -> bytes:
+    data = with_crlf(data) if is_all_crlf(before) else data
+    return BOM_UTF8 + data.removeprefix(BOM_UTF8) if before.startswith(BOM_UTF8) else data
 
 
 def _replace(bench: Workbench, given: JsonObject) -> str:
-    data = well_formed(given["content"]).encode()
-    with file_changes:
-        bench.files.replace(given["file_path"], data)
-    return f"Wrote {len(data):,} bytes to {given['file_path']}."
+    path, data = given["file_path"], well_formed(given["content"]).encode()
+    with bench.files.changing(path, create=True):
+        name = bench.files.name_of(path)
+        with suppress(FileNotFoundError), bench.files.open(path) as file:
+            if not bench.sightings.is_current(name, file):
+                raise ToolError(f"{path} has changed since you last saw it. Read it, and keep what is new in it.")
+            data = _in_the_style_of(file.read(_SAMPLE_BYTES), data)
+        bench.sightings.note(name, bench.files.replace(path, data))
+    return f"Wrote {len(data):,} bytes to {path}."
 
 
 async def _write(bench: Workbench, given: JsonObject) -> str:
     return await asyncio.to_thread(_replace, bench, given)
 
 
-WRITE = Tool(
+WRITE = built_in(
     "Write",
     {"file_path": {"type": "string"}, "content": {"type": "string"}},
     ("file_path", "content"),

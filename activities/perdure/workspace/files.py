@@ -1,5 +1,6 @@
 """Files for the tools that run in the worker itself, within the same bounds as commands."""
 
+import fcntl
 import os
 import secrets
 import stat
@@ -32,7 +33,23 @@ class Files:
             raise OSError("It is not a file. List a folder with Glob")
         return open(descriptor, "rb")
 
-    def replace(self, given: str, data: bytes) -> None:
+    def name_of(self, given: str) -> str:
+        """The same for every way to write one file's path."""
+        return str(self._bounds.resolve(given))
+
+    @contextmanager
+    def changing(self, given: str, *, create: bool) -> Iterator[None]:
+        """Held from reading a file to replacing it, against every agent on this machine."""
+        with _folder(self._checked(given, writing=True).parent, create=create) as folder:
+            lock = os.open(".", os.O_RDONLY, dir_fd=folder)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a child that is being started may share the descriptor
+            os.close(lock)
+
+    def replace(self, given: str, data: bytes) -> os.stat_result:
         """After a crash the file is whole, either as it was or as it should be."""
         path = self._checked(given, writing=True)
         draft = f".perdure-{secrets.token_hex(6)}"
@@ -43,7 +60,10 @@ class Files:
                     with suppress(FileNotFoundError):
                         mode = os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode
                         os.fchmod(file.fileno(), mode & 0o777)
+                    file.flush()
+                    status = os.fstat(file.fileno())
                 os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+                return status
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)

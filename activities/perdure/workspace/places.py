@@ -32,6 +32,7 @@ class Places:
     def __init__(self, plan: Plan, site: Site) -> None:
         self.plan, self.site = plan, site
         self.trees_folder = site.trees / plan.chain
+        self.conversations_folder = site.conversations / plan.chain
         self._in_workspace: dict[bool, tuple[Bounds, Sweeper]] = {}
 
     @cached_property
@@ -104,7 +105,7 @@ class Places:
             remove_folder(leftover)
         for leftover in self.trees_folder.glob("*.lock"):
             leftover.unlink(missing_ok=True)
-        for folder in (self.trees_folder, temp_folder(self.plan, self.site)):
+        for folder in (self.trees_folder, self.conversations_folder, temp_folder(self.plan, self.site)):
             with suppress(OSError):
                 folder.rmdir()
 

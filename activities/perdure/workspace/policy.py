@@ -28,11 +28,12 @@ _SECRETS_IN_HOME = (
     *(".bash_history", ".zsh_history", ".local/share/fish"),
 )
 _SECRET_PATH_VARIABLES = (
-    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE"),
+    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
     *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
 _MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
+_KEY_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_API_KEY")
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
@@ -50,6 +51,8 @@ class Site:
     programs: Path
     trees: Path
     temp: Path
+    conversations: Path
+    """What the providers that are programs keep of unfinished calls."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ def bounds_for(
     rules += [Rule(Path(path), access) for path in options.writable]
     rules += _tree_rules(view, access, _BORROWED_OBJECTS) if view else _workspace_rules(workspace, repository, access)
     rules += [Rule(path, "hidden") for path in _secrets(site)]
+    rules += _mcp_config_rules(plan, repository, view)
     return Bounds(workspace, seen_temp, rules, network=options.network or options.permissions == "full-access")
 
 
@@ -101,7 +105,7 @@ def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> d
         names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
         inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
     else:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ANTHROPIC_")}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
     unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
     return {**inherited, **plan.shell, **unattended, **granted}
 
@@ -131,6 +135,18 @@ def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
             layer = tree.folder / "layers" / digest(name) if view.keeps_installs else None
             rules.append(Rule(root / name, "scratch", root / name, layer))
     return rules
+
+
+def _mcp_config_rules(plan: Plan, repository: Repository | None, view: TreeView | None) -> list[Rule]:
+    """It names commands that run outside the sandbox. In the project it is not hidden, or git would see a change."""
+    root = repository.root if repository else Path(plan.options.workspace)
+    files = [Path(file) for file in plan.options.mcp_config]
+    outside = [Rule(file, "hidden") for file in files if not file.is_relative_to(root)]
+    return outside + [Rule(file, "read") for file in files if file.is_relative_to(root) and not view]
+
+
+def is_secret(path: Path) -> bool:
+    return any(path.is_relative_to(os.path.realpath(Path.home() / name)) for name in _SECRETS_IN_HOME)
 
 
 def _needed(plan: Plan, site: Site) -> list[Path]:

@@ -14,6 +14,7 @@ from perdure.cli import (
     doctor,
     following,
     inspecting,
+    providers,
     questions,
     saved,
     schedules,
@@ -31,6 +32,7 @@ def main() -> None:
 for _module in (starting, following, inspecting, questions, saved, schedules, authoring, services):
     for _command in _module.COMMANDS:
         main.add_command(_command)
+main.add_command(providers.providers)
 main.add_command(doctor.doctor)
 main.add_command(completion.completion)
 

@@ -11,6 +11,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
 from perdure.run.options import EFFORTS, PERMISSIONS
+from perdure.run.providers import PROVIDERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +29,7 @@ source_options = _together(
     click.argument("source", required=False, shell_complete=complete_source),
     click.option("--file", metavar="PATH", help="Take the script from this file."),
     click.option("--name", help="Take the saved or bundled workflow of this name."),
-    click.option("--script", metavar="TEXT", help="Take this text as the script."),
+    click.option("--script", "--source", "script", metavar="TEXT", help="Take this text as the script."),
     click.option("--args", "args_text", metavar="JSON|@FILE", help="The script's args."),
     click.option("--arg", "arg_pairs", metavar="KEY=VALUE", multiple=True, help="One key of args."),
     click.option("--workspace", metavar="DIR", help="Where agents work.  [default: here]"),
@@ -45,6 +46,9 @@ model_options = _together(
 )
 
 standing_options = _together(
+    click.option(
+        "--provider", type=click.Choice(list(PROVIDERS)), help="For calls that select none.  [default: anthropic]"
+    ),
     model_options,
     click.option("--config-ref", metavar="REF", help="Take scripts, agent files and instructions from this commit."),
     click.option("--notify", metavar="URL", help="Post there when the run ends, pauses or asks."),
@@ -60,10 +64,11 @@ standing_options = _together(
     click.option("--unattended/--attended", default=None, help="Fail where the run would otherwise pause."),
     click.option("--reuse", type=click.Choice(["causal", "prefix"]), help="What a resume reuses.  [default: causal]"),
     click.option("--permissions", type=click.Choice(PERMISSIONS), help="[default: workspace-write]"),
-    click.option("--network/--no-network", default=None, help="Let commands reach the network, loopback included."),
+    click.option("--network/--no-network", default=None, help="Let agents use the web, and commands the network."),
     click.option("--allow-exec/--no-allow-exec", default=None, help="Let the script run commands of its own."),
     click.option("--writable", metavar="DIR", multiple=True, help="Let agents write here too."),
     click.option("--env", metavar="NAME", multiple=True, help="Let commands see this variable."),
+    click.option("--mcp-config", metavar="FILE", multiple=True, help="Give agents the tools of these MCP servers."),
 )
 """Those that can stand for many runs."""
 

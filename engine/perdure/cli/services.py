@@ -92,6 +92,7 @@ async def down(as_json: bool) -> None:
 @click.option("--allow-exec", is_flag=True, help="Allow runs whose scripts run commands of their own.")
 @click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
 @click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
+@click.option("--mcp-config", metavar="FILE", multiple=True, help="Allow runs that ask for the servers in this file.")
 @click.option(
     "--workspace",
     "workspaces",

@@ -70,6 +70,14 @@ def validate(as_json: bool, **flags: Any) -> None:
     request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
     script = resolve_script(request.source, Path(request.options.workspace).resolve())
     check_strictly(script, request)
+    if script.selections:
+        import asyncio
+
+        from perdure.agent.catalog import check_selections
+        from perdure.local.config import load_config
+        from perdure.local.home import Home
+
+        asyncio.run(check_selections(script, load_config(Home.open()).aliases))
     meta = script.meta
     if as_json:
         show_json(

@@ -32,7 +32,9 @@ async def collect_garbage(backend: Backend) -> Collected:
         with suppress(Timeout):  # a run is being prepared in it
             async with await Clone(backend.home.checkouts / chain).lock().acquire(blocking=False):
                 await _collect(backend, chain, collected, is_cloned=True)
-    for chain in sorted({path.name for folder in (site.trees, site.temp) for path in folder.glob("*")} - cloned):
+    for chain in sorted(
+        {path.name for folder in (site.trees, site.temp, site.conversations) for path in folder.glob("*")} - cloned
+    ):
         await _collect(backend, chain, collected, is_cloned=False)
     return collected
 
@@ -47,14 +49,19 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
     rows = await store.read(runs.in_chain, chain)
     if any(row.ended_at is None for row in rows):
         return
-    folders = [folder for folder in (site.trees / chain, site.temp / chain, clone.path) if folder.exists()]
+    folders = [
+        folder
+        for folder in (site.trees / chain, site.temp / chain, site.conversations / chain, clone.path)
+        if folder.exists()
+    ]
     if rows:
         if is_cloned or (site.trees / chain).exists():
             done = await in_thread(Grove(Places(await store.read(runs.plan_of, rows[0].key), site)).put_away)
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])
-        await in_thread(remove_folder, site.temp / chain)
+        for folder in (site.temp, site.conversations):
+            await in_thread(remove_folder, folder / chain)
     elif not ((site.trees / chain).exists() or (site.temp / chain).exists()):  # its run never began
         collected.warnings += filter(None, [await in_thread(clone.put_away)])
     collected.removed += [str(folder) for folder in folders if not folder.exists()]

@@ -54,6 +54,7 @@ class Client:
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
         """Every static check, with no server and no key. Raises Refused."""
+        from perdure.agent.catalog import check_selections
         from perdure.worker.project import config_commit, project_at  # slow to import
 
         if (request := read_request(plain_request(options))).options.repo:
@@ -61,6 +62,7 @@ class Client:
         workspace, ref = Path(request.options.workspace).resolve(), request.options.config_ref
         with project_at(workspace, config_commit(workspace, ref) if ref else None) as project:
             check_strictly(script := project.script(request.source), request)
+        await check_selections(script, self._backend.config.aliases)
         return script.meta
 
     async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:

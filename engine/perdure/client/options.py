@@ -21,6 +21,7 @@ class RunOptions(TypedDict, total=False):
     config_ref: str | None
     branch: str | None
 
+    provider: str | None
     model: str | None
     effort: Effort | None
     dialect: Literal["claude", "bb"] | None
@@ -46,6 +47,7 @@ class RunOptions(TypedDict, total=False):
     allow_exec: bool | None
     writable: Sequence[AnyPath] | None
     env: Sequence[str] | None
+    mcp_config: AnyPath | Sequence[AnyPath] | None
 
 
 def stated(options: Mapping[str, Json]) -> JsonObject:

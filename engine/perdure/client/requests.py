@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure.agent.credentials import PROGRAM_PREFIXES
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.options import stated
@@ -15,7 +16,7 @@ from perdure.local.programs import RIPGREP, sandbox_program
 from perdure.local.services import hand_over
 from perdure.run import markdown
 from perdure.run.addresses import repo_folder
-from perdure.run.admission import check_request
+from perdure.run.admission import check_request, needs_anthropic_key
 from perdure.run.options import Request, read_request
 from perdure.run.plan import shell_variables
 from perdure.script.find import project_folders, resolve_script
@@ -75,8 +76,11 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
         plain["repo"] = absolute(repo)
     if "file" in plain and not _is_in_the_repository(plain):
         plain["file"] = absolute(plain["file"])
-    if isinstance(plain.get("writable"), list | tuple):
-        plain["writable"] = [absolute(path) for path in plain["writable"]]
+    if "mcp_config" in plain:
+        plain["mcp_config"] = absolute(plain["mcp_config"])
+    for name in ("writable", "mcp_config"):
+        if isinstance(plain.get(name), list | tuple):
+            plain[name] = [absolute(path) for path in plain[name]]
     return plain
 
 
@@ -87,11 +91,12 @@ def _is_in_the_repository(plain: JsonObject) -> bool:
     return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())
 
 
-async def ready_local_worker(backend: Backend, holder: str, request: Request) -> None:
+async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:
     """`holder` is whom the caller's variables are for: a run, or a schedule."""
-    options = request.options
-    if not options.stub:
+    options = ready.request.options
+    if needs_anthropic_key(ready.script, options):
         workers.check_key(backend)
+    if not options.stub:
         # The worker would fetch these too, but with nobody to see its progress.
         await RIPGREP.ensure()
         if options.permissions != "full-access":
@@ -100,11 +105,17 @@ async def ready_local_worker(backend: Backend, holder: str, request: Request) ->
         if name not in os.environ:
             raise Refused(f"--env {name}: there is no such variable here. Export it first.")
     await workers.up_to_date_worker(backend, needs_key=not options.stub)
-    await hand_over_variables(backend, holder, request)
+    await hand_over_variables(backend, holder, ready.request)
 
 
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
     wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
+    if not request.options.stub:
+        wanted += [name for name in os.environ if name.startswith(PROGRAM_PREFIXES)]
+    if request.options.mcp_config and not request.options.stub:
+        from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
+
+        wanted += variables_in(read_servers(request.options.mcp_config))
     if values := {name: os.environ[name] for name in wanted if name in os.environ}:
         await hand_over(backend.home, {"run_id": holder, "env": values})
 

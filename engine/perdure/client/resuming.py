@@ -16,6 +16,11 @@ def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json])
     kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
     # The model is pinned, so that a newer default or alias does not make every call look edited.
     kept |= {"model": plan.options.model, "resume": plan.run_id}
+    if changes.get("provider", plan.options.provider) != plan.options.provider and "codex" in (
+        changes["provider"],
+        plan.options.provider,
+    ):
+        del kept["model"]  # the two share none
     kept["workspace"] = None if plan.options.repo else plan.options.workspace
     return {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else _source(plan, request)), **changes}
 

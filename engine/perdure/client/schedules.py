@@ -71,7 +71,7 @@ class Schedules:
         if not replace and await self._described(name):
             raise Refused(f"There is a schedule {name} already. Give another name, or add --replace.")
         if ready.is_local:
-            await ready_local_worker(self._backend, schedule_holder(name), ready.request)
+            await ready_local_worker(self._backend, schedule_holder(name), ready)
         summary, details = ready.headings
         action = temporal.ScheduleActionStartWorkflow(
             names.WORKFLOW,

@@ -28,7 +28,7 @@ async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str 
     ready = await checked(backend, given)
     run_id = chosen_id or _new_id(ready.name)
     if ready.is_local:
-        await ready_local_worker(backend, run_id, ready.request)
+        await ready_local_worker(backend, run_id, ready)
         # That can take long enough for a twin to begin and fail, which would leave the id free in Temporal.
         if chosen_id and (started := await _started_before(backend, chosen_id)):
             return started

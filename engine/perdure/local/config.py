@@ -35,6 +35,8 @@ class Config:
     aliases: dict[str, str] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
     api_key_command: str | None = None
+    web_tools: bool = True
+    """False for an account or a gateway that has none, and refuses a request that offers them."""
     retention: str = "30d"
     """How long the local Temporal keeps an ended run. The store keeps it for good."""
     max_active_runs: Annotated[int, msgspec.Meta(ge=1)] | None = None

@@ -59,9 +59,8 @@ class Home:
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
 
     def site(self, store_files: Sequence[Path]) -> Site:
-        return Site(
-            (self.path, default_home(), *store_files), programs_folder(), self.path / "trees", self.path / "tmp"
-        )
+        folders = (self.path / name for name in ("trees", "tmp", "conversations"))
+        return Site((self.path, default_home(), *store_files), programs_folder(), *folders)
 
     def log_file(self, service: str) -> Path:
         (folder := self.path / "logs").mkdir(exist_ok=True)

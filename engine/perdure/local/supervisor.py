@@ -18,7 +18,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.service import RPCError
 
-from perdure.agent.credentials import adopt
+from perdure.agent.credentials import PROGRAM_PREFIXES, adopt
 from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
@@ -110,7 +110,9 @@ class Supervisor:
             environment = {**os.environ, "PERDURE_HOME": str(self._home.path)}
             if name == "server":
                 environment = {
-                    key: value for key, value in environment.items() if not key.startswith(("ANTHROPIC_", "TEMPORAL_"))
+                    key: value
+                    for key, value in environment.items()
+                    if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROGRAM_PREFIXES))
                 }
                 environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
             with path.open("ab") as output:

@@ -24,7 +24,7 @@ MAX_REPLY_BYTES = 24_000
 
 _WAIT_SECONDS = 25
 _LOG_LINES, _LISTED = 8, 25
-_GRANTS = ("permissions", "network", "allow_exec", "writable", "env")
+_GRANTS = ("permissions", "network", "allow_exec", "writable", "env", "mcp_config")
 _SOURCES = {"script": "script", "source": "script", "scriptPath": "file", "name": "name"}
 
 

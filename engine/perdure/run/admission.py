@@ -2,8 +2,9 @@
 
 from perdure.common.errors import Refused
 from perdure.common.values import parse_json
-from perdure.run.options import Request
+from perdure.run.options import Options, Request
 from perdure.run.plan import Plan
+from perdure.run.providers import DEFAULT_PROVIDER, PROVIDERS, ceiling_fault
 from perdure.script.model import Script
 
 
@@ -13,7 +14,21 @@ def check_request(script: Script, request: Request) -> None:
         raise Refused(f"{script.meta.name} needs the network. Add --network.")
     if "exec" in script.meta.needs and not (options.allow_exec or options.stub):
         raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.")
+    for name in () if options.stub else providers_of(script, options):
+        if fault := ceiling_fault(name, options.budget, options.max_cost):
+            raise Refused(fault)
     check_args(script, request.args_json)
+
+
+def providers_of(script: Script | None, options: Options) -> list[str]:
+    """The run's own, and those that its script is seen to select."""
+    selected = [each.provider for each in script.selections if each.provider in PROVIDERS] if script else []
+    return list(dict.fromkeys([options.provider or DEFAULT_PROVIDER, *filter(None, selected)]))
+
+
+def needs_anthropic_key(script: Script | None, options: Options) -> bool:
+    """The programs have logins of their own. Where one is used, a missing key shows only at a call, as a pause."""
+    return not options.stub and providers_of(script, options) == [DEFAULT_PROVIDER]
 
 
 def check_args(script: Script, args_json: str | None) -> None:

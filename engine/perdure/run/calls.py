@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from perdure.common.values import Json
-from perdure.run.options import Effort
+from perdure.run.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
 
@@ -63,12 +63,16 @@ class CallId:
 class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", tag_field="kind"):
     prompt: str
     model: str
-    effort: Effort | None = None
+    effort: str | None = None
     schema: Json = None
     agent_type: str = "general-purpose"
     isolated: bool = False
     disallowed_tools: tuple[str, ...] = ()
     stall_seconds: float | None = None
+    provider: str = DEFAULT_PROVIDER
+    is_selected: bool = False
+    """Whether the script gave BB's selection, in which nothing may be substituted."""
+    is_bb: bool = False
 
 
 class ExecTask(msgspec.Struct, frozen=True, tag="exec", tag_field="kind"):
@@ -128,7 +132,7 @@ class CallFailed(Exception):
 class Hold:
     """Why a call gave up its worker with its work unfinished."""
 
-    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling"]
+    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config"]
     message: str = ""
     controls_version: int = 0
 

@@ -47,16 +47,36 @@ class CallDetail:
                 case "command_started":
                     self.prompt = command_in_words(tuple(entry["argv"]))
                 case "reply":
-                    uses = (block for block in entry["content"] if block["type"] == "tool_use")
-                    tools = {block["id"]: ToolUse(block["name"], block["input"]) for block in uses}
+                    uses = (block for block in entry["content"] if block["type"].endswith("tool_use"))
+                    made = {block["id"]: ToolUse(block["name"], block["input"]) for block in uses}
+                    tools |= made
+                    for block in entry["content"]:
+                        if served := tools.get(block.get("tool_use_id")):
+                            served.result = result_in_words(block["content"])
                     usage = from_plain(entry["usage"], Usage)
-                    self.turns.append(Turn(_text(entry), [*tools.values()], entry["stop_reason"], usage, self.notes))
+                    self.turns.append(Turn(_text(entry), [*made.values()], entry["stop_reason"], usage, self.notes))
                     self.notes = []
                 case "tool_result":
                     tool = tools[entry["id"]]
-                    tool.result, tool.is_error = entry["content"], entry.get("is_error", False)
+                    tool.result, tool.is_error = result_in_words(entry["content"]), entry.get("is_error", False)
                 case _ if note := _note(entry):
                     self.notes.append(note)
+
+
+def result_in_words(content: Json) -> str:
+    """Of one of perdure's tools, or of the provider's web search or fetch."""
+    match content:
+        case list():
+            return "\n".join(map(result_in_words, content))
+        case {"type": "image"}:
+            return "[an image]"
+        case {"type": "web_search_result"}:
+            return f"{content.get('title')}: {content.get('url')}"
+        case {"type": "web_fetch_result", "content": {"source": {"type": "text", "data": text}}}:
+            return f"{content.get('url')}\n{text}"
+        case {"text": text} | {"error_code": text} | {"url": text}:
+            return str(text)
+    return str(content)
 
 
 def _text(reply: JsonObject) -> str:

@@ -10,6 +10,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words, suggestion
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
 from perdure.run.addresses import check_notify_url, check_pointer, check_ref, check_repo
+from perdure.run.providers import provider_fault
 from perdure.script.model import Reference
 
 Permissions = Literal["read-only", "workspace-write", "full-access"]
@@ -39,6 +40,7 @@ class Options:
     repo: str | None = None
     ref: str | None = None
     config_ref: str | None = None
+    provider: str | None = None
     model: str | None = None
     effort: Effort | None = None
     dialect: Literal["claude", "bb"] | None = None
@@ -66,6 +68,7 @@ class Options:
     allow_exec: bool = False
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    mcp_config: tuple[str, ...] = ()
 
     @property
     def max_items(self) -> int:
@@ -102,6 +105,8 @@ def _options(given: JsonObject) -> Options:
         given["budget"] = round(_quantity("--budget", given["budget"], _TOKEN_UNITS, "500k"))
     if isinstance(given.get("timeout"), str):
         given["timeout"] = seconds_in("--timeout", given["timeout"])
+    if isinstance(given.get("mcp_config"), str):
+        given["mcp_config"] = [given["mcp_config"]]
     try:
         options = from_plain(given, Options)
     except msgspec.ValidationError as error:
@@ -122,6 +127,8 @@ def _options(given: JsonObject) -> Options:
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
+    if options.provider is not None and (fault := provider_fault(options.provider)):
+        raise Refused(fault)
     if options.repo is not None and "workspace" in given:
         raise Refused("Give --workspace or --repo, and not both.")
     if options.ref is not None and options.repo is None:

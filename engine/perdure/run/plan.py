@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from perdure.common.values import JsonObject
 from perdure.run.options import Effort, Options
 from perdure.script.model import Reference, Script
 
@@ -34,6 +35,26 @@ class AgentType:
 
 
 @dataclass(frozen=True)
+class Skill:
+    description: str
+    instructions: str
+    folder: str
+
+
+@dataclass(frozen=True)
+class McpTool:
+    """As its server listed it when the run began."""
+
+    name: str
+    """As agents call it: mcp__server__tool."""
+    server: str
+    own_name: str
+    description: str
+    input_schema: JsonObject
+    is_read_only: bool
+
+
+@dataclass(frozen=True)
 class Checkout:
     root: str
     base_commit: str | None
@@ -56,13 +77,18 @@ class Plan:
     """The key of the run that this one's resumes go back to."""
     script: Script
     options: Options
-    """With absolute paths, and the model, dialect and branch filled in."""
+    """With absolute paths, and the provider, model, dialect and branch filled in."""
     args_json: str | None = None
     script_path: str = ""
     children: tuple[Child, ...] = ()
     agent_types: dict[str, AgentType] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     project_instructions: str = ""
+    skills: dict[str, Skill] = field(default_factory=dict)
+    has_web_tools: bool = True
+    mcp_tools: tuple[McpTool, ...] = ()
+    mcp_digest: str | None = None
+    """Of the servers' settings, which may hold secrets and so stay in their files."""
     checkout: Checkout | None = None
     shell: dict[str, str] = field(default_factory=dict)
     """The starting shell's PATH and virtual environment."""

@@ -95,7 +95,7 @@ class Scheduler:
         number, tree, spec = self._outbox.next_call_number(), None, None
         queued = partial(self._outbox.event, "call_queued", call=number, kind=kind, phase=request.get("phase"))
         try:
-            task, key, subject = self._task(request)
+            task, key, subject = self._task(request, waiter)
             if request.get("tree"):
                 check_checkout(self._plan, self._outbox.warn_once)
                 tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
@@ -181,12 +181,12 @@ class Scheduler:
             self._outbox.event("call_restarted", call=number)
             self._lanes.add(entry.kind, entry.waiter.place, number, entry.tree)
 
-    def _task(self, request: JsonObject) -> tuple[Task, str, str]:
+    def _task(self, request: JsonObject, waiter: Waiter) -> tuple[Task, str, str]:
         """With its key, whose recipe never changes, and what it is about."""
         stub = self._plan.options.stub
         match request["type"]:
             case "agent":
-                agent = agent_task(request, self._plan, self._outbox.warn_once)
+                agent = agent_task(request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
                 return agent, agent_key(agent, self._plan), agent.prompt or " "
             case "exec":
                 command = exec_task(request, self._plan)
@@ -255,10 +255,15 @@ class Scheduler:
 
     def _deliver(self, entry: _Open, outcome: Outcome) -> None:
         failure = outcome.failure
-        if failure is None or (failure.code in _GIVE_NULL and self._plan.options.dialect != "bb"):
+        if failure is None or (failure.code in _GIVE_NULL and not self._is_bb(entry.waiter)):
             self._answer(entry.waiter, {"value": outcome.value})
         else:
             self._answer(entry.waiter, rejection(RunError(failure.code, failure.message), recorded=True))
+
+    def _is_bb(self, waiter: Waiter) -> bool:
+        """A child under .bb/ keeps its dialect, whoever calls it."""
+        frame = waiter.frame
+        return self._plan.options.dialect == "bb" or (frame.caller is not None and frame.script.is_under_bb)
 
     def _refuse_at_limit(self, waiter: Waiter) -> None:
         if not self._hit_agent_limit:

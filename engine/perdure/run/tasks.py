@@ -8,11 +8,10 @@ from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, par
 from perdure.run.calls import AgentTask, CallFailed
 from perdure.run.options import EFFORTS, Effort
 from perdure.run.plan import AgentType, Plan
+from perdure.run.providers import DEFAULT_PROVIDER, INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
 
-PROVIDERS = ("anthropic",)
 
-
-def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> AgentTask:
+def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool) -> AgentTask:
     """Raises CallFailed."""
     if byte_size(request["prompt"]) > MAX_VALUE_BYTES:
         limit = size_in_words(MAX_VALUE_BYTES)
@@ -20,17 +19,17 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None]) -> 
     if not request["prompt"].strip() or request["prompt"] == "[object Object]":
         warn("agent() was given no prompt. Its first argument should be text.")
     options = parsed(request["options"], "invalid_option", "An option")
-    _check_selection(options)
-    agent_type = _agent_type(text_option(options, "agentType"), plan)
-    model = next(name for name in (text_option(options, "model"), agent_type.model, "inherit") if name)
-    model = model.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
+    if is_bb and (names := request.get("conflict")):
+        raise CallFailed("invalid_option", f"The options {names} differ. Give one of them.")
+    selected, agent_type = _selected_provider(options), _agent_type(text_option(options, "agentType"), plan)
     stall = options.get("stallMs")
     return AgentTask(
         prompt=request["prompt"],
-        model=(plan.options.model or "")
-        if model == "inherit"
-        else plan.aliases.get(model) or plan.aliases.get(model.lower(), model),
-        effort=_effort(options, warn) or agent_type.effort or plan.options.effort,
+        provider=selected or plan.options.provider or DEFAULT_PROVIDER,
+        is_selected=selected is not None,
+        is_bb=is_bb,
+        model=_model(text_option(options, "model") or agent_type.model or "inherit", selected, plan, warn),
+        effort=options.get("reasoningLevel") or _effort(options, warn) or agent_type.effort or plan.options.effort,
         schema=parsed(request["schema"], "invalid_schema", "The schema") if "schema" in request else None,
         agent_type=agent_type.name,
         isolated=not request.get("tree") and _is_isolated(options.get("isolation"), agent_type, plan, warn),
@@ -43,7 +42,7 @@ def agent_key(task: AgentTask, plan: Plan) -> str:
     """Equal for calls that ask the same thing. Stored runs are resumed by it, so its recipe never changes."""
     kind = plan.agent_types[task.agent_type]
     definition = (kind.name, kind.instructions, kind.tools, kind.disallowed_tools, kind.read_only)
-    selection = ("stub" if plan.options.stub else "anthropic", task.model, task.effort)
+    selection = ("stub" if plan.options.stub else task.provider, task.model, task.effort)
     bounds = (task.isolated, plan.options.permissions, plan.options.network, sorted(task.disallowed_tools))
     return digest(("agent", task.prompt, selection, task.schema, definition, bounds))
 
@@ -62,16 +61,27 @@ def text_option(options: JsonObject, name: str) -> str | None:
     return value and well_formed(value)
 
 
-def _check_selection(options: JsonObject) -> None:
+def _selected_provider(options: JsonObject) -> str | None:
     if "provider" not in options and "reasoningLevel" not in options:
-        return
+        return None
     provider, model, level = (text_option(options, name) for name in ("provider", "model", "reasoningLevel"))
     if not (provider and model and level):
-        raise CallFailed("invalid_option", "Give provider, model and reasoningLevel together, or only model.")
-    if provider not in PROVIDERS:
-        raise CallFailed("unknown_provider", f"There is no provider {provider!r}. {suggestion(provider, PROVIDERS)}")
-    if level not in EFFORTS:
-        raise CallFailed("invalid_option", f"There is no reasoningLevel {level!r}. {suggestion(level, EFFORTS)}")
+        raise CallFailed("invalid_option", INCOMPLETE_SELECTION)
+    if fault := provider_fault(provider):
+        raise CallFailed("unknown_provider", fault)
+    if fault := level_fault(level, PROVIDERS[provider].levels, provider):
+        raise CallFailed("invalid_option", fault)
+    return provider
+
+
+def _model(name: str, selected: str | None, plan: Plan, warn: Callable[[str], None]) -> str:
+    name = name.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
+    model = plan.aliases.get(name) or plan.aliases.get(name.lower(), name)
+    if selected is None and plan.options.provider == "codex" and model.startswith("claude-"):
+        warn(f"codex has no model {name!r}, so the run's is used. To choose one, set [aliases] in config.toml.")
+    elif name != "inherit":
+        return model
+    return plan.options.model or ""
 
 
 def _agent_type(name: str | None, plan: Plan) -> AgentType:
@@ -86,7 +96,7 @@ def _agent_type(name: str | None, plan: Plan) -> AgentType:
 
 
 def _effort(options: JsonObject, warn: Callable[[str], None]) -> Effort | None:
-    effort = options.get("reasoningLevel", options.get("effort"))
+    effort = options.get("effort")
     if effort is None or effort in EFFORTS:
         return cast(Effort | None, effort)
     warn(f"The effort {effort!r:.40} is ignored. Use one of {', '.join(EFFORTS)}.")

@@ -15,3 +15,8 @@
   function: (member_expression) @member (#match? @member "^(Date\\s*\\.\\s*now|Math\\s*\\.\\s*random)$")) @unrepeatable
 (call_expression function: (identifier) @callee (#eq? @callee "Date")) @unrepeatable
 (new_expression constructor: (identifier) @callee (#eq? @callee "Date")) @new_date
+
+(call_expression
+  function: (identifier) @callee (#eq? @callee "agent")
+  arguments: (arguments (object) @agent_options))
+(object (pair key: (_) @key (#match? @key "^.?reasoningLevel.?$"))) @has_level

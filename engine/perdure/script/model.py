@@ -90,6 +90,17 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """BB's choice of a model, as far as it is written out. None is a value that is computed, or missing."""
+
+    location: Location
+    provider: str | None
+    model: str | None
+    level: str | None
+    is_incomplete: bool
+
+
+@dataclass(frozen=True)
 class Script:
     path: str
     source: str
@@ -98,6 +109,11 @@ class Script:
     children: tuple[Reference, ...] = ()
     """The `workflow()` calls whose target is written out."""
     warnings: tuple[Notice, ...] = ()
+    selections: tuple[Selection, ...] = ()
+
+    @property
+    def is_under_bb(self) -> bool:
+        return ".bb" in self.path.split("/")
 
     def body(self) -> str:
         """The code that runs: the source with its edits."""

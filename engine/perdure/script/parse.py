@@ -12,6 +12,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import HIDDEN_CHARACTER, byte_size, read_text, size_in_words, well_formed
 from perdure.script.meta import Fault, literal_value, meta_literal, parts_of, read_meta
 from perdure.script.model import MAX_SCRIPT_BYTES, Edit, Notice, Reference, Script, ScriptError, location_at
+from perdure.script.selections import selections_in
 from perdure.script.vm import SPREAD_HOOK, THROW_HOOK, syntax_error
 
 INLINE_PATH = "<script>"
@@ -53,7 +54,8 @@ def parse_script(text: str, path: str = INLINE_PATH) -> Script:
     script = Script(path, source, read_meta(literal, fault), _edits(source, header, found))
     _check_syntax(script)
     _check_schemas(script, literal, fault)
-    return replace(script, children=_children(found, fault), warnings=_warnings(script, found))
+    selections = selections_in(script, found.get("agent_options", []), found.get("has_level", []), fault)
+    return replace(script, children=_children(found, fault), warnings=_warnings(script, found), selections=selections)
 
 
 @cache

@@ -146,7 +146,7 @@ class Activities:
         workshop = await self._resources.workshop(key)
         await in_thread(workshop.grove.places.tidy)
         await self._resources.store.write(write)
-        self._resources.forget(key)
+        await self._resources.forget(key)
 
 
 async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None = None) -> RawValue:

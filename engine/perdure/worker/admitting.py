@@ -8,10 +8,13 @@ from urllib.parse import quote
 
 from temporalio.client import Client
 
+from perdure.agent.catalog import models_of
+from perdure.agent.providers import installation_fault
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
+from perdure.common.values import digest
 from perdure.local.search_attributes import is_searchable
-from perdure.run.admission import check_resumable
+from perdure.run.admission import check_resumable, needs_anthropic_key, providers_of
 from perdure.run.options import Options, Request, read_request
 from perdure.run.plan import Plan
 from perdure.script.model import Meta, Script
@@ -83,14 +86,30 @@ async def _plan(start: Start, terms: Terms, resources: Resources, held: AsyncExi
         await in_thread(clone.make, options.repo, ref)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = resources.reload_config()
+    if options.provider == "codex" and options.model in (None, "inherit"):
+        model = (await models_of("codex"))[0].id
+        request = replace(request, options=replace(request.options, model=model))
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, resources.home, config, shell)
     if not options.stub:
-        resources.check_credentials()
-        await resources.equipment(plan)
+        plan = await _equipped(plan, resources)
     if before:
         return _following(plan, before), before.key
     await asyncio.to_thread(claim_branch, plan)
     return plan, None
+
+
+async def _equipped(plan: Plan, resources: Resources) -> Plan:
+    """Whatever its agents would find missing is refused now, before anything is paid for."""
+    if needs_anthropic_key(plan.script, plan.options):
+        resources.check_credentials()
+    for name in providers_of(plan.script, plan.options):
+        if fault := installation_fault(name):
+            raise Refused(fault)
+    await resources.equipment(plan)
+    if not plan.options.mcp_config:
+        return plan
+    servers = resources.servers_for(plan)
+    return replace(plan, mcp_tools=await servers.discover(), mcp_digest=digest(servers.settings()))
 
 
 async def _put_away_if_unused(clone: Clone, resources: Resources) -> None:

@@ -17,6 +17,7 @@ class Ceiling:
     allow_exec: bool = False
     writable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    mcp_config: tuple[str, ...] = ()
     workspaces: tuple[str, ...] | None = None
     """The folders that it serves, with all below them."""
     repos: tuple[str, ...] | None = None
@@ -36,6 +37,11 @@ class Ceiling:
             *(["--allow-exec"] if options.allow_exec and not self.allow_exec else []),
             *(f"--writable {path}" for path in options.writable if not is_within(path, self.writable)),
             *(f"--env {name}" for name in options.env if name not in self.env),
+            *(
+                f"--mcp-config {file}"
+                for file in options.mcp_config
+                if file not in map(os.path.realpath, self.mcp_config)
+            ),
             *(
                 [f"--max-cost {options.max_cost:g}"]
                 if self.max_cost is not None and (options.max_cost or 0) > self.max_cost

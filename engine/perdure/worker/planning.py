@@ -1,5 +1,6 @@
 """Resolves a run's plain input against the files on this machine."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ from perdure.local.home import Home
 from perdure.run.admission import check_request
 from perdure.run.options import Options, Request
 from perdure.run.plan import Checkout, Child, Plan, branch_name, shell_variables
+from perdure.run.providers import DEFAULT_PROVIDER
 from perdure.script.model import Script
 from perdure.script.parse import INLINE_PATH
 from perdure.worker.project import Project, config_commit, project_at
@@ -33,7 +35,9 @@ def with_real_paths(options: Options) -> Options:
 
     workspace = options.workspace if options.repo else real(options.workspace, "workspace")
     writable = tuple(real(path, "writable path") for path in options.writable)
-    return replace(options, workspace=workspace, writable=writable)
+    start = "/" if options.repo else workspace
+    mcp_config = tuple(os.path.realpath(Path(start, file.replace("\0", ""))) for file in options.mcp_config)
+    return replace(options, workspace=workspace, writable=writable, mcp_config=mcp_config)
 
 
 def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
@@ -41,7 +45,10 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
     check_request(script, request)
     aliases = ALIASES | config.aliases
     model = next(name for name in (request.options.model, config.model, DEFAULT_MODEL) if name and name != "inherit")
-    dialect = request.options.dialect or ("bb" if ".bb" in Path(script.path).parts else "claude")
+    dialect = request.options.dialect or ("bb" if script.is_under_bb else "claude")
+    (instructions, left_out), (skills, unread) = project.instructions(), project.skills()
+    for file in request.options.mcp_config:
+        project.check_unchanged(Path(file))
     return Plan(
         run_id=run_id,
         key=key,
@@ -49,6 +56,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         script=script,
         options=replace(
             request.options,
+            provider=request.options.provider or DEFAULT_PROVIDER,
             model=aliases.get(model, model),
             dialect=dialect,
             branch=request.options.branch or branch_name(run_id),
@@ -58,9 +66,11 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         children=_children(script, project),
         agent_types=project.agent_types(),
         aliases=aliases,
-        project_instructions=project.instructions(),
+        project_instructions=instructions,
+        skills=skills,
+        has_web_tools=config.web_tools,
         history_events=config.history_events,
-        warnings=tuple(map(str, script.warnings)),
+        warnings=(*map(str, script.warnings), *left_out, *unread),
     )
 
 

@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from perdure.agent.definitions import agent_types, project_instructions
+from perdure.agent.definitions import agent_types, skills
+from perdure.agent.instructions import project_instructions
 from perdure.common.errors import Refused
-from perdure.run.plan import AgentType
+from perdure.run.plan import AgentType, Skill
 from perdure.script.find import resolve_child, resolve_script
 from perdure.script.model import Reference, Script, ScriptError
+from perdure.tools.mcp.config import read_servers
 from perdure.workspace.git import GitError, Repository
 from perdure.workspace.naming import local_commit
 from perdure.workspace.snapshots import files_at
@@ -35,8 +37,21 @@ class Project:
         found = agent_types(self._folder)
         return {name: replace(kind, fault=kind.fault and self.shown(kind.fault)) for name, kind in found.items()}
 
-    def instructions(self) -> str:
-        return self.shown(project_instructions(self._folder))
+    def instructions(self) -> tuple[str, list[str]]:
+        text, warnings = project_instructions(self._folder)
+        return self.shown(text), [*map(self.shown, warnings)]
+
+    def skills(self) -> tuple[dict[str, Skill], list[str]]:
+        found, warnings = skills(self._folder)
+        shown = {name: replace(skill, folder=self.shown(skill.folder)) for name, skill in found.items()}
+        return shown, [*map(self.shown, warnings)]
+
+    def check_unchanged(self, file: Path) -> None:
+        """For one that is read where it lies, because it is never recorded."""
+        if self.copy != self.root and file.is_relative_to(self.root):
+            committed = self.copy / file.relative_to(self.root)
+            if not (committed.is_file() and read_servers([str(committed)]) == read_servers([str(file)])):
+                raise Refused(f"{file} is not as that commit has it. Give --mcp-config a file outside the repository.")
 
     def shown(self, text: str) -> str:
         return text.replace(str(self.copy), str(self.root))

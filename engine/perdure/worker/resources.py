@@ -5,13 +5,16 @@ import os
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
 
-from perdure.agent.anthropic_provider import AnthropicProvider
 from perdure.agent.credentials import NO_KEY, adopt, has_credentials
 from perdure.agent.prices import Prices
+from perdure.agent.provider import Provider
+from perdure.agent.providers import make_provider
+from perdure.agent.providers.messages_api import AnthropicProvider
 from perdure.agent.requester import Models
 from perdure.agent.runner import AgentRunner, Equipment
 from perdure.common.errors import Refused
@@ -20,8 +23,10 @@ from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, working_sandbox
 from perdure.local.state import schedule_holder
 from perdure.run.plan import Plan
+from perdure.run.providers import DEFAULT_PROVIDER
 from perdure.store import runs
 from perdure.store.database import Store
+from perdure.tools.mcp.servers import Servers
 from perdure.worker.active_runs import Turn
 from perdure.workspace.grove import Grove
 from perdure.workspace.merges import MergeQueue
@@ -37,11 +42,11 @@ log = structlog.get_logger()
 class Workshop:
     """What the calls of one run share on this worker."""
 
-    def __init__(self, plan: Plan, site: Site, store: Store) -> None:
+    def __init__(self, plan: Plan, site: Site, store: Store, servers: Servers) -> None:
         self.plan = plan
         self.turn = Turn(store, plan.key)
         self.grove = Grove(Places(plan, site))
-        self.agents = AgentRunner(self.grove)
+        self.agents = AgentRunner(self.grove, servers)
         self.merges = MergeQueue(self.grove)
 
 
@@ -78,15 +83,23 @@ class Resources:
             self._models.limiters.clear()
 
     async def disconnect(self) -> None:
-        """From the model. It connects again if it has to."""
-        await self._provider.disconnect()
+        """From the model and the MCP servers. It connects again if it has to."""
+        await asyncio.gather(
+            self._provider.disconnect(), *(each.agents.servers.close() for each in self._workshops.values())
+        )
 
     def take_env(self, run_id: str, values: Mapping[str, str]) -> None:
         self._granted[run_id] = values
 
     def granted(self, plan: Plan) -> dict[str, str]:
-        known = {**os.environ, **self._handed_over(plan)}
+        known = self._variables(plan)
         return {name: known[name] for name in plan.options.env if name in known}
+
+    def servers_for(self, plan: Plan) -> Servers:
+        return Servers(plan, partial(self._variables, plan))
+
+    def _variables(self, plan: Plan) -> dict[str, str]:
+        return {**os.environ, **self._handed_over(plan)}
 
     def notify_secret(self, plan: Plan) -> str | None:
         return self._handed_over(plan).get(NOTIFY_SECRET) or self.config.notify_secret
@@ -102,13 +115,17 @@ class Resources:
     async def workshop(self, run_key: str) -> Workshop:
         if run_key not in self._workshops:
             plan = await self.store.read(runs.plan_of, run_key)
-            self._workshops.setdefault(run_key, Workshop(plan, self.site, self.store))
+            self._workshops.setdefault(run_key, Workshop(plan, self.site, self.store, self.servers_for(plan)))
             if len(self._workshops) > _CACHED_RUNS:
                 self._workshops.popitem(last=False)
         return self._workshops[run_key]
 
-    def forget(self, run_key: str) -> None:
-        self._workshops.pop(run_key, None)
+    async def forget(self, run_key: str) -> None:
+        if workshop := self._workshops.pop(run_key, None):
+            await workshop.agents.servers.close()
+
+    def _provider_named(self, name: str) -> Provider:
+        return self._provider if name == DEFAULT_PROVIDER else make_provider(name, self.config.api_key_command)
 
     async def equipment(self, plan: Plan) -> Equipment:
         """Raises Refused if the run needs a sandbox and there is none."""
@@ -124,5 +141,5 @@ class Resources:
                         raise
             if self._models is None:
                 self._provider.forget_credentials(self.config.api_key_command)
-                self._models = Models(self._provider, Prices(self.config.prices))
+                self._models = Models(self._provider_named, Prices(self.config.prices))
             return Equipment(self._models, Gear(self._sandbox, self.granted(plan)), self._ripgrep)

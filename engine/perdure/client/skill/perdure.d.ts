@@ -33,7 +33,7 @@ interface AgentOptions extends CallOptions {
   outputSchema?: JsonSchema
   model?: 'haiku' | 'sonnet' | 'opus' | 'fable' | 'inherit' | (string & {})
   effort?: Effort
-  /** It needs `model` and `reasoningLevel` too. */
+  /** anthropic, claude-code or codex. It needs `model` and `reasoningLevel` too. */
   provider?: string
   reasoningLevel?: string
   /** Or the name of a file in .claude/agents. `Explore` and `Plan` cannot write. */

@@ -15,6 +15,15 @@ function detailsOf(details, options, names) {
   return stringify({ __proto__: null, ...named, ...details })
 }
 
+const sortingKeys = (_, value) =>
+  isObject(value) && !Array.isArray(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value
+
+// BB refuses two spellings of one option that disagree.
+function conflictIn({ label, title, schema, outputSchema }) {
+  if (label != null && title != null && label !== title) return 'label and title'
+  if (schema && outputSchema && stringify(schema, sortingKeys) !== stringify(outputSchema, sortingKeys)) return 'schema and outputSchema'
+}
+
 function agentRequest(prompt, options) {
   const label = options.label ?? options.title
   const schema = options.schema ?? options.outputSchema
@@ -28,6 +37,7 @@ function agentRequest(prompt, options) {
   }
   try {
     if (schema) request.schema = stringify(schema) ?? '"a function"'
+    request.conflict = conflictIn(options)
   } catch (error) {
     throw coded(new Error(`The schema is not JSON: ${error.message}`), 'invalid_schema')
   }

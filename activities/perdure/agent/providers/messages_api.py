@@ -4,17 +4,19 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
 
 import aiohttp
 import anthropic
 import httpx2
 
 from perdure.agent.credentials import NO_KEY, key_from
-from perdure.agent.models import traits_of
-from perdure.agent.provider import ProviderError, Reply, Request
-from perdure.agent.stream import ReplyBuilder
+from perdure.agent.models import known_models, traits_of
+from perdure.agent.provider import Line, Model, ProviderError, Reply, Request
+from perdure.agent.providers.stream import ReplyBuilder
 from perdure.common.clock import awake_timeout
 from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, readable_json
@@ -36,8 +38,14 @@ _NEVER_SENT = (
     *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
     *(aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError),
 )
+# The later versions filter results with code execution, which not every model or account has.
+_WEB_TOOLS = {
+    "WebSearch": {"type": "web_search_20250305", "name": "web_search", "max_uses": 8},
+    "WebFetch": {"type": "web_fetch_20250910", "name": "web_fetch", "max_uses": 8, "max_content_tokens": 20_000},
+}
+_NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
 _NO_CREDIT = re.compile(r"credit balance|usage limits|spend(ing)? (limit|cap)", re.I)
-_TOO_LONG = re.compile(r"prompt is too long|context (window|limit|size|length)", re.I)
+_TOO_LONG = re.compile(r"prompt is too long|context (window|limit|size|length)|too (many images|much media)", re.I)
 
 
 class AnthropicProvider:
@@ -53,6 +61,15 @@ class AnthropicProvider:
 
     def forget_credentials(self, api_key_command: str | None) -> None:
         self._api_key_command, self._client = api_key_command, None
+
+    def web_tools(self) -> Mapping[str, JsonObject]:
+        return _WEB_TOOLS
+
+    def open(self, folder: Path) -> AbstractAsyncContextManager[Line]:
+        return nullcontext(self)  # each request carries the whole conversation
+
+    async def models(self) -> Sequence[Model]:
+        return known_models()
 
     async def complete(self, request: Request, on_content: Callable[[], None]) -> Reply:
         was_cached = self._client is not None
@@ -173,16 +190,19 @@ def _sorted_error(
         return ProviderError("credentials", f"The provider refused the key or the account: {message}")
     if status == 413 or (status == 400 and _TOO_LONG.search(said)):
         return ProviderError("too_long", message)
-    if status in (408, 409, 429) or status >= 500:
-        wait = _retry_after(response.headers.get("retry-after", "")) if response else 0.0
-        return ProviderError(
-            "outage", message, retry_after=min(wait, _LONGEST_RETRY_AFTER), may_be_billed=may_be_billed
-        )
+    headers = response.headers if response else httpx2.Headers()
+    # Its "false" is not obeyed: that spares a caller who waits seconds, and a run can wait for days.
+    if status in (408, 409, 429) or status >= 500 or headers.get("x-should-retry") == "true":
+        wait = min(_retry_after(headers), _LONGEST_RETRY_AFTER)
+        return ProviderError("outage", message, retry_after=wait, may_be_billed=may_be_billed)
+    if _NO_WEB.search(said):
+        message += " If this account or endpoint has no web tools, set web_tools = false in config.toml."
     return ProviderError("rejected", message, may_be_billed=may_be_billed)
 
 
-def _retry_after(header: str) -> float:
-    if re.fullmatch(r"\d+(\.\d+)?", header):
-        return float(header)
-    moment = parsedate_tz(header)
+def _retry_after(headers: httpx2.Headers) -> float:
+    for name, in_a_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) / in_a_second
+    moment = parsedate_tz(headers.get("retry-after", ""))
     return max(0.0, mktime_tz(moment) - time.time()) if moment else 0.0

@@ -4,6 +4,7 @@ from perdure.agent.provider import Reply
 from perdure.common.values import Json, JsonObject, parse_json
 from perdure.run.calls import Usage
 
+_WEB_SEARCH_USD = 0.01
 _PIECES = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -31,6 +32,9 @@ class ReplyBuilder:
                 self._blocks[event["index"]] = event["content_block"]
             case "content_block_delta" if field := _PIECES.get(event["delta"].get("type")):
                 self._pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+            case "content_block_delta" if event["delta"].get("type") == "citations_delta":
+                block = self._blocks[event["index"]]
+                block["citations"] = [*(block.get("citations") or []), event["delta"]["citation"]]
             case "message_delta":
                 self._ending = event["delta"]
                 self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
@@ -41,14 +45,17 @@ class ReplyBuilder:
             return None
         for (index, field), pieces in self._pieces.items():
             block, text = self._blocks[index], "".join(pieces)
-            if field != "partial_json":
+            if field == "signature":
+                block[field] = text
+            elif field != "partial_json":
                 block[field] = (block.get(field) or "") + text
             elif text:
                 block["input"] = _tool_input(text)
         counts = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         given, made, read, written = (int(self._usage.get(name) or 0) for name in counts)
         detail = (self._ending.get("stop_details") or {}).get("explanation")
-        usage = Usage(given, made, read, written, requests=1)
+        searches = int((self._usage.get("server_tool_use") or {}).get("web_search_requests") or 0)
+        usage = Usage(given, made, read, written, cost_usd=searches * _WEB_SEARCH_USD, requests=1)
         return Reply(list(self._blocks.values()), self._ending["stop_reason"], usage, detail)
 
 

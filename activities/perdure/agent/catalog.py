@@ -1,0 +1,70 @@
+"""What each provider offers, and whether a script's selections are among it."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from perdure.agent.models import ALIASES, known_models, traits_of
+from perdure.agent.provider import Model, ProviderError
+from perdure.agent.providers import installation_fault, make_provider
+from perdure.common.errors import Refused
+from perdure.common.text import suggestion
+from perdure.run.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
+from perdure.script.model import Script, Selection
+
+_catalogs: dict[str, Sequence[Model]] = {}
+
+
+async def models_of(name: str) -> Sequence[Model]:
+    """With the default first. Raises Refused."""
+    if fault := provider_fault(name) or installation_fault(name):
+        raise Refused(fault)
+    if name != "codex":
+        return known_models()
+    if name not in _catalogs:
+        try:
+            _catalogs[name] = await make_provider(name, None).models()
+        except ProviderError as error:
+            raise Refused(str(error)) from None
+    return _catalogs[name]
+
+
+async def levels_of(name: str, model: str) -> tuple[str, ...]:
+    """Of a model that is not listed, any may be asked for: the provider has the last word."""
+    if name != "codex":
+        return traits_of(model).efforts
+    return next((each.efforts for each in await models_of(name) if each.id == model), PROVIDERS[name].levels)
+
+
+async def unmet_level(name: str, model: str, level: str) -> str | None:
+    """A selection must name a level even for a model that has none, so there any will do."""
+    return level_fault(level, await levels_of(name, model) or PROVIDERS[name].levels, model)
+
+
+async def check_selections(script: Script, own_aliases: Mapping[str, str]) -> None:
+    """Raises Refused, with every fault."""
+    faults = [
+        each.location.describe(fault) for each in script.selections if (fault := await _fault_in(each, own_aliases))
+    ]
+    if faults:
+        raise Refused("\n".join(faults))
+
+
+async def _fault_in(selection: Selection, own_aliases: Mapping[str, str]) -> str | None:
+    name, model, level = selection.provider, selection.model, selection.level
+    if selection.is_incomplete or "" in (name, model, level):
+        return INCOMPLETE_SELECTION
+    if name is None:
+        return None
+    if fault := provider_fault(name) or installation_fault(name):
+        return fault
+    if model in (None, "inherit"):
+        return level and level_fault(level, PROVIDERS[name].levels, name)
+    assert model is not None
+    resolved = {**ALIASES, **own_aliases}.get(model, model).removesuffix("[1m]")
+    known = [each.id for each in await models_of(name)]
+    has_other_endpoint = os.environ.get("OPENAI_BASE_URL" if name == "codex" else "ANTHROPIC_BASE_URL")
+    if resolved not in (*known, *own_aliases.values()) and not has_other_endpoint:
+        return (
+            f"{name} has no model {model!r}. {suggestion(model, known)} For a newer one, add an alias to config.toml."
+        )
+    return level and await unmet_level(name, resolved, level)

@@ -1,0 +1,70 @@
+"""Which tools an agent has, and how they are shown to its model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from perdure.common.values import JsonObject, encode
+from perdure.run.calls import AgentTask
+from perdure.run.plan import Plan
+from perdure.tools import TOOLS
+from perdure.tools.search import USE_TOOL, search_tool
+from perdure.tools.skill import skill_tool
+from perdure.tools.tool import Tool
+
+NOT_AT_THE_TOP = {"anyOf", "oneOf", "allOf"}
+"""The API refuses these at the root of a tool's schema."""
+_MAX_SHOWN_BYTES = 12_000
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: dict[str, Tool]
+    definitions: list[JsonObject]
+
+    def unwrapped(self, call: JsonObject) -> JsonObject:
+        """A call of UseTool becomes one of the tool that it names."""
+        match call:
+            case {"name": USE_TOOL.name, "input": {"name": str(name), "input": dict(given)}} if name in self.tools:
+                return {**call, "name": name, "input": given}
+        return call
+
+
+def is_read_only(task: AgentTask, plan: Plan) -> bool:
+    return plan.agent_types[task.agent_type].read_only or plan.options.permissions == "read-only"
+
+
+def toolbox_for(task: AgentTask, plan: Plan, from_servers: list[Tool], web: Mapping[str, JsonObject]) -> Toolbox:
+    kind, read_only = plan.agent_types[task.agent_type], is_read_only(task, plan)
+
+    def is_allowed(name: str) -> bool:
+        is_wanted = kind.tools is None or _is_named(name, kind.tools)
+        return is_wanted and not _is_named(name, (*kind.disallowed_tools, *task.disallowed_tools))
+
+    def allowed(tools: Iterable[Tool]) -> list[Tool]:
+        # The sandbox keeps Bash from writing.
+        return [
+            each for each in tools if is_allowed(each.name) and not (read_only and each.writes and each.name != "Bash")
+        ]
+
+    shown, served = (
+        allowed([*TOOLS.values(), *([skill_tool(plan.skills)] if plan.skills else [])]),
+        allowed(from_servers),
+    )
+    if len(encode([tool.definition for tool in served])) <= _MAX_SHOWN_BYTES:
+        shown += [tool for tool in served if _has_plain_schema(tool)]
+        served = [tool for tool in served if not _has_plain_schema(tool)]
+    if served:
+        shown += [search_tool(served), USE_TOOL]
+    definitions = [*(tool.definition for tool in shown), *(web[name] for name in web if is_allowed(name))]
+    return Toolbox({tool.name: tool for tool in (*shown, *served)}, definitions)
+
+
+def _has_plain_schema(tool: Tool) -> bool:
+    return tool.input_schema.get("type") == "object" and NOT_AT_THE_TOP.isdisjoint(tool.input_schema)
+
+
+def _is_named(name: str, rules: Iterable[str]) -> bool:
+    """`Bash(git diff:*)` names Bash: the sandbox bounds a tool, and patterns do not. `mcp__db` names all of db's."""
+    patterns = (rule.partition("(")[0].strip() for rule in rules)
+    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}__") for pattern in patterns)

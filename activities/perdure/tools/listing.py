@@ -1,0 +1,14 @@
+"""A bounded list of names for a tool's description, which every request carries."""
+
+from collections.abc import Mapping
+
+from perdure.common.text import one_line
+
+
+def listing(described: Mapping[str, str], room: int) -> str:
+    """Descriptions are shortened, and then left out, before any name is."""
+    for width in (400, 120, 50):
+        if len(text := "\n".join(f"- {name}: {one_line(said, width)}" for name, said in described.items())) <= room:
+            return text
+    names = ", ".join(described)
+    return names if len(names) <= room else f"{names[:room].rpartition(', ')[0]}, and more: {len(described):,} in all."
