@@ -11,8 +11,6 @@ from perdure.common.text import suggestion
 from perdure.run.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
 from perdure.script.model import Script, Selection
 
-_catalogs: dict[str, Sequence[Model]] = {}
-
 
 async def models_of(name: str) -> Sequence[Model]:
     """With the default first. Raises Refused."""
@@ -20,12 +18,10 @@ async def models_of(name: str) -> Sequence[Model]:
         raise Refused(fault)
     if name != "codex":
         return known_models()
-    if name not in _catalogs:
-        try:
-            _catalogs[name] = await make_provider(name, None).models()
-        except ProviderError as error:
-            raise Refused(str(error)) from None
-    return _catalogs[name]
+    try:
+        return await make_provider(name, None, {}).models()
+    except ProviderError as error:
+        raise Refused(str(error)) from None
 
 
 async def levels_of(name: str, model: str) -> tuple[str, ...]:

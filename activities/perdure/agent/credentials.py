@@ -36,6 +36,14 @@ def adopt(variables: Mapping[str, str]) -> None:
     os.environ.update(variables)
 
 
+def with_program_credentials(given: Mapping[str, str]) -> dict[str, str]:
+    """The worker's variables. A caller's replace all of its own, so that no key goes to the other's endpoint."""
+    theirs = {name: value for name, value in given.items() if name.startswith(PROGRAM_PREFIXES)}
+    return {
+        name: value for name, value in os.environ.items() if not (theirs and name.startswith(PROGRAM_PREFIXES))
+    } | theirs
+
+
 async def key_from(command: str) -> str:
     try:
         finished = await run_process(

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from perdure.agent.limiter import Limiter, backoff
 from perdure.agent.prices import Prices
-from perdure.agent.provider import Line, Provider, ProviderError, Reply, Request
+from perdure.agent.provider import Line, ProviderError, Reply, Request
 from perdure.common.values import JsonObject, to_plain
 from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
 from perdure.run.options import Options
@@ -25,7 +24,6 @@ class TooLong(Exception):
 class Models:
     """What all the agents on a worker share."""
 
-    provider: Callable[[str], Provider]
     prices: Prices
     limiters: defaultdict[tuple[str, str], Limiter] = field(default_factory=lambda: defaultdict(Limiter))
     """By provider and model."""

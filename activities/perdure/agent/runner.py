@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from perdure.agent.hands import Hands
 from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
+from perdure.agent.provider import Provider
 from perdure.agent.providers import installation_fault
 from perdure.agent.requester import Models, Requester
 from perdure.agent.toolbox import is_read_only, toolbox_for
@@ -40,6 +41,7 @@ class Equipment:
     models: Models
     gear: Gear
     ripgrep: Path
+    provider: Callable[[str], Awaitable[Provider]]
 
 
 class AgentRunner:
@@ -63,7 +65,7 @@ class AgentRunner:
             shell = await self._grove.shell(call.tree, equipment.gear, read_only=read_only)
         if read_only and not shell.bounds.confined:  # with no sandbox, the only way to keep it from writing
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
-        provider = equipment.models.provider(task.provider)
+        provider = await equipment.provider(task.provider)
         web = provider.web_tools() if self._has_web else {}
         toolbox = toolbox_for(task, self._plan, self._served, web)
         preamble = await self._preamble(

@@ -24,9 +24,7 @@ class ProviderFacts:
 PROVIDERS = {
     "anthropic": ProviderFacts("The Messages API, at Anthropic or any compatible base URL", _CLAUDE_LEVELS),
     "claude-code": ProviderFacts("Claude Code, through claude-agent-sdk", _CLAUDE_LEVELS, "claude_agent_sdk"),
-    "codex": ProviderFacts(
-        "Codex, through openai-codex", ("none", "minimal", *_CLAUDE_LEVELS, "ultra"), "openai_codex"
-    ),
+    "codex": ProviderFacts("Codex, through openai-codex", ("none", "minimal", *_CLAUDE_LEVELS), "openai_codex"),
 }
 INCOMPLETE_SELECTION = "Give provider, model and reasoningLevel together, or only model."
 

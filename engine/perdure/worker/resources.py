@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from perdure.agent.credentials import NO_KEY, adopt, has_credentials
+from perdure.agent.credentials import NO_KEY, adopt, has_credentials, with_program_credentials
 from perdure.agent.prices import Prices
 from perdure.agent.provider import Provider
 from perdure.agent.providers import make_provider
@@ -124,8 +124,11 @@ class Resources:
         if workshop := self._workshops.pop(run_key, None):
             await workshop.agents.servers.close()
 
-    def _provider_named(self, name: str) -> Provider:
-        return self._provider if name == DEFAULT_PROVIDER else make_provider(name, self.config.api_key_command)
+    async def _provider_for(self, plan: Plan, name: str) -> Provider:
+        if name == DEFAULT_PROVIDER:
+            return self._provider
+        environment = with_program_credentials(self._handed_over(plan))
+        return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # it imports
 
     async def equipment(self, plan: Plan) -> Equipment:
         """Raises Refused if the run needs a sandbox and there is none."""
@@ -141,5 +144,7 @@ class Resources:
                         raise
             if self._models is None:
                 self._provider.forget_credentials(self.config.api_key_command)
-                self._models = Models(self._provider_named, Prices(self.config.prices))
-            return Equipment(self._models, Gear(self._sandbox, self.granted(plan)), self._ripgrep)
+                self._models = Models(Prices(self.config.prices))
+            return Equipment(
+                self._models, Gear(self._sandbox, self.granted(plan)), self._ripgrep, partial(self._provider_for, plan)
+            )

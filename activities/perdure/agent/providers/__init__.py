@@ -1,5 +1,6 @@
 """The providers, one to a file. Each is imported when it is first used, since their SDKs are slow to load."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 
 from perdure.agent.provider import Provider
@@ -12,16 +13,16 @@ def installation_fault(name: str) -> str | None:
     return f"The provider {name} is not installed. Install perdure with its extra: pip install '.[{name}]'"
 
 
-def make_provider(name: str, api_key_command: str | None) -> Provider:
+def make_provider(name: str, api_key_command: str | None, environment: Mapping[str, str]) -> Provider:
     match name:
         case "claude-code":
             from perdure.agent.providers.claude_code import ClaudeCodeProvider
 
-            return ClaudeCodeProvider(api_key_command)
+            return ClaudeCodeProvider(api_key_command, environment)
         case "codex":
             from perdure.agent.providers.codex import CodexProvider
 
-            return CodexProvider()
+            return CodexProvider(environment)
     from perdure.agent.providers.messages_api import AnthropicProvider
 
     return AnthropicProvider(api_key_command)

@@ -1,6 +1,7 @@
 """Claude Code as a provider, through the Claude Agent SDK."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -29,23 +30,23 @@ _COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreation
 
 
 class ClaudeCodeProvider:
-    def __init__(self, api_key_command: str | None) -> None:
-        self._api_key_command = api_key_command
+    def __init__(self, api_key_command: str | None, environment: Mapping[str, str] = os.environ) -> None:
+        self._api_key_command, self._environment = api_key_command, environment
 
     def web_tools(self) -> Mapping[str, JsonObject]:
         return {name: {"name": name} for name in ("WebSearch", "WebFetch")}
 
     def open(self, folder: Path) -> AbstractAsyncContextManager[Line]:
-        return program_line(folder, lambda: _Session(folder, self._api_key_command))
+        return program_line(folder, lambda: _Session(folder, self._api_key_command, self._environment))
 
     async def models(self) -> Sequence[Model]:
         return known_models()
 
 
 class _Session:
-    def __init__(self, folder: Path, api_key_command: str | None) -> None:
+    def __init__(self, folder: Path, api_key_command: str | None, environment: Mapping[str, str]) -> None:
         self.bookmark: JsonObject = {}
-        self._folder, self._api_key_command = folder, api_key_command
+        self._folder, self._api_key_command, self._environment = folder, api_key_command, environment
         self._child = Child("Claude Code")
         self._transport = ChildTransport(self._child)
         self._client: sdk.ClaudeSDKClient | None = None
@@ -53,7 +54,7 @@ class _Session:
         self._has_uncounted_requests = False
 
     async def start(self, request: Request, bookmark: JsonObject | None) -> None:
-        variables = await launch.variables(self._folder, self._api_key_command)
+        variables = await launch.variables(self._folder, self._api_key_command, self._environment)
         self._secrets = [variables[name] for name in launch.KEYS if name in variables]
         self._record = Record(variables)
         self._web, self._tools = web_tool_names(request), ParkedTools(own_tools(request))

@@ -1,7 +1,7 @@
 """How Claude Code is started: with nothing of its own, and nothing of the user's but a key or a login."""
 
 import json
-import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import claude_agent_sdk
@@ -69,10 +69,10 @@ def command(request: Request, system_file: Path, bookmark: JsonObject | None) ->
     return [str(_PROGRAM), *(f"--{flag}" for flag in flags), *(f"--{name}={value}" for name, value in options.items())]
 
 
-async def variables(folder: Path, api_key_command: str | None) -> dict[str, str]:
+async def variables(folder: Path, api_key_command: str | None, environment: Mapping[str, str]) -> dict[str, str]:
     given = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         if value and (name.startswith("ANTHROPIC_") or name in (*KEYS, "CLAUDE_CONFIG_DIR"))
     }
     if api_key_command and given.keys().isdisjoint(KEYS):

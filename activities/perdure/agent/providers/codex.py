@@ -4,6 +4,7 @@ The package's client is not used: it takes a thread for each wait, and reads not
 """
 
 import asyncio
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -20,8 +21,10 @@ from perdure.agent.providers.failures import sorted_failure
 from perdure.agent.providers.program_line import news_in, own_tools, program_line, web_tool_names
 from perdure.common.values import Json, JsonObject
 from perdure.run.calls import Usage
+from perdure.run.providers import PROVIDERS
 
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
+_CATALOGUE = launch.Catalogue()
+_EFFORTS = PROVIDERS["codex"].levels
 _STATUS_OF_ERROR = {
     "contextWindowExceeded": 413,
     "usageLimitExceeded": 402,
@@ -34,24 +37,24 @@ _STATUS_OF_ERROR = {
 
 
 class CodexProvider:
-    def __init__(self) -> None:
-        self._catalogue = launch.Catalogue()
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._environment = environment
 
     def web_tools(self) -> Mapping[str, JsonObject]:
         return {name: {"name": name} for name in ("WebSearch", "WebFetch")}
 
     def open(self, folder: Path) -> AbstractAsyncContextManager[Line]:
-        return program_line(folder, lambda: _Session(folder / "codex", self._catalogue))
+        return program_line(folder, lambda: _Session(folder / "codex", self._environment))
 
     async def models(self) -> Sequence[Model]:
-        listed = (entry for entry in await self._catalogue.entries() if entry["visibility"] == "list")
+        listed = (entry for entry in await _CATALOGUE.entries() if entry["visibility"] == "list")
         return [Model(entry["slug"], launch.efforts_of(entry)) for entry in listed]
 
 
 class _Session:
-    def __init__(self, home: Path, catalogue: launch.Catalogue) -> None:
+    def __init__(self, home: Path, environment: Mapping[str, str]) -> None:
         self.bookmark: JsonObject = {}
-        self._home, self._catalogue = home, catalogue
+        self._home, self._environment = home, environment
         self._child, self._numbers = Child("Codex"), count()
         self._backlog: deque[JsonObject] = deque()
         self._parked: dict[str, Json] = {}
@@ -59,15 +62,17 @@ class _Session:
 
     async def start(self, request: Request, bookmark: JsonObject | None) -> None:
         """A thread that Codex resumes does not say where a reply ends, so a new one is given the old one's items."""
-        self._signed, self._has_web = launch.credentials(), "WebSearch" in web_tool_names(request)
+        self._signed, self._has_web = launch.credentials(self._environment), "WebSearch" in web_tool_names(request)
         history = items.items_of(request.messages[:-1] if news_in(request.messages) else request.messages)
         if bookmark:
             history = await asyncio.to_thread(items.recorded_items, bookmark)
-        entries = await self._catalogue.entries()
+        entries = await _CATALOGUE.entries()
         known = next((entry for entry in entries if entry["slug"] == request.model), None)
         self._effort = _nearest(request.effort, launch.efforts_of(known)) if known else request.effort
         self._home.mkdir(exist_ok=True)
-        argv = launch.command(request, self._home, known or entries[0], self._signed)
+        argv = launch.command(
+            request, self._home, known or entries[0], self._signed, self._environment.get("OPENAI_BASE_URL")
+        )
         await self._child.start(argv, self._home, launch.variables(self._home, self._signed))
         await self._sign_in()
         self._thread = (await self._call("thread/start", _thread_for(request)))["thread"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -66,12 +66,12 @@ class Credentials:
     """That of a ChatGPT login, whose access token is the secret."""
 
 
-def credentials() -> Credentials:
+def credentials(environment: Mapping[str, str]) -> Credentials:
     """A login is only read. Renewing it from here would use up the user's refresh token."""
-    if key := os.environ.get("CODEX_API_KEY") or os.environ.get("OPENAI_API_KEY"):
+    if key := environment.get("CODEX_API_KEY") or environment.get("OPENAI_API_KEY"):
         return Credentials(key)
     try:
-        login = json.loads((Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex") / "auth.json").read_text())
+        login = json.loads((Path(environment.get("CODEX_HOME") or Path.home() / ".codex") / "auth.json").read_text())
         if key := login.get("OPENAI_API_KEY"):
             return Credentials(key)
         return Credentials(login["tokens"]["access_token"], login["tokens"]["account_id"])
@@ -105,13 +105,13 @@ def efforts_of(entry: JsonObject) -> tuple[str, ...]:
     return tuple(level["effort"] for level in entry["supported_reasoning_levels"] if level["effort"] != "ultra")
 
 
-def command(request: Request, home: Path, entry: JsonObject, signed: Credentials) -> list[str]:
+def command(request: Request, home: Path, entry: JsonObject, signed: Credentials, url: str | None) -> list[str]:
     """Writes the catalogue that it names."""
     (catalogue := home / "catalogue.json").write_text(json.dumps({"models": [entry | _NO_TOOLS]}))
     web = web_tool_names(request)
     provider: JsonObject = {"requires_openai_auth": True} if signed.account else {"env_key": _KEY_VARIABLE}
     provider["stream_idle_timeout_ms"] = int(request.stall_seconds * 1000)
-    if url := os.environ.get("OPENAI_BASE_URL"):
+    if url:
         provider["base_url"] = url
     settings = {
         **_SETTINGS,

@@ -16,9 +16,9 @@ import httpx2
 from perdure.agent.credentials import NO_KEY, key_from
 from perdure.agent.models import known_models, traits_of
 from perdure.agent.provider import Line, Model, ProviderError, Reply, Request
+from perdure.agent.providers.failures import sorted_failure
 from perdure.agent.providers.stream import ReplyBuilder
 from perdure.common.clock import awake_timeout
-from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, readable_json
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -44,8 +44,6 @@ _WEB_TOOLS = {
     "WebFetch": {"type": "web_fetch_20250910", "name": "web_fetch", "max_uses": 8, "max_content_tokens": 20_000},
 }
 _NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
-_NO_CREDIT = re.compile(r"credit balance|usage limits|spend(ing)? (limit|cap)", re.I)
-_TOO_LONG = re.compile(r"prompt is too long|context (window|limit|size|length)|too (many images|much media)", re.I)
 
 
 class AnthropicProvider:
@@ -182,22 +180,20 @@ def _sorted_error(
     """An error in mid-stream has no status of its own, only a type."""
     details = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else {"message": body}
     status = response.status_code if response else _STATUS_OF_TYPE.get(str(details.get("type")), 500)
-    said = str(details.get("message"))
-    if key := client.api_key or client.auth_token:
-        said = said.replace(key, "[the key]") if len(key) >= 8 else said
-    message = f"{status} {details.get('type', 'error')}: {one_line(said, 500)}"
-    if status in (401, 402, 403) or (status == 400 and _NO_CREDIT.search(said)):
-        return ProviderError("credentials", f"The provider refused the key or the account: {message}")
-    if status == 413 or (status == 400 and _TOO_LONG.search(said)):
-        return ProviderError("too_long", message)
+    said = f"{status} {details.get('type', 'error')}: {details.get('message')}"
+    error = sorted_failure(
+        status, said, secrets=[client.api_key or client.auth_token or ""], may_be_billed=may_be_billed
+    )
     headers = response.headers if response else httpx2.Headers()
     # Its "false" is not obeyed: that spares a caller who waits seconds, and a run can wait for days.
-    if status in (408, 409, 429) or status >= 500 or headers.get("x-should-retry") == "true":
+    if error.kind == "outage" or (error.kind == "rejected" and headers.get("x-should-retry") == "true"):
         wait = min(_retry_after(headers), _LONGEST_RETRY_AFTER)
-        return ProviderError("outage", message, retry_after=wait, may_be_billed=may_be_billed)
-    if _NO_WEB.search(said):
-        message += " If this account or endpoint has no web tools, set web_tools = false in config.toml."
-    return ProviderError("rejected", message, may_be_billed=may_be_billed)
+        return ProviderError("outage", str(error), retry_after=wait, may_be_billed=may_be_billed)
+    if error.kind == "rejected" and _NO_WEB.search(said):
+        return ProviderError(
+            "rejected", f"{error} If there are no web tools here, set web_tools = false in config.toml."
+        )
+    return error
 
 
 def _retry_after(headers: httpx2.Headers) -> float:
