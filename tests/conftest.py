@@ -1,6 +1,7 @@
 import asyncio
 import os
 import shutil
+import signal
 from contextlib import closing
 from unittest import mock
 
@@ -10,6 +11,9 @@ from perdure.local.programs import Program
 from support.lab import Folder, Lab, scratch_environment
 from support.postgres import Postgres
 from support.receiver import Receiver
+
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
