@@ -1,5 +1,6 @@
 import pytest
 
+from perdure.cli.options import plain_input
 from perdure.common.errors import Refused
 from perdure.run.options import read_request
 
@@ -42,3 +43,18 @@ def test_only_text_that_holds_an_object_or_array_is_parsed(given, args_json):
 def test_bad_input_is_refused_by_name(plain, said):
     with pytest.raises(Refused, match=said):
         read_request(plain)
+
+
+def test_args_may_be_a_sentence_or_a_text_file_but_not_a_slip(folder):
+    def args(given):
+        return plain_input({"source": "name", "args_text": given})["args"]
+
+    report = folder.write("bug report.txt", "\ufeff[12:00] It fails.\r\n")
+    assert (args("Why is it slow?"), args(f"@{report}"), args('"a b"')) == (
+        "Why is it slow?",
+        "[12:00] It fails.",
+        "a b",
+    )
+    for slip in ("args.json", "{ key: 1 }", "'{\"a\": 1}'", f"@{folder.write('a.json', 'no json')}"):
+        with pytest.raises(Refused, match="not valid JSON"):
+            args(slip)

@@ -30,7 +30,9 @@ source_options = _together(
     click.option("--file", metavar="PATH", help="Take the script from this file."),
     click.option("--name", help="Take the saved or bundled workflow of this name."),
     click.option("--script", "--source", "script", metavar="TEXT", help="Take this text as the script."),
-    click.option("--args", "args_text", metavar="JSON|@FILE", help="The script's args."),
+    click.option(
+        "--args", "args_text", metavar="JSON|@FILE", help="The script's args. A sentence needs no JSON quotes."
+    ),
     click.option("--arg", "arg_pairs", metavar="KEY=VALUE", multiple=True, help="One key of args."),
     click.option("--workspace", metavar="DIR", help="Where agents work.  [default: here]"),
 )
@@ -111,12 +113,21 @@ def _args(given: str) -> Json:
     try:
         return parse_json(text)
     except ValueError as error:
+        if _is_prose(given[1:] if is_file else None, text := text.strip()):
+            return text
         remedy = (
             "Mend the file."
             if is_file
             else """Write it like '{"key": "value"}' or '"plain text"', or use --arg key=value."""
         )
         raise Refused(f"{given[1:] if is_file else '--args'} is not valid JSON: {error}. {remedy}") from None
+
+
+def _is_prose(file: str | None, text: str) -> bool:
+    """One word is more likely a slip, such as a file's name without its @."""
+    if file is not None:
+        return file.lower().endswith((".txt", ".md", ".log"))
+    return len(text.split()) > 1 and not text.startswith(("{", "[", "'"))
 
 
 def _pair(given: str) -> tuple[str, Json]:

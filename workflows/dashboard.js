@@ -1,0 +1,190 @@
+export const meta = {
+  name: 'dashboard',
+  description: 'Builds a dashboard on the data that the project has, checks that it renders, and delivers a branch',
+  whenToUse: 'For a dashboard, a monitoring view or a page of metrics.',
+  needs: ['exec'],
+  phases: [
+    { title: 'Discover', detail: 'Find the data, and how the project builds dashboards' },
+    { title: 'Design', detail: 'Choose the panels and their layout' },
+    { title: 'Implement', detail: 'Build it' },
+    { title: 'Verify', detail: 'Try its queries, and render it' },
+    { title: 'PR', detail: 'Run the checks, commit to the branch, and open a pull request if asked' },
+  ],
+  inputSchema: {
+    type: ['string', 'object'],
+    minLength: 1,
+    required: ['goal'],
+    additionalProperties: false,
+    properties: {
+      goal: { type: 'string', minLength: 1, description: 'What it should show, and to whom. It can be all of args, as plain text.' },
+      effort: { enum: ['quick', 'standard', 'thorough'], description: 'By default, standard' },
+      checks: {
+        type: ['string', 'array'],
+        items: { type: 'string' },
+        description: 'Lint and test commands. Left out, an agent finds them.',
+      },
+      setup: { type: 'string', minLength: 1, description: 'A shell command that prepares a fresh tree' },
+      pullRequest: { type: 'boolean', description: 'Push to origin and open one. It needs --network --env GH_TOKEN.' },
+      base: { type: 'string', minLength: 1, description: "The pull request's base. By default, the repository's main branch." },
+    },
+    examples: ['Queue depth and job failures, for whoever is on call', { goal: 'Weekly sign-ups', effort: 'quick' }],
+  },
+}
+
+const input = typeof args === 'string' ? { goal: args } : args
+const level = {
+  quick: { panels: 4, mendRounds: 1 },
+  standard: { panels: 8, mendRounds: 2 },
+  thorough: { panels: 16, mendRounds: 4 },
+}[input.effort ?? 'standard']
+const worktree = perdure.worktree({ setup: input.setup })
+const DEFAULTS = { worktree }
+const READER = { agentType: 'Explore' }
+
+const object = properties => ({ type: 'object', properties, required: Object.keys(properties) })
+const text = description => ({ type: 'string', description })
+const list = items => ({ type: 'array', items })
+
+const gaps = []
+function gap(what) {
+  log(what)
+  gaps.push(what)
+  return null
+}
+
+// An agent that fails gives null. So does one that the budget has no room for, beside those open and the last one.
+const calls = { open: 0, settled: 0, spentBefore: budget.spent() }
+async function ask(label, prompt, { isLast, ...options } = {}) {
+  const usual = Math.max(1000, (budget.spent() - calls.spentBefore) / (calls.settled || 1))
+  if (budget.remaining() < usual * (isLast ? 0.5 : calls.open + 2)) return gap(`${label}: left out to keep within the budget.`)
+  calls.open++
+  const answer = await agent(prompt, { label, ...DEFAULTS, ...options }).catch(error => log(`${label}: ${error.message}`))
+  calls.open--
+  calls.settled++
+  return answer || gap(`${label}: no answer.`)
+}
+
+const RULES = 'Change nothing that the task does not need, weaken no test or check, and do not commit or push.'
+const problems = []
+const tail = ran => `${ran.timedOut ? 'It timed out.\n' : ''}${ran.stdout}\n${ran.stderr}`.trim().slice(-4000)
+// Values go in as arguments, so the shell never reads them as code.
+const run = (label, tree, command, ...values) =>
+  perdure.exec(['bash', '-c', command, 'bash', ...values], { label, worktree: tree, repeatable: true })
+
+// Before any change, so that no agent picks the checks for its own work.
+async function prepare() {
+  const signedIn = input.pullRequest && (await run('reach GitHub', undefined, 'git remote get-url origin && gh auth status'))
+  if (signedIn?.exitCode) throw new Error(`No pull request could be opened. Start anew with --network --env GH_TOKEN.\n${tail(signedIn)}`)
+  const start = (await run('note the start', worktree, 'git rev-parse HEAD')).stdout.trim()
+  if (input.checks) return { start, checks: [input.checks].flat() }
+  const prompt = 'Which commands lint, type-check and test this project? Take them from its CI and build files. Run none, and invent none.'
+  const found = await ask('find the checks', prompt, { ...READER, model: 'haiku', schema: object({ commands: list(text('For a shell')) }) })
+  if (!found?.commands.length) gap('No lint or test command is known, so none was run. Give them as the arg "checks".')
+  return { start, checks: found?.commands ?? [] }
+}
+
+// Only an exit code says that a check passed. Gives the last result of each.
+async function passChecks(brief, commands) {
+  for (let round = 1; ; round++) {
+    const results = []
+    for (const command of commands.filter(each => each.trim()))
+      results.push({ command, ...(await run(`check ${command}`, worktree, command)) })
+    const failures = results.filter(ran => ran.exitCode).map(ran => `This fails: ${ran.command}\n${tail(ran)}`)
+    const prompt = `${brief}\n\nThe work is in git diff HEAD. Mend what makes these fail, if the work caused it. ${RULES}\n\n${failures.join('\n\n')}`
+    if (failures.length && round <= level.mendRounds && (await ask(`mend ${round}`, prompt, { isLast: true }))) continue
+    problems.push(...failures)
+    return results.map(({ command, exitCode }) => ({ command, exitCode }))
+  }
+}
+
+// One command looks and then creates, so it is safe to repeat after a crash.
+const PUSH_AND_OPEN = `set -e
+git -c credential.helper= -c 'credential.helper=!gh auth git-credential' -c url.https://github.com/.insteadOf=git@github.com: \\
+  push --quiet origin "$1:refs/heads/$2" >&2
+open=$(gh pr list --head "$2" --state open --json url --jq '.[].url')
+if [ -n "$open" ]; then echo "$open"; else gh pr create --head "$2" --title "$3" --body "$4" \${5:+--base "$5"}; fi`
+
+// Whatever was done goes on the branch. Work with problems is not pushed.
+async function deliver(start, { title, summary }, checks) {
+  const merge = await perdure.merge(worktree, { label: 'commit', message: `${title}\n\n${summary}` })
+  const branch = merge.merged && merge.commit !== start ? perdure.branch : null
+  if (!branch) problems.push(merge.merged ? 'Nothing was changed.' : `The work could not be committed. ${merge.conflictNotes}`)
+  let pullRequest = null
+  if (input.pullRequest && !problems.length) {
+    const body = [summary, '', ...checks.map(check => `- Passed: ${check.command}`), ...gaps.map(what => `- Not done: ${what}`)]
+    const values = [merge.commit ?? branch, branch, title, body.join('\n').slice(0, 30000), input.base ?? '']
+    const opened = await run('open the pull request', undefined, PUSH_AND_OPEN, ...values)
+    if (opened.exitCode) problems.push(`No pull request was opened. Push ${branch} and open it yourself.\n${tail(opened)}`)
+    else pullRequest = opened.stdout.trim()
+  }
+  problems.forEach(problem => console.warn(problem))
+  return { title, summary, branch, pullRequest, checks, problems, gaps }
+}
+
+function giveUp(why) {
+  console.warn(why)
+  return { branch: null, pullRequest: null, checks: [], problems: [why], gaps }
+}
+
+const PANEL = object({
+  question: text('What it answers'),
+  source: text('The table or metric, and its fields'),
+  form: text('The chart, its unit and its place'),
+})
+const brief = `A dashboard is wanted: ${input.goal}`
+
+phase('Discover')
+const { start, checks } = await prepare()
+const [data, conventions] = await Promise.all([
+  ask(
+    'find the data',
+    `${brief}\n\nList the tables, metrics and endpoints here that could feed it, with their exact names, types and units. Say what is missing.`,
+    READER,
+  ),
+  ask(
+    'find the conventions',
+    `${brief}\n\nHow does this project build, register and preview dashboards or charts? Name the best one to take after, if there is any.`,
+    {
+      ...READER,
+      model: 'haiku',
+    },
+  ),
+])
+const notes = `${brief}\n\nThe data:\n${data ?? 'Find out.'}\n\nThe project's ways:\n${conventions ?? 'Find out.'}`
+
+phase('Design')
+const design = await ask(
+  'design',
+  `${notes}\n\nDesign it, with the most urgent panel first. Each answers one question, from data that exists. Fewer is better.`,
+  { ...READER, schema: object({ panels: list(PANEL), skipped: list(text('Something wanted that no data can show')) }) },
+)
+if (!design?.panels.length) return giveUp(`No panel was designed. ${design?.skipped.join(' ') ?? ''}`.trim())
+design.skipped.forEach(wanted => gap(`No data shows this: ${wanted}`))
+design.panels.slice(level.panels).forEach(panel => gap(`Past the cap of ${level.panels} panels: ${panel.question}`))
+const panels = design.panels.slice(0, level.panels)
+
+phase('Implement')
+const done = await ask(
+  'implement',
+  `${notes}\n\nBuild these panels in the project's own way, each with a state for no data and one for an error. Put no made-up ` +
+    `numbers in it. ${RULES}\n\n${JSON.stringify(panels, null, 1)}\n\nThen give two shell commands that exit 0 only if all is well, ` +
+    'end by themselves and leave no file behind. Leave one empty if it cannot be done here.',
+  {
+    isLast: true,
+    schema: object({
+      title: { ...text('A commit subject, in the imperative'), maxLength: 72 },
+      summary: text('What changed and why, for a reviewer'),
+      queryCheck: text('Tries every query, changing no data'),
+      renderCheck: text('Renders the dashboard, in a browser if there is one'),
+    }),
+  },
+)
+if (!done) return giveUp('Nothing was built.')
+
+phase('Verify')
+if (!done.queryCheck.trim()) gap('The queries could not be tried here.')
+if (!done.renderCheck.trim()) gap('The dashboard could not be rendered here.')
+const results = await passChecks(brief, [done.queryCheck, done.renderCheck, ...checks])
+
+phase('PR')
+return { ...(await deliver(start, done, results)), panels }

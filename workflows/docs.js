@@ -1,0 +1,206 @@
+export const meta = {
+  name: 'docs',
+  description: 'Documents a feature, runs its examples, and delivers a branch',
+  whenToUse: 'When a feature, an API or a module has no documentation, or its documentation is out of date.',
+  needs: ['exec'],
+  phases: [
+    { title: 'Discover', detail: 'Find what the feature offers, and how the project documents things' },
+    { title: 'Outline', detail: 'Settle the reader and the structure' },
+    { title: 'Write', detail: 'Write or update the pages' },
+    { title: 'Verify', detail: 'Check it against the code, run the examples and follow the links' },
+    { title: 'PR', detail: 'Run the checks, commit to the branch, and open a pull request if asked' },
+  ],
+  inputSchema: {
+    type: ['string', 'object'],
+    minLength: 1,
+    required: ['topic'],
+    additionalProperties: false,
+    properties: {
+      topic: { type: 'string', minLength: 1, description: 'What to document, and for whom. It can be all of args, as plain text.' },
+      effort: { enum: ['quick', 'standard', 'thorough'], description: 'By default, standard' },
+      checks: {
+        type: ['string', 'array'],
+        items: { type: 'string' },
+        description: 'Lint and test commands. Left out, an agent finds them.',
+      },
+      setup: { type: 'string', minLength: 1, description: 'A shell command that prepares a fresh tree' },
+      pullRequest: { type: 'boolean', description: 'Push to origin and open one. It needs --network --env GH_TOKEN.' },
+      base: { type: 'string', minLength: 1, description: "The pull request's base. By default, the repository's main branch." },
+    },
+    examples: ['The retry settings, for operators', { topic: 'The plugin API', checks: 'mkdocs build --strict' }],
+  },
+}
+
+const input = typeof args === 'string' ? { topic: args } : args
+const level = {
+  quick: { reviews: 0, mendRounds: 1 },
+  standard: { reviews: 1, mendRounds: 2 },
+  thorough: { reviews: 3, mendRounds: 4 },
+}[input.effort ?? 'standard']
+const worktree = perdure.worktree({ setup: input.setup })
+const DEFAULTS = { worktree }
+const READER = { agentType: 'Explore' }
+
+const object = properties => ({ type: 'object', properties, required: Object.keys(properties) })
+const text = description => ({ type: 'string', description })
+const list = items => ({ type: 'array', items })
+
+const gaps = []
+function gap(what) {
+  log(what)
+  gaps.push(what)
+  return null
+}
+
+// An agent that fails gives null. So does one that the budget has no room for, beside those open and the last one.
+const calls = { open: 0, settled: 0, spentBefore: budget.spent() }
+async function ask(label, prompt, { isLast, ...options } = {}) {
+  const usual = Math.max(1000, (budget.spent() - calls.spentBefore) / (calls.settled || 1))
+  if (budget.remaining() < usual * (isLast ? 0.5 : calls.open + 2)) return gap(`${label}: left out to keep within the budget.`)
+  calls.open++
+  const answer = await agent(prompt, { label, ...DEFAULTS, ...options }).catch(error => log(`${label}: ${error.message}`))
+  calls.open--
+  calls.settled++
+  return answer || gap(`${label}: no answer.`)
+}
+
+const RULES = 'Change nothing that the task does not need, weaken no test or check, and do not commit or push.'
+const problems = []
+const tail = ran => `${ran.timedOut ? 'It timed out.\n' : ''}${ran.stdout}\n${ran.stderr}`.trim().slice(-4000)
+// Values go in as arguments, so the shell never reads them as code.
+const run = (label, tree, command, ...values) =>
+  perdure.exec(['bash', '-c', command, 'bash', ...values], { label, worktree: tree, repeatable: true })
+
+// Before any change, so that no agent picks the checks for its own work.
+async function prepare() {
+  const signedIn = input.pullRequest && (await run('reach GitHub', undefined, 'git remote get-url origin && gh auth status'))
+  if (signedIn?.exitCode) throw new Error(`No pull request could be opened. Start anew with --network --env GH_TOKEN.\n${tail(signedIn)}`)
+  const start = (await run('note the start', worktree, 'git rev-parse HEAD')).stdout.trim()
+  if (input.checks) return { start, checks: [input.checks].flat() }
+  const prompt = 'Which commands lint, type-check and test this project? Take them from its CI and build files. Run none, and invent none.'
+  const found = await ask('find the checks', prompt, { ...READER, model: 'haiku', schema: object({ commands: list(text('For a shell')) }) })
+  if (!found?.commands.length) gap('No lint or test command is known, so none was run. Give them as the arg "checks".')
+  return { start, checks: found?.commands ?? [] }
+}
+
+// Only an exit code says that a check passed. Gives the last result of each.
+async function passChecks(brief, commands) {
+  for (let round = 1; ; round++) {
+    const results = []
+    for (const command of commands.filter(each => each.trim()))
+      results.push({ command, ...(await run(`check ${command}`, worktree, command)) })
+    const failures = results.filter(ran => ran.exitCode).map(ran => `This fails: ${ran.command}\n${tail(ran)}`)
+    const prompt = `${brief}\n\nThe work is in git diff HEAD. Mend what makes these fail, if the work caused it. ${RULES}\n\n${failures.join('\n\n')}`
+    if (failures.length && round <= level.mendRounds && (await ask(`mend ${round}`, prompt, { isLast: true }))) continue
+    problems.push(...failures)
+    return results.map(({ command, exitCode }) => ({ command, exitCode }))
+  }
+}
+
+// One command looks and then creates, so it is safe to repeat after a crash.
+const PUSH_AND_OPEN = `set -e
+git -c credential.helper= -c 'credential.helper=!gh auth git-credential' -c url.https://github.com/.insteadOf=git@github.com: \\
+  push --quiet origin "$1:refs/heads/$2" >&2
+open=$(gh pr list --head "$2" --state open --json url --jq '.[].url')
+if [ -n "$open" ]; then echo "$open"; else gh pr create --head "$2" --title "$3" --body "$4" \${5:+--base "$5"}; fi`
+
+// Whatever was done goes on the branch. Work with problems is not pushed.
+async function deliver(start, { title, summary }, checks) {
+  const merge = await perdure.merge(worktree, { label: 'commit', message: `${title}\n\n${summary}` })
+  const branch = merge.merged && merge.commit !== start ? perdure.branch : null
+  if (!branch) problems.push(merge.merged ? 'Nothing was changed.' : `The work could not be committed. ${merge.conflictNotes}`)
+  let pullRequest = null
+  if (input.pullRequest && !problems.length) {
+    const body = [summary, '', ...checks.map(check => `- Passed: ${check.command}`), ...gaps.map(what => `- Not done: ${what}`)]
+    const values = [merge.commit ?? branch, branch, title, body.join('\n').slice(0, 30000), input.base ?? '']
+    const opened = await run('open the pull request', undefined, PUSH_AND_OPEN, ...values)
+    if (opened.exitCode) problems.push(`No pull request was opened. Push ${branch} and open it yourself.\n${tail(opened)}`)
+    else pullRequest = opened.stdout.trim()
+  }
+  problems.forEach(problem => console.warn(problem))
+  return { title, summary, branch, pullRequest, checks, problems, gaps }
+}
+
+function giveUp(why) {
+  console.warn(why)
+  return { branch: null, pullRequest: null, checks: [], problems: [why], gaps }
+}
+
+// Relative links to files, in the Markdown that has changed.
+const LINKS = String.raw`git ls-files -zco --exclude-standard -- '*.md' | while IFS= read -rd '' page; do
+  git cat-file -e "HEAD:./$page" 2>/dev/null && git diff --quiet HEAD -- "$page" && continue
+  grep -soE '\]\([^)#:/ ][^)#: ]*[)# ]' "$page" | sed 's/^..//; s/.$//; s/%20/ /g' | while read -r link; do
+    [ -e "$(dirname "$page")/$link" ] || echo "$page links to $link, which does not exist"
+  done
+done | { ! grep .; }`
+const brief = `To be documented: ${input.topic}`
+
+phase('Discover')
+const { start, checks } = await prepare()
+const [surface, conventions] = await Promise.all([
+  ask(
+    'find the surface',
+    `${brief}\n\nFrom the code and its tests, list all that a user meets: names, options, defaults, errors and limits, each with its path.`,
+    READER,
+  ),
+  ask(
+    'find the conventions',
+    `${brief}\n\nWhere does this project keep its documentation, in what format and voice, and which pages and indexes touch this?`,
+    {
+      ...READER,
+      model: 'haiku',
+    },
+  ),
+])
+const notes = `${brief}\n\nWhat it offers:\n${surface ?? 'Find out.'}\n\nThe project's documentation:\n${conventions ?? 'Find out.'}`
+
+phase('Outline')
+const outline = await ask(
+  'outline',
+  `${notes}\n\nSay who reads this and what they came to do. Then outline it: the files, their headings, and the example under ` +
+    'each. Put the commonest task first, and update a page that exists in preference to adding one.',
+  READER,
+)
+
+phase('Write')
+const done = await ask(
+  'write',
+  `${notes}\n\n${outline ? `Write it to this outline:\n${outline}` : 'Write it.'}\n\nCheck each fact in the code. Make every example ` +
+    `complete enough to run. Change no behaviour. ${RULES}`,
+  {
+    isLast: true,
+    schema: object({
+      title: { ...text('A commit subject, in the imperative'), maxLength: 72 },
+      summary: text('What changed and why, for a reviewer'),
+      examples: list(text('A shell command that runs one example as the page has it, and leaves no file behind')),
+    }),
+  },
+)
+if (!done) return giveUp('Nothing was written.')
+
+phase('Verify')
+for (let round = 1; round <= level.reviews; round++) {
+  const review = await ask(
+    `check the facts ${round}`,
+    `${brief}\n\nCompare each statement in the new text (git diff HEAD, and untracked files) with the code. List those that are false.`,
+    { ...READER, schema: object({ errors: list(text('The statement, and what the code does')) }) },
+  )
+  if (!review?.errors.length) break
+  const corrected = await ask(
+    `correct ${round}`,
+    `${brief}\n\nCorrect these in the new text. ${RULES}\n\n- ${review.errors.join('\n- ')}`,
+    { isLast: true },
+  )
+  if (!corrected) problems.push(...review.errors.map(error => `Not corrected: ${error}`))
+  if (!corrected) break
+}
+if (!level.reviews) gap('At this effort, the text is not compared with the code.')
+if (!done.examples.length) gap('No example was run.')
+const results = await passChecks(brief, [...done.examples, LINKS, ...checks])
+
+phase('PR')
+return await deliver(
+  start,
+  done,
+  results.map(result => (result.command === LINKS ? { ...result, command: 'relative links' } : result)),
+)
