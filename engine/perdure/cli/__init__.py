@@ -11,7 +11,6 @@ import click
 from perdure.cli import (
     authoring,
     completion,
-    doctor,
     following,
     inspecting,
     providers,
@@ -20,6 +19,8 @@ from perdure.cli import (
     schedules,
     services,
     starting,
+    steering,
+    upkeep,
 )
 
 
@@ -29,11 +30,10 @@ def main() -> None:
     """Runs multi-agent workflow scripts durably, on Temporal."""
 
 
-for _module in (starting, following, inspecting, questions, saved, schedules, authoring, services):
+for _module in (starting, following, steering, inspecting, questions, saved, schedules, authoring, services, upkeep):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 main.add_command(providers.providers)
-main.add_command(doctor.doctor)
 main.add_command(completion.completion)
 
 

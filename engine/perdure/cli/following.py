@@ -1,27 +1,15 @@
-"""The commands for runs that exist: status, result and list, and those that steer one."""
+"""status, result and list."""
 
 import time
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import click
 
-from perdure.cli.common import EXIT_CODES, command, connect, show, show_json, show_table, tell
+from perdure.cli.common import EXIT_CODES, command, connect, show_json, show_table, tell
 from perdure.cli.completion import run_argument
+from perdure.cli.reporting import report, show_summary
 from perdure.common.text import one_line
 from perdure.run.options import seconds_in
-
-if TYPE_CHECKING:
-    from perdure.client import Summary
-
-
-def _show_summary(summary: "Summary", as_json: bool) -> None:
-    from perdure.cli.reporting import described
-
-    if as_json:
-        show_json(summary)
-    else:
-        show("\n".join(filter(None, [described(summary), summary.ui_url])))
 
 
 @command("status")
@@ -31,7 +19,7 @@ async def status(run: str, as_json: bool) -> None:
 
     RUN is an id, a unique prefix of one, or "last".
     """
-    _show_summary(await (await connect()).run(run).status(), as_json)
+    show_summary(await (await connect()).run(run).status(), as_json)
 
 
 @command("result")
@@ -40,7 +28,6 @@ async def status(run: str, as_json: bool) -> None:
 async def result(run: str, wait: bool, as_json: bool) -> int:
     """Print a run's result."""
     from perdure.cli.attending import attend
-    from perdure.cli.reporting import report
 
     handle = (await connect()).run(run)
     if (summary := await handle.status()).has_ended or not wait:
@@ -85,42 +72,4 @@ async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since
     )
 
 
-@command("stop")
-@run_argument
-async def stop(run: str, as_json: bool) -> None:
-    """Stop a run. What it has finished is kept for resume."""
-    _show_summary(await (await connect()).run(run).stop(), as_json)
-
-
-@command("pause")
-@run_argument
-async def pause(run: str, as_json: bool) -> None:
-    """Let the requests in flight finish, and start no more."""
-    _show_summary(await (await connect()).run(run).pause(), as_json)
-
-
-@command("unpause")
-@run_argument
-@click.option("--max-cost", type=float, metavar="USD", help="A new ceiling on the run's whole cost.")
-async def unpause(run: str, max_cost: float | None, as_json: bool) -> None:
-    """Go on with a paused run, with this shell's credentials."""
-    _show_summary(await (await connect()).run(run).unpause(max_cost=max_cost), as_json)
-
-
-@command("skip")
-@run_argument
-@click.argument("call", type=int)
-async def skip(run: str, call: int, as_json: bool) -> None:
-    """Stop one call, and give the script null for it."""
-    _show_summary(await (await connect()).run(run).skip(call), as_json)
-
-
-@command("restart")
-@run_argument
-@click.argument("call", type=int)
-async def restart(run: str, call: int, as_json: bool) -> None:
-    """Have one agent start afresh. The files that it has changed stay as they are."""
-    _show_summary(await (await connect()).run(run).restart(call), as_json)
-
-
-COMMANDS = (status, result, list_runs, stop, pause, unpause, skip, restart)
+COMMANDS = (status, result, list_runs)

@@ -1,11 +1,11 @@
-"""up, down, worker and gc."""
+"""up, down and worker."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from perdure.cli.common import command, connect, show, show_json, tell
+from perdure.cli.common import command, show, show_json, tell
 from perdure.common.errors import Refused
 from perdure.run.options import PERMISSIONS
 
@@ -137,17 +137,4 @@ def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> N
     uvloop.run(work())
 
 
-@command("gc")
-async def gc(as_json: bool) -> None:
-    """Free the disk that ended runs hold. Unmerged work is kept as git refs."""
-    collected = await (await connect()).gc()
-    if as_json:
-        return show_json(collected)
-    lines = [*(f"Removed {path}" for path in collected.removed), *(f"Kept {tree.ref}" for tree in collected.kept)]
-    return show(
-        "\n".join([*lines, *(f"Kept {path}" for path in collected.bundles), *collected.warnings])
-        or "There was nothing to remove."
-    )
-
-
-COMMANDS = (up, down, worker, gc)
+COMMANDS = (up, down, worker)

@@ -60,16 +60,15 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 
 @command("validate")
 @source_options
+@click.option("--config-ref", metavar="REF", help="Take the script from this commit.")
 def validate(as_json: bool, **flags: Any) -> None:
     """Make every static check of a script. It needs no server and no key."""
-    from perdure.run.admission import check_strictly
+    from perdure.local.validating import validated_script
     from perdure.run.options import read_request
-    from perdure.script.find import resolve_script
 
     given = plain_input(flags)
     request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
-    script = resolve_script(request.source, Path(request.options.workspace).resolve())
-    check_strictly(script, request)
+    script = validated_script(request)
     if script.selections:
         import asyncio
 

@@ -8,6 +8,7 @@ from perdure.client import local_http
 from perdure.client.standing import Standing
 from perdure.common.errors import Unreachable
 from perdure.local.config import load_config
+from perdure.local.diagnosis import trouble_in
 from perdure.local.home import Home
 from perdure.local.server import configured_temporal
 from perdure.local.state import Services, read_services
@@ -30,6 +31,12 @@ class Backend:
         """Whether the runs are local, and nothing is there to run them."""
         services = read_services(self.home)
         return self.existing is None and not (services and any(p.is_alive for p in services.processes.values()))
+
+    @property
+    def local_trouble(self) -> str | None:
+        """What runs are waiting for, if the local services are up and cannot get on."""
+        services = read_services(self.home)
+        return trouble_in(self.home) if services and services.is_up else None
 
     @cached_property
     def workflows(self) -> "Workflows":

@@ -16,10 +16,9 @@ from perdure.client.reader import Reader
 from perdure.client.requests import plain_request
 from perdure.client.schedule import Overlap, Schedule, ScheduleHandle
 from perdure.client.starting import start_run
-from perdure.common.errors import Refused
 from perdure.common.values import AnyPath
 from perdure.local.home import Home
-from perdure.run.admission import check_strictly
+from perdure.local.validating import validated_script
 from perdure.run.calls import Usage
 from perdure.run.options import Effort, read_request
 from perdure.run.summary import CallCounts, Summary
@@ -54,14 +53,9 @@ class Client:
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
         """Every static check, with no server and no key. Raises Refused."""
-        from perdure.agent.catalog import check_selections
-        from perdure.worker.project import config_commit, project_at  # slow to import
+        from perdure.agent.catalog import check_selections  # slow to import
 
-        if (request := read_request(plain_request(options))).options.repo:
-            raise Refused("Only a worker clones a repository. To check a script in one, run it with stub.")
-        workspace, ref = Path(request.options.workspace).resolve(), request.options.config_ref
-        with project_at(workspace, config_commit(workspace, ref) if ref else None) as project:
-            check_strictly(script := project.script(request.source), request)
+        script = validated_script(read_request(plain_request(options)))
         await check_selections(script, self._backend.config.aliases)
         return script.meta
 

@@ -11,10 +11,10 @@ from typing import Unpack
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.foreign import ForeignReader
+from perdure.client.granting import hand_over_variables
 from perdure.client.inspecting import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
 from perdure.client.options import RunOptions
 from perdure.client.reader import Reader, Update
-from perdure.client.requests import hand_over_variables
 from perdure.client.resuming import resuming_request
 from perdure.client.saving import save_script
 from perdure.client.starting import start_run

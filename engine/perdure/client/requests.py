@@ -5,24 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.agent.credentials import PROGRAM_PREFIXES
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.options import stated
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
-from perdure.local.config import NOTIFY_SECRET
-from perdure.local.programs import RIPGREP, sandbox_program
-from perdure.local.services import hand_over
 from perdure.run import markdown
 from perdure.run.addresses import repo_folder
-from perdure.run.admission import check_request, needs_anthropic_key
+from perdure.run.admission import check_request
 from perdure.run.options import Request, read_request
-from perdure.run.plan import shell_variables
 from perdure.script.find import project_folders, resolve_script
 from perdure.script.model import Script
-from perdure.store import tickets
-from perdure.store.connection import Connection
 
 MAX_INLINE_BYTES = 1_000_000
 
@@ -89,47 +82,3 @@ def _is_in_the_repository(plain: JsonObject) -> bool:
     if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
         return False
     return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())
-
-
-async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:
-    """`holder` is whom the caller's variables are for: a run, or a schedule."""
-    options = ready.request.options
-    if needs_anthropic_key(ready.script, options):
-        workers.check_key(backend)
-    if not options.stub:
-        # The worker would fetch these too, but with nobody to see its progress.
-        await RIPGREP.ensure()
-        if options.permissions != "full-access":
-            await sandbox_program()
-    for name in options.env:
-        if name not in os.environ:
-            raise Refused(f"--env {name}: there is no such variable here. Export it first.")
-    await workers.up_to_date_worker(backend, needs_key=not options.stub)
-    await hand_over_variables(backend, holder, ready.request)
-
-
-async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
-    wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
-    if not request.options.stub:
-        wanted += [name for name in os.environ if name.startswith(PROGRAM_PREFIXES)]
-    if request.options.mcp_config and not request.options.stub:
-        from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
-
-        wanted += variables_in(read_servers(request.options.mcp_config))
-    if values := {name: os.environ[name] for name in wanted if name in os.environ}:
-        await hand_over(backend.home, {"run_id": holder, "env": values})
-
-
-async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:
-    """In one commit with the leave to serve its place, since every start waits for it."""
-
-    def write(connection: Connection) -> None:
-        issue(connection, holder, ready.plain, shell_variables(os.environ))
-        if not ready.is_local:
-            return
-        if (options := ready.request.options).repo:
-            tickets.serve_repository(connection, options.repo)
-        else:
-            tickets.serve_folder(connection, os.path.realpath(options.workspace))
-
-    await backend.store.write(write)

@@ -11,7 +11,8 @@ from temporalio import client as temporal
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.backend import Backend
-from perdure.client.requests import MAX_INLINE_BYTES, checked, issue_ticket, ready_local_worker
+from perdure.client.granting import issue_ticket, ready_local_worker
+from perdure.client.requests import MAX_INLINE_BYTES, checked
 from perdure.client.schedule import Overlap, Schedule
 from perdure.client.starting import check_id
 from perdure.common.errors import Refused

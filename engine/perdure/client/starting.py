@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from perdure.client import local_http
 from perdure.client.backend import Backend
-from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked, issue_ticket, ready_local_worker
+from perdure.client.granting import issue_ticket, ready_local_worker
+from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import Json, encode
 from perdure.store import runs, tickets
@@ -75,11 +76,13 @@ async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None
 
 async def _accepted(backend: Backend, run_id: str, patience: float, notice: str) -> RunRow | str:
     asked = time.monotonic()
-    deadline = asked + patience
+    deadline, told = asked + patience, None
     while not (row := await backend.store.read(runs.by_id, run_id)):
         if time.monotonic() - asked > _ASKING_SECONDS:
             if await _has_begun(backend, run_id):
                 return await backend.store.read(runs.by_id, run_id) or run_id
+            if (trouble := backend.local_trouble) and trouble != told:
+                backend.notify(f"{run_id} is waiting to begin. {(told := trouble)}")
             asked = time.monotonic()
         if asked > deadline:
             deadline = float("inf")

@@ -45,6 +45,10 @@ class Home:
         return self.path / "store.db"
 
     @property
+    def temporal_file(self) -> Path:
+        return self.path / "temporal.db"
+
+    @property
     def scripts(self) -> Path:
         """Copies to edit and resume from, of scripts that came from no file."""
         return self.path / "scripts"

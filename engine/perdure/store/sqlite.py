@@ -4,6 +4,10 @@ import sqlite3
 from pathlib import Path
 
 from perdure.store.connection import BUSY_SECONDS, Connection
+from perdure.store.disk import full_disk
+
+LOCKED = "database is locked"
+DAMAGED = ("file is not a database", "database disk image is malformed", "malformed database schema")
 
 
 class SqliteConnection(Connection):
@@ -32,3 +36,13 @@ class Sqlite:
     @staticmethod
     def is_outage(error: Exception) -> bool:
         return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+    def remedy(self, error: Exception) -> str:
+        if LOCKED in str(error):
+            return "Close the other program that is writing to it."
+        if any(words in str(error) for words in DAMAGED):
+            return (
+                "It is damaged. After perdure down, move it aside with its -wal and -shm files. Then put a backup in "
+                "its place, or what sqlite3's .recover saves of it. With neither, perdure starts an empty one."
+            )
+        return full_disk(Path(self.place)) or "Check that its folder exists, has room, and can be written to."
