@@ -1,15 +1,17 @@
 """What all commands share: `--json`, exit codes, and how text reaches the terminal."""
 
+import errno
 import functools
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from perdure.common.errors import PerdureError, Unreachable
+from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.common.text import printable
 from perdure.common.values import to_plain
 
@@ -53,6 +55,17 @@ async def connect() -> "Client":
     return await Client.connect(on_notice=tell)
 
 
+def _in_words(error: OSError) -> Refused:
+    """For a fault of the machine, which any step of any command can meet."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return Refused("The current folder has been deleted. Change to one that exists.")
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return Refused(f"{cause}. {'Free some space, and try again.' if is_full else 'For more, see: perdure doctor'}")
+
+
 def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
     """The function takes `as_json`, may be async, and may return an exit code."""
 
@@ -65,6 +78,11 @@ def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
                     import asyncio
 
                     code = asyncio.run(code)
+            except BrokenPipeError:  # Click leaves quietly
+                raise
+            except OSError as error:
+                show_error("refused", _in_words(error), as_json=given["as_json"])
+                code = NOT_STARTED
             except PerdureError as error:
                 is_outage = isinstance(error, Unreachable)
                 show_error("unreachable" if is_outage else "refused", error, as_json=given["as_json"])

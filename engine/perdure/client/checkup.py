@@ -8,6 +8,7 @@ from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import counted
+from perdure.local.diagnosis import trouble_in
 from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, TEMPORAL, working_sandbox
 from perdure.local.services import running_services
@@ -36,8 +37,9 @@ async def check_up() -> list[Finding]:
         "ripgrep": _ripgrep,
         "git": _git,
     }
+    trouble = trouble_in(backend.home)
     return [
-        Finding("home", True, str(backend.home.path)),
+        Finding("home", not trouble, trouble or str(backend.home.path)),
         *[await _finding(name, check, backend) for name, check in checks.items()],
     ]
 

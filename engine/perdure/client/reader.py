@@ -55,8 +55,8 @@ class Reader:
             gone = await self._ask_temporal()
             self._trouble = self._trouble or await self._missing_worker()
         except Unreachable as error:
-            summary = (await self._read()).summary
-            return summary if summary.has_ended else _with_reason(summary, str(error))
+            self._trouble = self._backend.local_trouble or str(error)
+            return (await self._read()).summary
         update = await self._read()
         return (
             await self._end_as_stopped(gone, settle=settle) if gone and not update.summary.has_ended else update.summary
@@ -115,7 +115,7 @@ class Reader:
         if wait and summary.status == "running":
             summary = replace(summary, reason=f"Waiting at least until {wait.until}: {wait.cause}")
         if self._trouble:
-            summary = _with_reason(summary, self._trouble)
+            summary = replace(summary, reason=f"{summary.reason or ''} {self._trouble}".strip())
         running = {number: call.label for number, call in self._tally.started.items() if call.state == "running"}
         return Update(fresh, summary, running)
 
@@ -135,6 +135,7 @@ class Reader:
             except Unreachable as error:
                 if not (self._backend.existing or self._backend.is_down):
                     last_hope = time.monotonic()  # the supervisor will bring the server back
+                    self._trouble = self._backend.local_trouble
                 elif time.monotonic() - last_hope > patience:
                     raise Unreachable(
                         f"{error}\nThe run lives on. Follow it: perdure result {self._row.run_id} --wait"
@@ -145,7 +146,7 @@ class Reader:
         standing = await self._backend.standing(self._row.run_id)
         if standing is None or standing.key != self._row.key:
             return _Gone("Temporal no longer has this run.", is_certain=False)
-        self._trouble, self._task_queue = standing.trouble, standing.task_queue
+        self._trouble, self._task_queue = self._backend.local_trouble or standing.trouble, standing.task_queue
         if standing.is_open:
             return None
         if standing.status == "completed" or await self._backend.store.read(runs.has_ended, self._row.key):
@@ -174,10 +175,6 @@ class Reader:
         if gone.is_certain or settle:
             await self._backend.store.write(runs.close, self._row.key, summary)
         return summary
-
-
-def _with_reason(summary: Summary, more: str) -> Summary:
-    return replace(summary, reason=f"{summary.reason or ''} {more}".strip())
 
 
 def _wait(found: tuple[str, float, int] | None) -> Wait | None:

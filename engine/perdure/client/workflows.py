@@ -54,7 +54,8 @@ class Workflows:
         except RPCError as error:
             if not (if_found and error.status == RPCStatusCode.NOT_FOUND):
                 address = client.service_client.config.target_host
-                raise Unreachable(f"Temporal at {address} failed: {error.message}") from None
+                remedy = self._backend.local_trouble or "See: perdure doctor"
+                raise Unreachable(f"Temporal at {address} failed: {error.message}\n{remedy}") from None
 
     async def start(self, run_id: str, request: JsonObject, summary: str, details: str, *, is_large: bool) -> None:
         async with self.client() as client:

@@ -34,6 +34,14 @@ class Ports:
     ui: int
     http: int
 
+    @property
+    def address(self) -> str:
+        return f"{LOOPBACK}:{self.grpc}"
+
+    @property
+    def ui_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.ui}"
+
 
 def configured_temporal() -> "ClientConnectConfig | None":
     """From Temporal's own variables and profiles."""
@@ -80,7 +88,7 @@ def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
     ]
     return [
         *(str(program), "server", "start-dev", "--ip", LOOPBACK, "--port", str(ports.grpc), "--ui-port", str(ports.ui)),
-        *("--db-filename", str(home.path / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"),
+        *("--db-filename", str(home.temporal_file), "--sqlite-pragma", "journal_mode=WAL"),
         *("--http-port", str(ports.http), "--log-level", "error", *tuning),
         *(f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()),
     ]

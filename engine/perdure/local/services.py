@@ -7,16 +7,19 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
+from itertools import takewhile
 
 from perdure.common.errors import Unreachable
 from perdure.common.values import JsonObject
+from perdure.local.diagnosis import trouble_in
 from perdure.local.home import Home
 from perdure.local.processes import end_processes
 from perdure.local.programs import TEMPORAL
 from perdure.local.server import configured_temporal
 from perdure.local.state import Services, read_services, send_handover, write_services
+from perdure.store.disk import full_disk
 
 _ANSWER_SECONDS = 90
 
@@ -29,13 +32,14 @@ def running_services(home: Home) -> Services | None:
 async def ensure_up(home: Home, *, implicit: bool) -> Services:
     if services := running_services(home):
         return services
+    if configured_temporal() is None:
+        await TEMPORAL.ensure()  # not in its turn, which a second command would wait for in silence
     async with _turn(home):
         if (services := read_services(home)) and services.is_up:  # starting, or on its way down
             await _until(home, lambda now: now.is_ready or not now.is_up)
         if services := running_services(home):
             return services
-        if configured_temporal() is None:
-            await TEMPORAL.ensure()
+        _check_room(home)
         supervisor = _spawn(home, implicit=implicit)
         await _until(home, lambda now: now.is_up and now.is_ready, gave_up=lambda: supervisor.poll() is not None)
         if services := running_services(home):
@@ -49,7 +53,8 @@ async def shut_down(home: Home) -> bool:
         services = read_services(home)
         if services is None or not any(process.is_alive for process in services.processes.values()):
             return False
-        write_services(home, replace(services, is_ready=False))  # so that no follower takes this for a crash
+        with suppress(OSError):  # a full disk is a reason to stop them
+            write_services(home, replace(services, is_ready=False))  # so that no follower takes this for a crash
         await end_processes(services.processes, services.drain_seconds)
         await end_processes((read_services(home) or services).processes, services.drain_seconds)
         return True
@@ -57,6 +62,7 @@ async def shut_down(home: Home) -> bool:
 
 async def hand_over(home: Home, message: JsonObject) -> None:
     """Gives the supervisor, and through it the worker, `credentials`, a run's `env`, or the word to `stay`."""
+    _check_room(home)  # for the receipt
     receipt = secrets.token_hex(8)
     async with _turn(home):
         try:
@@ -64,6 +70,11 @@ async def hand_over(home: Home, message: JsonObject) -> None:
         except OSError:
             raise _not_started(home) from None
         await _until(home, lambda now: now.last_handover == receipt)
+
+
+def _check_room(home: Home) -> None:
+    if full := full_disk(home.path):
+        raise Unreachable(full)
 
 
 def _turn(home: Home) -> AbstractAsyncContextManager[object]:
@@ -95,10 +106,10 @@ async def _until(home: Home, holds: Callable[[Services], bool], gave_up: Callabl
 
 def _not_started(home: Home) -> Unreachable:
     path = home.log_file("supervisor")
-    last_lines = path.read_text(errors="replace").splitlines()[-3:] if path.exists() else []
-    return Unreachable(
-        "\n".join(["The local services are not answering.", *last_lines, f"See {path}, then: perdure up --restart"])
-    )
+    lines = path.read_text(errors="replace").splitlines()[-3:] if path.exists() else []
+    last_words = takewhile(lambda line: not line.startswith("{"), reversed(lines))  # after its last routine event
+    cause = trouble_in(home) or "\n".join([*reversed([*last_words]), f"See {path}, then: perdure up --restart"])
+    return Unreachable(f"The local services are not answering.\n{cause}")
 
 
 async def await_up(home: Home) -> Services:

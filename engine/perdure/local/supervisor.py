@@ -6,14 +6,16 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 
+import psutil
 import structlog
 from filelock import FileLock, Timeout
-from temporalio.api.namespace.v1 import NamespaceConfig
-from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.service import RPCError
@@ -22,12 +24,13 @@ from perdure.agent.credentials import PROGRAM_PREFIXES, adopt
 from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
+from perdure.local import namespace
 from perdure.local.config import load_config
+from perdure.local.diagnosis import trouble_in
 from perdure.local.home import Home
 from perdure.local.processes import end_processes
 from perdure.local.programs import TEMPORAL
-from perdure.local.search_attributes import is_searchable
-from perdure.local.server import LOOPBACK, choose_ports, configured_temporal, connect, server_command
+from perdure.local.server import choose_ports, configured_temporal, connect, server_command
 from perdure.local.state import (
     Process,
     Services,
@@ -41,7 +44,8 @@ from perdure.local.state import (
 from perdure.run.options import seconds_in
 
 IDLE_SECONDS = 30 * 60
-_START_SECONDS = 60
+_START_SECONDS, _TRIES_TO_START = 60, 3
+_WORKER = (sys.executable, "-P", "-m", "perdure.worker.local")
 _MAX_LOG_BYTES = 20 << 20
 
 log = structlog.get_logger()
@@ -54,21 +58,21 @@ class Supervisor:
         self._children: dict[str, asyncio.subprocess.Process] = {}
         self._granted: dict[str, bytes] = {}
         """The values of `--env` for each run, for a worker that has to be started again."""
-        self._is_implicit = implicit
+        self._is_implicit, self._existing = implicit, configured_temporal()
+        self._retry: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         with FileLock(self._home.path / "supervisor.lock", timeout=0):
             if self._last:  # a supervisor that was killed leaves its children running
                 await end_processes(self._last.children, self._last.drain_seconds)
-            temporal = self._choose_temporal()
+            self._state = self._first_state()
+            write_services(self._home, self._state)
             handover_pipe(self._home).unlink(missing_ok=True)
             os.mkfifo(handover_pipe(self._home), 0o600)
             pipe = os.open(handover_pipe(self._home), os.O_RDWR)  # as a writer too, so that it never reads as closed
-            worker = [sys.executable, "-P", "-m", "perdure.worker.local"]
-            duties = [self._keep_alive("worker", worker), self._take_handovers(pipe), self._watch(temporal)]
-            if ports := self._state.ports:
-                program = await TEMPORAL.ensure()
-                duties.append(self._keep_alive("server", server_command(program, self._home, ports)))
+            duties = [self._keep_alive("worker", lambda: _WORKER), self._take_handovers(pipe), self._watch()]
+            if self._existing is None:
+                duties.append(self._keep_alive("server", partial(self._server_command, await TEMPORAL.ensure())))
             tasks = [asyncio.ensure_future(duty) for duty in duties]
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, tasks[0].cancel)
@@ -78,14 +82,16 @@ class Supervisor:
                 if not task.cancelled():
                     task.result()
 
-    def _choose_temporal(self) -> ClientConnectConfig:
-        existing = configured_temporal()
-        ports = None if existing else choose_ports(self._last.ports if self._last else None)
-        temporal = existing or ClientConnectConfig(target_host=f"{LOOPBACK}:{ports and ports.grpc}")
-        self._state = Services(
-            address=temporal["target_host"],
-            namespace=temporal.get("namespace", "default"),
-            ui_url=f"http://{LOOPBACK}:{ports.ui}" if ports else self._config.ui_url,
+    def _first_state(self) -> Services:
+        if self._existing:
+            ports, address, ui_url = None, self._existing["target_host"], self._config.ui_url
+        else:
+            ports = choose_ports(self._last.ports if self._last else None)
+            address, ui_url = ports.address, ports.ui_url
+        return Services(
+            address=address,
+            namespace=self._existing.get("namespace", "default") if self._existing else "default",
+            ui_url=ui_url,
             ports=ports,
             version=this_version(),
             credentials=fingerprint(os.environ),
@@ -94,45 +100,68 @@ class Supervisor:
             drain_seconds=self._config.drain_seconds,
             processes={"supervisor": Process.of(os.getpid())},
         )
-        self._publish()
-        return temporal
 
     def _publish(self, **changes: object) -> None:
+        """A full disk delays it, and must not end the supervisor."""
         self._state = replace(self._state, **changes)  # type: ignore[arg-type]
-        write_services(self._home, self._state)
+        if self._retry:
+            self._retry.cancel()
+        try:
+            write_services(self._home, self._state)
+        except OSError:
+            self._retry = asyncio.get_running_loop().call_later(1, self._publish)
 
-    async def _keep_alive(self, name: str, command: list[str]) -> None:
-        pause = 0.1
+    def _server_command(self, program: Path) -> list[str]:
+        """Another program may have taken a port while the server was down."""
+        if (ports := choose_ports(self._state.ports)) != self._state.ports:
+            self._publish(ports=ports, address=ports.address, ui_url=ports.ui_url)
+            if worker := self._children.get("worker"):
+                with suppress(ProcessLookupError):
+                    worker.kill()  # it cannot stop gracefully without its server, and the next reads the new address
+        return server_command(program, self._home, ports)
+
+    async def _keep_alive(self, name: str, command: Callable[[], Sequence[str]]) -> None:
+        pause, failures = 0.1, 0
         while True:
-            path = self._home.log_file(name)
-            if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
-                path.replace(path.with_suffix(".log.1"))
-            environment = {**os.environ, "PERDURE_HOME": str(self._home.path)}
-            if name == "server":
-                environment = {
-                    key: value
-                    for key, value in environment.items()
-                    if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROGRAM_PREFIXES))
-                }
-                environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
-            with path.open("ab") as output:
-                self._children[name] = child = await asyncio.create_subprocess_exec(
-                    *command,
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=output,
-                    stderr=output,
-                    env=environment,
-                    cwd=self._home.path,
-                    start_new_session=True,
-                )
+            self._children[name] = child = await self._spawn(name, command())
             started = time.monotonic()
-            with suppress(Exception):  # it may be gone already, and a full disk must not end the supervisor
+            with suppress(psutil.Error):  # it may be gone already
                 self._publish(processes={**self._state.processes, name: Process.of(child.pid)})
             if name == "worker":
                 self._tell_worker(b"".join(self._granted.values()))
-            log.warning("service.exited", service=name, code=await child.wait(), log=str(path))
+            code = await child.wait()
+            with suppress(OSError):  # the log's disk may be full
+                log.warning("service.exited", service=name, code=code, log=str(self._home.log_file(name)))
+            failures = failures + 1 if code > 0 else 0
+            if failures >= _TRIES_TO_START and not self._state.is_ready:
+                raise Unreachable(
+                    trouble_in(self._home) or f"The {name} keeps exiting. See {self._home.log_file(name)}"
+                )
             pause = 0.1 if time.monotonic() - started > 1 else min(2 * pause, 5.0)
             await asyncio.sleep(pause)
+
+    async def _spawn(self, name: str, command: Sequence[str]) -> asyncio.subprocess.Process:
+        path = self._home.log_file(name)
+        if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
+            path.replace(path.with_suffix(".log.1"))
+        environment = {**os.environ, "PERDURE_HOME": str(self._home.path)}
+        if name == "server":
+            environment = {
+                key: value
+                for key, value in environment.items()
+                if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROGRAM_PREFIXES))
+            }
+            environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
+        with path.open("ab") as output:
+            return await asyncio.create_subprocess_exec(
+                *command,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                cwd=self._home.path,
+                start_new_session=True,
+            )
 
     def _tell_worker(self, lines: bytes) -> None:
         if (worker := self._children.get("worker")) and worker.stdin and worker.returncode is None:
@@ -156,39 +185,42 @@ class Supervisor:
                 is_implicit=is_implicit,
             )
 
-    async def _watch(self, temporal: ClientConnectConfig) -> None:
+    async def _watch(self) -> None:
         """Returns when services that nobody asked to keep have been idle for long enough."""
-        client = await self._await_server(temporal)
+        await self._await_server()
         self._publish(is_ready=True)
         log.info("services.ready", address=self._state.address, ui=self._state.ui_url)
         last_busy = time.monotonic()
         while time.monotonic() - last_busy < self._idle_seconds:
             await asyncio.sleep(self._idle_seconds / 30)
-            if not self._state.is_implicit or await _is_busy(client, self._idle_seconds):
+            if not self._state.is_implicit or await self._is_busy():
                 last_busy = time.monotonic()
         log.info("services.idle")
 
-    async def _await_server(self, temporal: ClientConnectConfig) -> Client:
+    async def _connect(self) -> Client:
+        return await connect(self._existing or ClientConnectConfig(target_host=self._state.address))
+
+    async def _is_busy(self) -> bool:
+        try:
+            return await namespace.is_busy(await self._connect(), self._idle_seconds / 15)
+        except (Unreachable, RPCError):
+            return True
+
+    async def _await_server(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while True:
             try:
-                client = await connect(temporal)
+                client = await self._connect()
                 if self._state.ports:
-                    if not await is_searchable(client):
-                        raise Unreachable("The server has not registered perdure's search attributes.")
-                    config = NamespaceConfig()
-                    config.workflow_execution_retention_ttl.FromTimedelta(
-                        timedelta(seconds=seconds_in("retention", self._config.retention))
-                    )
-                    await client.workflow_service.update_namespace(
-                        UpdateNamespaceRequest(namespace=client.namespace, config=config)
-                    )
+                    await namespace.prepare(client, timedelta(seconds=seconds_in("retention", self._config.retention)))
             except (Unreachable, RPCError) as error:
                 if time.monotonic() > deadline:
-                    raise Unreachable(f"{error}\nSee {self._home.log_file('server')}") from None
+                    raise Unreachable(
+                        trouble_in(self._home) or f"{error}\nSee {self._home.log_file('server')}"
+                    ) from None
                 await asyncio.sleep(0.05)
             else:
-                return client
+                return
 
     async def _shut_down(self, tasks: list[asyncio.Task[None]]) -> None:
         for task in tasks:
@@ -196,17 +228,6 @@ class Supervisor:
         await asyncio.wait(tasks)
         await end_processes(self._state.children, self._state.drain_seconds)
         self._publish(is_ready=False)
-
-
-async def _is_busy(client: Client, idle_seconds: float) -> bool:
-    """Whether a run is open or has just ended, or a schedule exists."""
-    try:
-        since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - idle_seconds / 15))
-        if (await client.count_workflows(f"ExecutionStatus = 'Running' OR CloseTime > '{since}'")).count:
-            return True
-        return any([True async for _ in await client.list_schedules()])
-    except RPCError:
-        return True
 
 
 async def supervise(home: Home, *, implicit: bool) -> None:

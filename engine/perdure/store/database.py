@@ -71,7 +71,8 @@ class Store:
             except Unreachable as outage:
                 if self._on_outage is None:
                     raise
-                self._on_outage(outage)
+                with suppress(OSError):  # the log may be on the same full disk
+                    self._on_outage(outage)
             in_doubt = job.in_doubt
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -105,7 +106,7 @@ class Store:
     def _fail(self, jobs: list[_Job], error: Exception) -> None:
         if isinstance(error, OSError) or self._database.is_outage(error):
             self._disconnect()
-            message = f"The store at {self.place} failed: {error}. Check it, its disk, and what else has it open."
+            message = f"The store at {self.place} failed: {error}. {self._database.remedy(error)}"
             return _settle(jobs, [Unreachable(message) for _ in jobs])
         try:
             if self._connection:

@@ -1,5 +1,6 @@
 """The store on a PostgreSQL server, for several machines."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ _BEGIN_WRITING = f"""
     SET LOCAL lock_timeout = '{2 * BUSY_SECONDS}s';
     SELECT pg_advisory_xact_lock(hashtext('perdure'))"""
 _PATIENCE = {"connect_timeout": BUSY_SECONDS, "keepalives_idle": BUSY_SECONDS, "tcp_user_timeout": 30_000}
+_NOT_A_URL = "PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it, such as @ and /."
 
 
 class PostgresConnection(Connection):
@@ -39,8 +41,13 @@ class Postgres:
     def __init__(self, url: str) -> None:
         try:
             self._settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
-        except psycopg.ProgrammingError:  # its message may quote the password
-            raise Refused("PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it.") from None
+        except (psycopg.ProgrammingError, ValueError):  # its message may quote the password
+            raise Refused(_NOT_A_URL) from None
+        # A bare @ or / in a password makes the rest of it a host, a port or a database, which errors quote.
+        if "@" in re.sub(r"^postgresql://([^@/]*@)?", "", url).partition("?")[0] or not re.fullmatch(
+            r"[\d,]*", self._settings.get("port", "")
+        ):
+            raise Refused(_NOT_A_URL)
         self.place = f"postgresql://{self._settings.get('host', '')}/{self._settings.get('dbname', '')}"
         self.files: list[Path] = []
 
@@ -51,3 +58,7 @@ class Postgres:
     def is_outage(error: Exception) -> bool:
         faults = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
         return isinstance(error, (*faults, psycopg.errors.InsufficientPrivilege))
+
+    @staticmethod
+    def remedy(_error: Exception) -> str:
+        return "Check the server, its disk, and PERDURE_STORE."

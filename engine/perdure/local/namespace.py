@@ -1,0 +1,28 @@
+"""What the supervisor asks of its Temporal's namespace."""
+
+import time
+from datetime import timedelta
+
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.client import Client
+
+from perdure.common.errors import Unreachable
+from perdure.local.search_attributes import is_searchable
+
+
+async def prepare(client: Client, retention: timedelta) -> None:
+    """For the local server only. Raises Unreachable or RPCError while that is still starting."""
+    if not await is_searchable(client):
+        raise Unreachable("The server has not registered perdure's search attributes.")
+    config = NamespaceConfig()
+    config.workflow_execution_retention_ttl.FromTimedelta(retention)
+    await client.workflow_service.update_namespace(UpdateNamespaceRequest(namespace=client.namespace, config=config))
+
+
+async def is_busy(client: Client, lately_seconds: float) -> bool:
+    """Whether a run is open or has just ended, or a schedule exists."""
+    since = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - lately_seconds))
+    if (await client.count_workflows(f"ExecutionStatus = 'Running' OR CloseTime > '{since}'")).count:
+        return True
+    return any([True async for _ in await client.list_schedules()])

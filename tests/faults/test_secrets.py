@@ -1,0 +1,73 @@
+"""No secret that perdure is given is written down or shown, even when it is refused."""
+
+import asyncio
+import os
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from perdure.common.errors import PerdureError
+from perdure.store import runs
+from perdure.store.database import Store
+from support.lab import free_port, script, until
+from support.model import KEY, say, turns, use
+from support.postgres import PASSWORD
+
+REFUSED_KEY, GRANTED, SIGNING, TOKEN = "dummy-refused-key", "dummy-granted", "dummy-signing", "dummy-repo-token"
+
+
+def everything_in(url):
+    with psycopg.connect(url) as connection:
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
+        return repr([connection.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables]).encode()
+
+
+def test_no_secret_is_in_the_history_the_store_the_logs_or_any_output(own_lab, postgres, receiver):
+    lab, store = own_lab, postgres.new_database()
+    lab.home.config_file.write_text(f"api_key_command = \"cat '{(key_file := lab.root / 'key')}'\"")
+    key_file.write_text(KEY)
+    given = {"PERDURE_STORE": store, "PERDURE_NOTIFY_SECRET": SIGNING, "GRANTED": GRANTED}
+    lab.env |= given | {"ANTHROPIC_API_KEY": REFUSED_KEY}  # the model quotes a key that it refuses
+    os.environ.update(lab.env)
+    lab.model.answer = turns(
+        use("Bash", command='env | grep -v ^GRANTED=; test -n "$GRANTED" && echo has it'), say("ok")
+    )
+
+    start = ("run", "--script", script("return await agent('a')"), "--env", "GRANTED", "--notify", receiver.url)
+    done = [lab.cli(*start, "--id", "paused"), lab.cli("status", "paused"), lab.cli("stop", "paused"), lab.cli("down")]
+    assert done[0].returncode == 5
+    del lab.env["ANTHROPIC_API_KEY"]
+    done += [lab.cli("resume", "paused", "--id", "resumed", "--json"), lab.cli("doctor")]
+    assert "has it" in lab.model.requests[-1].results[0]["content"]
+    done.append(lab.cli(*start, "--repo", f"https://me:{TOKEN}@127.0.0.1:{free_port()}/a"))
+    until(lambda: len(receiver.taken("ended")) == 2)
+
+    async def recorded(client):
+        handles = [client.run(run_id) for run_id in ("paused", "resumed")]
+        return [(await each.history(), await each.show(1), await each.report()) for each in handles]
+
+    async def histories(temporal):
+        found = [await temporal.get_workflow_handle(run_id).fetch_history() for run_id in ("paused", "resumed")]
+        return b"".join(event.SerializeToString() for history in found for event in history.events)
+
+    places = {
+        "output": "".join(each.stdout + each.stderr for each in done).encode(),
+        "history, show and report": repr(lab.client(recorded)).encode(),
+        "Temporal": lab.temporal(histories),
+        "store": everything_in(store),
+        "notices": b"".join(post.raw for event in ("paused", "ended") for post in receiver.taken(event)),
+        **{str(path): path.read_bytes() for path in lab.home.path.rglob("*") if path.is_file()},
+    }
+    secrets = (KEY, REFUSED_KEY, GRANTED, SIGNING, TOKEN, PASSWORD)
+    assert [(place, secret) for place, data in places.items() for secret in secrets if secret.encode() in data] == []
+
+
+@pytest.mark.parametrize(
+    "password", ["frontback", "front@back", "front/back", "front%back", "front back", "front?back", "1/back"]
+)
+def test_no_part_of_a_stores_password_is_quoted_however_it_is_written(password):
+    url = f"postgresql://localhost:{password}@127.0.0.1:{free_port()}/perdure"
+    with pytest.raises(PerdureError) as caught, closing(Store(url)) as store:
+        asyncio.run(store.read(runs.recent, 1))
+    assert not any(part in str(caught.value) for part in ("front", "back"))
