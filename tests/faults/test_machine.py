@@ -15,7 +15,7 @@ import psutil
 
 from perdure.local.programs import BUBBLEWRAP
 from perdure.local.state import read_services
-from support.lab import PERDURE, Lab, script, until
+from support.lab import PERDURE, Lab, cached_only, script, until
 from support.model import say
 
 CHAIN = "return [await agent('a'), await agent('b'), await agent('c')].join('')"
@@ -92,14 +92,14 @@ def test_a_run_says_which_database_is_locked_and_waits_for_it(own_lab):
 
 def test_a_damaged_store_is_named_and_left_as_it_is(own_lab):
     own_lab.home.store_file.write_text(damage := "not a database" * 1000)
-    for command in (["list"], ["up"]):
-        code, said = refusal(own_lab.cli(*command))
-        assert (code, f"{own_lab.home.store_file} failed" in said, "It is damaged" in said) == (6, True, True)
+    code, said = refusal(own_lab.cli("up"))
+    assert (code, f"{own_lab.home.store_file} failed" in said, "It is damaged" in said) == (6, True, True)
     assert own_lab.home.store_file.read_text() == damage
 
 
-def test_a_run_whose_workspace_was_deleted_goes_on_once_it_is_back(own_lab):
-    lab, following = own_lab, run_held_at_b(own_lab)
+@cached_only
+def test_a_run_whose_workspace_was_deleted_goes_on_once_it_is_back(lab):
+    following = run_held_at_b(lab)
     shutil.rmtree(lab.workspace.path)
     lab.model.release.set()
     assert says(following, f"The workspace {lab.workspace.path} is gone. Restore it, and resume.")

@@ -8,11 +8,12 @@ from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import counted
-from perdure.local.diagnosis import trouble_in
+from perdure.local.diagnosis import damaged_temporal, trouble_in
 from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, TEMPORAL, working_sandbox
 from perdure.local.services import running_services
 from perdure.store import runs, tickets
+from perdure.store.sqlite import MEND_DAMAGE, is_damaged
 from perdure.workspace.git import GitError, run_git
 
 
@@ -52,11 +53,15 @@ async def _finding(name: str, check: Callable[[Backend], Awaitable[str]], backen
 
 
 async def _store(backend: Backend) -> str:
+    if backend.store.files and is_damaged(backend.store.files[0]):
+        raise Refused(f"{backend.store.place}: {MEND_DAMAGE}")
     return f"{backend.store.place}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
 
 
 async def _temporal(backend: Backend) -> str:
     if backend.is_down:
+        if is_damaged(backend.home.temporal_file):
+            raise Refused(damaged_temporal(backend.home))
         return f"{await TEMPORAL.ensure()}, which starts with the first run"
     async with backend.workflows.client() as client:
         await client.count_workflows()

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from functools import cache
 
 from google.protobuf.json_format import MessageToDict
 from temporalio.api.enums.v1 import TaskQueueType
@@ -14,6 +15,7 @@ from temporalio.client import Client, WorkflowFailureError, WorkflowQueryFailedE
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.backend import Backend
@@ -142,5 +144,13 @@ class Workflows:
         backend = self._backend
         config = backend.existing or ClientConnectConfig(target_host=backend.local_services().address)
         if (address := config["target_host"]) not in self._connections:
-            self._connections[address] = await connect(config, data_converter=data_converter(backend.store))
+            self._connections[address] = await connect(
+                config, data_converter=data_converter(backend.store), runtime=_quiet_runtime()
+            )
         return self._connections[address]
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """The default one logs its retries to standard output, in among the result."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 
 from perdure.common.text import one_line
 from perdure.common.values import JsonObject
@@ -11,9 +14,11 @@ from perdure.local.home import Home
 from perdure.store.disk import full_disk
 from perdure.store.sqlite import DAMAGED, LOCKED
 
-# Longer than any pause between two tries, so that a fault which lasts is always among the recent lines.
-_RECENT_SECONDS = 15
-_TAIL_BYTES = 16_000
+RECENT_SECONDS = 15
+"""Longer than any pause between two tries, so that a fault which lasts is always among a log's recent lines."""
+_TAIL_BYTES = 200_000
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
+_STARTED = ("Temporal Metrics:", '"worker.started"', '"services.ready"')
 
 
 def trouble_in(home: Home) -> str | None:
@@ -21,42 +26,62 @@ def trouble_in(home: Home) -> str | None:
     return full_disk(home.path) or _with_temporals_file(home) or _with_the_store(home) or _with_a_service(home)
 
 
+def damaged_temporal(home: Home) -> str:
+    return (
+        f"Temporal's database, {home.temporal_file}, is damaged. The store still has every run's work. After perdure "
+        "down, move the file aside with its -wal and -shm files. Then perdure resume each open run, and add any "
+        "schedules again."
+    )
+
+
 def _with_temporals_file(home: Home) -> str | None:
-    said, path = _last_line(home, "server"), home.temporal_file
-    if LOCKED in said:
-        return f"Temporal's database, {path}, is locked. Close the other program that is writing to it."
-    if any(words in said for words in DAMAGED):
-        return (
-            f"Temporal's database, {path}, is damaged. The store still has every run's work. After perdure down, move "
-            "the file aside with its -wal and -shm files. Then perdure resume each open run, and add any schedules again."
-        )
+    for line in _recent_lines(home, "server"):
+        if LOCKED in line:
+            return (
+                f"Temporal's database, {home.temporal_file}, is locked. Close the other program that is writing to it."
+            )
+        if any(words in line for words in DAMAGED):
+            return damaged_temporal(home)
     return None
 
 
 def _with_the_store(home: Home) -> str | None:
-    event = _last_event(home, "worker")
-    return str(event["cause"]) if event.get("event") == "store.waiting" else None
+    return _recent_event(home, "worker", "store.waiting").get("cause")
 
 
 def _with_a_service(home: Home) -> str | None:
-    event = _last_event(home, "supervisor")
-    if event.get("event") != "service.exited" or event["code"] <= 0:  # one that was killed is soon back
-        return None
-    said = one_line(_last_line(home, event["service"]), 300)
-    return f"The {event['service']} failed: {said} See {event['log']}, then: perdure up --restart"
+    if (event := _recent_event(home, "supervisor", "service.exited")).get("code", 0) <= 0:
+        return None  # one that was killed is soon back
+    if not (said := next(_recent_lines(home, event["service"]), None)):
+        return None  # it is back
+    return f"The {event['service']} failed: {one_line(said, 300)} See {event['log']}, then: perdure up --restart"
 
 
-def _last_event(home: Home, service: str) -> JsonObject:
-    with suppress(ValueError):
-        if isinstance(event := json.loads(_last_line(home, service)), dict):
-            return event
+def _recent_event(home: Home, service: str, name: str) -> JsonObject:
+    for line in _recent_lines(home, service):
+        if line.startswith("{") and f'"event": "{name}"' in line:
+            with suppress(ValueError):
+                return dict(json.loads(line))
     return {}
 
 
-def _last_line(home: Home, service: str) -> str:
-    """Empty unless it is recent."""
-    with suppress(OSError, IndexError), home.log_file(service).open("rb") as log:
-        if time.time() - (facts := os.fstat(log.fileno())).st_mtime < _RECENT_SECONDS:
+def _recent_lines(home: Home, service: str) -> Iterator[str]:
+    """Newest first, and none from before the service last came up."""
+    try:
+        with home.log_file(service).open("rb") as log:
+            if (age := time.time() - (facts := os.fstat(log.fileno())).st_mtime) > RECENT_SECONDS:
+                return
             log.seek(max(facts.st_size - _TAIL_BYTES, 0))
-            return log.read().decode(errors="replace").strip().splitlines()[-1]
-    return ""
+            lines = log.read().decode(errors="replace").splitlines()
+    except OSError:
+        return
+    newest = None
+    for line in filter(None, reversed(lines)):
+        if any(words in line for words in _STARTED):
+            return
+        if found := _MOMENT.search(line):  # the server's have no zone, so each is measured from the newest
+            with suppress(ValueError):
+                newest = newest or datetime.fromisoformat(found[0])
+                if age + (newest - datetime.fromisoformat(found[0])).total_seconds() > RECENT_SECONDS:
+                    return
+        yield line

@@ -26,7 +26,7 @@ from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
 from perdure.local import namespace
 from perdure.local.config import load_config
-from perdure.local.diagnosis import trouble_in
+from perdure.local.diagnosis import RECENT_SECONDS, trouble_in
 from perdure.local.home import Home
 from perdure.local.processes import end_processes
 from perdure.local.programs import TEMPORAL
@@ -207,17 +207,18 @@ class Supervisor:
             return True
 
     async def _await_server(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+        began = time.monotonic()
         while True:
             try:
                 client = await self._connect()
                 if self._state.ports:
                     await namespace.prepare(client, timedelta(seconds=seconds_in("retention", self._config.retention)))
             except (Unreachable, RPCError) as error:
-                if time.monotonic() > deadline:
-                    raise Unreachable(
-                        trouble_in(self._home) or f"{error}\nSee {self._home.log_file('server')}"
-                    ) from None
+                waited = time.monotonic() - began
+                if waited > RECENT_SECONDS and (trouble := trouble_in(self._home)):  # so it is not the last start's
+                    raise Unreachable(trouble) from None
+                if waited > _START_SECONDS:
+                    raise Unreachable(f"{error}\nSee {self._home.log_file('server')}") from None
                 await asyncio.sleep(0.05)
             else:
                 return

@@ -1,6 +1,7 @@
 """The store in one file, for one machine."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from perdure.store.connection import BUSY_SECONDS, Connection
@@ -8,6 +9,19 @@ from perdure.store.disk import full_disk
 
 LOCKED = "database is locked"
 DAMAGED = ("file is not a database", "database disk image is malformed", "malformed database schema")
+MEND_DAMAGE = (
+    "It is damaged. After perdure down, move it aside with its -wal and -shm files. Then put a backup in its place, "
+    "or what sqlite3's .recover saves of it. With neither, perdure starts an empty one."
+)
+
+
+def is_damaged(path: Path) -> bool:
+    """It reads the whole file."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as connection:
+            return connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]
+    except sqlite3.DatabaseError as error:
+        return any(words in str(error) for words in DAMAGED)
 
 
 class SqliteConnection(Connection):
@@ -41,8 +55,5 @@ class Sqlite:
         if LOCKED in str(error):
             return "Close the other program that is writing to it."
         if any(words in str(error) for words in DAMAGED):
-            return (
-                "It is damaged. After perdure down, move it aside with its -wal and -shm files. Then put a backup in "
-                "its place, or what sqlite3's .recover saves of it. With neither, perdure starts an empty one."
-            )
+            return MEND_DAMAGE
         return full_disk(Path(self.place)) or "Check that its folder exists, has room, and can be written to."
