@@ -14,18 +14,22 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 def read_text(path: Path, *, max_bytes: int) -> str:
     """A file that a person saved, without its byte-order mark and with plain newlines."""
     try:
-        if path.stat().st_size > max_bytes:
-            raise Refused(f"{path} is larger than the limit of {size_in_words(max_bytes)}. Make it smaller.")
-        with path.open(encoding="utf-8-sig") as file:
-            # A pipe reports no size, so the read is bounded too.
-            text = file.read(max_bytes + 1)
-    except UnicodeDecodeError:
-        raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)  # a pipe has no size to ask for
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(text) > max_bytes:
+    except ValueError:
+        raise Refused(f"{str(path)!r} is not a file's name. Check the path.") from None
+    if len(data) > max_bytes:
         raise Refused(f"{path} is larger than the limit of {size_in_words(max_bytes)}. Make it smaller.")
-    return text
+    try:
+        return plain_newlines(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def well_formed(text: str) -> str:
@@ -69,6 +73,6 @@ def counted(count: int, noun: str) -> str:
 def suggestion(unknown: str, known: Iterable[str]) -> str:
     """A sentence that offers the near names, or else the first few."""
     names = sorted(set(known))
-    if near := difflib.get_close_matches(unknown, names, cutoff=0.6):
+    if near := difflib.get_close_matches(unknown[:200], names, cutoff=0.6):
         return f"Did you mean {' or '.join(map(repr, near))}?"
     return f"Known: {', '.join(names[:20])}." if names else "There are none."

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 from perdure.common.values import JsonObject
 from perdure.run.summary import RunError
+from perdure.script.locations import BodyMap
 from perdure.script.model import Location, Script
 from perdure.script.vm import CpuAllowance, OutOfMemory, OutOfTime, Vm
 
@@ -47,13 +49,17 @@ class Frame:
     cancellers: dict[int, Callable[[], object]] = field(default_factory=dict)
     """How to call off each open request."""
 
+    @cached_property
+    def _body_map(self) -> BodyMap:
+        return BodyMap(self.script)
+
     def error_from(self, described: JsonObject) -> RunError:
         """From the VM's description of something thrown."""
         error = RunError(described.get("code", "script_error"), described["message"], described["name"])
         if described.get("location"):
             return replace(error, **described["location"])
         if frame := described.get("frame"):
-            return located(error, self.script.locate(frame["line"], frame["column"]))
+            return located(error, self._body_map.locate(frame["line"], frame["column"]))
         return error
 
 

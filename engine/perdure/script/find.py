@@ -1,17 +1,19 @@
 """Turns a name, a path or inline text into a checked script."""
 
+import os
 import re
-from collections.abc import Iterator
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from perdure.common.errors import Refused
 from perdure.common.text import read_text, suggestion
-from perdure.script.model import MAX_SCRIPT_BYTES, Reference, Script
+from perdure.script.model import MAX_SCRIPT_BYTES, Reference, Script, ScriptError
 from perdure.script.parse import load_script, parse_script
 
 _BUNDLED_PREFIX = "bundled:"
+_MAX_FAULTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -48,76 +50,98 @@ def resolve_script(reference: Reference, workspace: Path) -> Script:
 
 def resolve_child(reference: Reference, workspace: Path) -> Script:
     """As `resolve_script`, for a script that another one asks for, which may not reach outside the workspace."""
-    if reference.file is not None and (
-        "\0" in reference.file or not (workspace / reference.file).resolve().is_relative_to(workspace.resolve())
-    ):
-        raise Refused(f"scriptPath {reference.file!r} is outside the workspace. Move the script into it.")
+    if reference.file is not None:
+        if not _is_within(path := workspace / reference.file, workspace):
+            raise Refused(f"scriptPath {reference.file!r} is outside the workspace. Move the script into it.")
+        if os.path.exists(path) and not path.is_file():  # to read a pipe would be to wait for ever
+            raise Refused(f"scriptPath {reference.file!r} is not a file. Check the path.")
     return resolve_script(reference, workspace)
 
 
 def find_script(name: str, workspace: Path) -> Script:
     """The nearest folder wins. Within one, `meta.name` beats the file's name."""
-    folders = [bundled_folder()] if name.startswith(_BUNDLED_PREFIX) else list(_folders(workspace))
-    name = name.removeprefix(_BUNDLED_PREFIX)
+    scopes = {bundled_folder(): "bundled"} if name.startswith(_BUNDLED_PREFIX) else _folders(workspace)
+    name = _composed(name.removeprefix(_BUNDLED_PREFIX))
 
     known: list[str] = []
-    broken: list[Path] = []
-    for folder in folders:
-        loaded = dict(_scripts_in(folder))
-        for script in loaded.values():
-            if script and script.meta.name == name:
-                return script
-        for path, script in loaded.items():
+    unread: list[str] = []
+    seems_meant: list[Refused] = []
+    for folder, scope in scopes.items():
+        loaded = _scripts_in(folder, scope, workspace)
+        for found in loaded.values():
+            if isinstance(found, Script) and _composed(found.meta.name) == name:
+                return found
+        for path, found in loaded.items():
             if _stem(path) == name:
-                return script or load_script(path)
-            if script is None and _declares(path, name):
-                broken.append(path)
-            known.append(script.meta.name if script else _stem(path))
-    if broken:
-        return load_script(broken[0])
-    raise Refused(f"No workflow is named {name!r}. {suggestion(name, known)}")
+                if isinstance(found, Refused):
+                    raise found
+                return found
+            known.append(found.meta.name if isinstance(found, Script) else _stem(path))
+            if isinstance(found, ScriptError):
+                seems_meant += [found] if _declares(path, name) else []
+            elif isinstance(found, Refused):
+                unread.append(str(found))
+    if seems_meant:
+        raise seems_meant[0]
+    unusable = ["It may be in a file that cannot be read:", *unread[:_MAX_FAULTS_SHOWN]] if unread else []
+    raise Refused("\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]))
 
 
 def saved_workflows(workspace: Path) -> list[Saved]:
     """In the order of lookup."""
-    found: list[Saved] = []
+    saved: list[Saved] = []
     taken: set[str] = set()
     for folder, scope in _folders(workspace).items():
-        for path in _files_in(folder):
-            try:
-                meta = load_script(path).meta
-                name, description, fault = meta.name, meta.description, None
-            except Refused as refused:
-                name, description, fault = _stem(path), "", str(refused)
-            found.append(Saved(name, description, scope, str(path), name in taken, fault))
+        loaded = _scripts_in(folder, scope, workspace)
+        for path, found in loaded.items():
+            if isinstance(found, Script):
+                name, description, fault = found.meta.name, found.meta.description, None
+            else:
+                name, description, fault = _stem(path), "", str(found)
+            saved.append(Saved(name, description, scope, str(path), name in taken, fault))
             taken.add(name)
-        taken |= set(map(_stem, _files_in(folder)))
-    return found
+        taken |= set(map(_stem, loaded))
+    return saved
 
 
 def _folders(workspace: Path) -> dict[Path, str]:
     """With the scope of each."""
     project = [folder / tool / "workflows" for tool in (".claude", ".bb") for folder in project_folders(workspace)]
-    return dict.fromkeys(project, "project") | {
-        Path.home() / ".claude" / "workflows": "user",
-        bundled_folder(): "bundled",
-    }
+    return dict.fromkeys(project, "project") | {_user_folder(): "user", bundled_folder(): "bundled"}
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.js") if path.is_file())
+def _user_folder() -> Path:
+    return Path.home() / ".claude" / "workflows"
 
 
-def _scripts_in(folder: Path) -> Iterator[tuple[Path, Script | None]]:
-    for path in _files_in(folder):
+def _scripts_in(folder: Path, scope: str, workspace: Path) -> dict[Path, Script | Refused]:
+    """An agent can leave a link in the project, and a fault quotes a line of whatever it leads to."""
+    allowed = (project_folders(workspace)[-1], _user_folder(), bundled_folder())
+    loaded: dict[Path, Script | Refused] = {}
+    for path in sorted(filter(os.path.isfile, folder.glob("*.js"))):
         try:
-            yield path, load_script(path)
-        except Refused:
-            yield path, None
+            if scope == "project" and not any(_is_within(path, each) for each in allowed):
+                raise Refused(f"{path} links to a file outside the project. Copy it, or link it from {_user_folder()}.")
+            loaded[path] = load_script(path)
+        except Refused as refused:
+            loaded[path] = refused
+    return loaded
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    try:
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+    except ValueError:  # a NUL or a lone surrogate
+        return False
 
 
 def _stem(path: Path) -> str:
-    return path.stem.removesuffix(".workflow")
+    return _composed(path.stem.removesuffix(".workflow"))
+
+
+def _composed(name: str) -> str:
+    """macOS may save the é of a file's name as an e and an accent."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _declares(broken: Path, name: str) -> bool:

@@ -1,32 +1,14 @@
 """Reads `export const meta = {...}` from the syntax tree."""
 
 import json
-from collections.abc import Callable
 
-import quickjs
 from tree_sitter import Node
 
-from perdure.common.values import MAX_VALUE_DEPTH, Json, parse_json
-from perdure.script.model import Meta, Phase, ScriptError
+from perdure.common.values import Json
+from perdure.script.literals import NodeFault, literal_value, parts_of
+from perdure.script.model import Meta, Phase
 
-Fault = Callable[[str, Node], ScriptError]
-
-_SCALARS = {"string", "number", "true", "false", "null", "regex"}
-_NOT_LITERAL = {
-    "identifier": "a variable",
-    "shorthand_property_identifier": "a variable",
-    "undefined": "undefined",
-    "call_expression": "a call",
-    "spread_element": "a spread",
-    "computed_property_name": "a computed key",
-    "binary_expression": "concatenation or arithmetic",
-    "template_substitution": "interpolation",
-}
 _GRANTS = ("network", "exec")
-
-
-def parts_of(node: Node) -> list[Node]:
-    return [child for child in node.named_children if not child.is_extra or child.is_error]
 
 
 def meta_literal(statement: Node) -> Node | None:
@@ -39,46 +21,18 @@ def meta_literal(statement: Node) -> Node | None:
     return declarator.child_by_field_name("value") if name is not None and name.text == b"meta" else None
 
 
-def literal_value(node: Node, fault: Fault) -> Json:
-    """QuickJS decodes the literal, once the tree has shown that it holds no code."""
-    _check_literal(node, fault, depth=0)
-    try:
-        source = (node.text or b"").decode()
-        return parse_json(quickjs.Context().eval(f"'use strict'; JSON.stringify({source})"))
-    except quickjs.JSException as error:
-        raise fault(str(error).partition("\n")[0], node) from None
-
-
-def _check_literal(node: Node, fault: Fault, depth: int) -> None:
-    if depth >= MAX_VALUE_DEPTH:
-        raise fault(f"meta is nested more than {MAX_VALUE_DEPTH} levels deep. Flatten it.", node)
-    parts = parts_of(node)
-    match node.type:
-        case kind if kind in _SCALARS or kind == "property_identifier":
-            return
-        case "unary_expression" if node.children[0].type == "-" and parts[0].type == "number":
-            return
-        case "template_string":
-            parts = [part for part in parts if part.type == "template_substitution"]
-        case "object" | "array" | "pair" | "parenthesized_expression":
-            pass
-        case kind:
-            what = _NOT_LITERAL.get(kind, "code")
-            raise fault(f"meta must be a pure literal, and this is {what}. Write the value out.", node)
-    for part in parts:
-        _check_literal(part, fault, depth + (node.type != "pair"))
-
-
-def read_meta(node: Node, fault: Fault) -> Meta:
-    fields = literal_value(node, fault)
+def read_meta(node: Node) -> Meta:
+    if node.type != "object" and (node.text or b"").startswith(b"{"):
+        raise NodeFault("meta runs on into the code after it. Put a semicolon after its closing brace.", node)
+    fields = literal_value(node)
     if not isinstance(fields, dict):
-        raise fault("meta must be an object with a name and a description.", node)
+        raise NodeFault("meta must be an object with a name and a description.", node)
     for required in ("name", "description"):
         if not (isinstance(fields.get(required), str) and fields[required]):
-            raise fault(f"meta.{required} must be a string that is not empty. Add one.", node)
+            raise NodeFault(f"meta.{required} must be a string that is not empty. Add one.", node)
     needs = fields.get("needs") or []
     if not isinstance(needs, list) or any(need not in _GRANTS for need in needs):
-        raise fault(f"meta.needs must be a list drawn from {json.dumps(_GRANTS)}.", node)
+        raise NodeFault(f"meta.needs must be a list drawn from {json.dumps(_GRANTS)}.", node)
     phases = fields["phases"] if isinstance(fields.get("phases"), list) else []
     return Meta(
         name=fields["name"],

@@ -1,4 +1,4 @@
-"""A checked script, as a run records it, and places in its source."""
+"""A checked script, as a run records it, and the faults that have a place in it."""
 
 from dataclasses import dataclass
 
@@ -122,21 +122,3 @@ class Script:
             pieces += [source[position : edit.offset], edit.inserted.encode()]
             position = edit.offset + edit.removed
         return b"".join([*pieces, source[position:]]).decode()
-
-    def locate(self, line: int, byte_column: int) -> Location:
-        """The place in the source of a place in the body."""
-        lines = self.body().encode().split(b"\n")
-        if line > len(lines):
-            return location_at(self.path, self.source, len(self.source.rstrip().encode()))
-        offset = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + min(byte_column - 1, len(lines[line - 1]))
-        for edit in self.edits:
-            if offset <= edit.offset:
-                break
-            offset = max(edit.offset, offset - len(edit.inserted) + edit.removed)
-        return location_at(self.path, self.source, offset)
-
-
-def location_at(path: str, source: str, byte_offset: int) -> Location:
-    before = source.encode()[:byte_offset].decode(errors="ignore")
-    start = before.rfind("\n") + 1
-    return Location(path, before.count("\n") + 1, len(before) - start + 1, source[start:].partition("\n")[0])

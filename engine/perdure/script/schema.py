@@ -3,13 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
-from functools import cache
 from itertools import islice
 from typing import Any
 
 import regex
-from jsonschema import Draft7Validator, FormatChecker, SchemaError, ValidationError, validators
+from jsonschema import Draft7Validator, SchemaError, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -17,10 +15,11 @@ from referencing.jsonschema import DRAFT7
 
 from perdure.common.text import byte_size, size_in_words, without_middle
 from perdure.common.values import Json, JsonObject, depth_of, parse_json
+from perdure.script.keywords import PATTERN_CHECKER, as_in_javascript, within_time
 
 MAX_SCHEMA_BYTES = 64 << 10
 MAX_SCHEMA_DEPTH = 32
-_PATTERN_SECONDS = 1.0
+_MAX_BRANCH_DEPTH = 4
 _MAX_FAULTS = 8
 
 _HOLD_SCHEMAS = {
@@ -57,9 +56,10 @@ class Schema:
         named = isinstance(document, dict) and isinstance(document.get("$schema"), str)
         draft: Any = validators.validator_for(document, default=Draft7Validator) if named else Draft7Validator
         try:
-            draft.check_schema(document, format_checker=_PATTERN_CHECKER)
+            draft.check_schema(document, format_checker=PATTERN_CHECKER)
         except SchemaError as error:
-            raise InvalidSchema(f"at {_path(error, 'schema')}: {error.message[:300]}") from None
+            cause = f": {error.cause}" if error.cause else ""
+            raise InvalidSchema(f"at {_path(error, 'schema')}: {error.message[:300]}{cause}") from None
 
         parts = list(subschemas(document))
         self.unknown_keywords = sorted({name for part in parts for name in part} - _KEYWORDS)
@@ -68,7 +68,7 @@ class Schema:
         self._resolver = Registry().resolver_with_root(DRAFT7.create_resource(document))
         for part in parts:
             self.follow(part)
-        self._validator = _as_in_javascript(draft)(_for_validation(document), registry=Registry())
+        self._validator = as_in_javascript(draft)(_for_validation(document), registry=Registry())
 
     def follow(self, part: Json) -> Json:
         """The schema that `part` stands for, through any `$ref`."""
@@ -84,8 +84,9 @@ class Schema:
     def faults(self, value: Json, name: str = "value") -> str | None:
         """What is wrong with the value, in words for a person or a model."""
         try:
-            errors = [best_match([error]) for error in islice(self._validator.iter_errors(value), _MAX_FAULTS)]
-        except (RecursionError, TimeoutError, re.error):
+            with within_time(value):
+                errors = [best_match([error]) for error in islice(self._validator.iter_errors(value), _MAX_FAULTS)]
+        except (RecursionError, TimeoutError, re.error, regex.error):
             return f"{name} could not be checked: the schema loops, or a pattern is too slow or not supported"
         return "; ".join(f"{_path(error, name)}: {without_middle(error.message, 300)}" for error in errors) or None
 
@@ -94,7 +95,7 @@ class Schema:
         return self._coerce(value, self.document)
 
     def _coerce(self, value: Json, part: Json) -> Json:
-        options = self._alternatives(part, depth=0)
+        options = self._alternatives(part)
         wanted = {kind for option in options for kind in types_of(option)}
         if isinstance(value, str) and wanted and "string" not in wanted:
             try:
@@ -113,12 +114,21 @@ class Schema:
         described = [candidate for candidate in candidates if isinstance(candidate, dict)]
         return self._coerce(value, {"anyOf": described}) if described else value
 
-    def _alternatives(self, part: Json, depth: int) -> list[JsonObject]:
-        part = self.follow(part)
-        if not isinstance(part, dict) or depth > 4:
-            return []
-        branches = [branch for keyword in ("anyOf", "oneOf", "allOf") for branch in part.get(keyword, [])]
-        return [part, *(option for branch in branches for option in self._alternatives(branch, depth + 1))]
+    def _alternatives(self, part: Json) -> list[JsonObject]:
+        """It and its branches, each once however many `$ref`s lead there."""
+        found: dict[int, JsonObject] = {}
+        level = [part]
+        for _ in range(_MAX_BRANCH_DEPTH + 1):
+            new = {
+                id(each): each for each in map(self.follow, level) if isinstance(each, dict) and id(each) not in found
+            }
+            found |= new
+            level = [
+                branch for each in new.values() for name in ("anyOf", "oneOf", "allOf") for branch in each.get(name, [])
+            ]
+            if not level:
+                break
+        return list(found.values())
 
 
 def types_of(part: JsonObject) -> list[str]:
@@ -179,42 +189,3 @@ def _for_validation(document: Json) -> Json:
             if "enum" in part:
                 part["enum"] = [*part["enum"], None]
     return copy
-
-
-def _compiled(pattern: str) -> regex.Pattern[str]:
-    """Respells the two JavaScript forms that `regex` lacks."""
-    respelled = re.sub(r"\\u\{([0-9a-fA-F]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
-    return regex.compile(respelled.replace("[^]", r"[\s\S]"))
-
-
-_PATTERN_CHECKER = FormatChecker(formats=())
-
-
-@_PATTERN_CHECKER.checks("regex", raises=regex.error)
-def _compiles(pattern: object) -> bool:
-    return not isinstance(pattern, str) or bool(_compiled(pattern))
-
-
-def _pattern(_validator: Any, pattern: str, value: Json, _schema: Json) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not _compiled(pattern).search(value, timeout=_PATTERN_SECONDS):
-        yield ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def _multiple_of(validator: Any, step: float, value: Json, _schema: Json) -> Iterator[ValidationError]:
-    if validator.is_type(value, "number"):
-        quotient = Decimal(repr(value)) / Decimal(repr(step))
-        if quotient != quotient.to_integral_value():
-            yield ValidationError(f"{value!r} is not a multiple of {step!r}")
-
-
-def _unique_items(_validator: Any, unique: bool, value: Json, _schema: Json) -> Iterator[ValidationError]:
-    if unique and isinstance(value, list):
-        items = json.loads(json.dumps(value), parse_int=float)  # in JavaScript, 1 and 1.0 are one number
-        if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):
-            yield ValidationError("the items are not unique")
-
-
-@cache
-def _as_in_javascript(draft: Any) -> Any:
-    keywords = {"pattern": _pattern, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
-    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]

@@ -2,29 +2,30 @@
 
 from tree_sitter import Node
 
-from perdure.script.meta import Fault, literal_value, parts_of
-from perdure.script.model import Script, ScriptError, Selection, location_at
+from perdure.script.literals import NodeFault, literal_value, parts_of
+from perdure.script.locations import SourceLines
+from perdure.script.model import Selection
 
 _KEYS = ("provider", "model", "reasoningLevel")
 _MAX_SELECTIONS = 200
 
 
-def selections_in(script: Script, options: list[Node], elsewhere: list[Node], fault: Fault) -> tuple[Selection, ...]:
+def selections_in(lines: SourceLines, options: list[Node], elsewhere: list[Node]) -> tuple[Selection, ...]:
     """`options` are passed straight to agent(). An object `elsewhere` counts only if it has all three keys."""
     found: dict[tuple[object, ...], Selection] = {}
     passed = set(options)
     for node in sorted({*options, *elsewhere}, key=lambda node: node.start_byte):
-        values, is_open = _fields(node, fault)
+        values, is_open = _fields(node)
         is_missing = any(key not in values for key in _KEYS)
         if (is_missing and node not in passed) or not {"provider", "reasoningLevel"} & values.keys():
             continue
         written = values.get("provider"), values.get("model"), values.get("reasoningLevel"), is_missing and not is_open
         if written not in found and len(found) < _MAX_SELECTIONS:
-            found[written] = Selection(location_at(script.path, script.source, node.start_byte), *written)
+            found[written] = Selection(lines.at(node.start_byte), *written)
     return tuple(found.values())
 
 
-def _fields(node: Node, fault: Fault) -> tuple[dict[str, str | None], bool]:
+def _fields(node: Node) -> tuple[dict[str, str | None], bool]:
     """With whether a spread or a computed key may add more."""
     values: dict[str, str | None] = {}
     is_open = False
@@ -32,8 +33,12 @@ def _fields(node: Node, fault: Fault) -> tuple[dict[str, str | None], bool]:
         key, value = part.child_by_field_name("key") or part, part.child_by_field_name("value")
         if key.type in ("spread_element", "computed_property_name"):
             values, is_open = dict.fromkeys(values), True  # it may replace what came before
-        elif (name := (key.text or b"").decode().strip("'\"")) in _KEYS and not _is_absent(value):
-            values[name] = _text(value, fault)
+        elif (
+            key.type != "method_definition"
+            and (name := (key.text or b"").decode().strip("'\"")) in _KEYS
+            and not _is_absent(value)
+        ):
+            values[name] = _text(value)
     return values, is_open
 
 
@@ -41,10 +46,10 @@ def _is_absent(value: Node | None) -> bool:
     return value is not None and value.type in ("null", "undefined")
 
 
-def _text(value: Node | None, fault: Fault) -> str | None:
+def _text(value: Node | None) -> str | None:
     if value is None or value.type not in ("string", "template_string"):
         return None
     try:
-        return str(literal_value(value, fault))
-    except ScriptError:
+        return str(literal_value(value))
+    except NodeFault:
         return None

@@ -25,7 +25,7 @@ _SCRIPT_STACK_BYTES = 6 << 20  # also fits an ordinary 8 MiB thread
 _TAKEN_AT_ONCE = 500  # requests are copied on their way out, within the script's memory
 
 _PRELUDE = "\n".join(
-    (Path(__file__).with_name("js") / f"{part}.js").read_text()
+    (Path(__file__).with_name("js") / f"{part}.js").read_text(encoding="utf-8")
     for part in ("builtins", "errors", "guards", "dates", "locale", "globals", "perdure", "host")
 )
 
