@@ -32,6 +32,8 @@ class _Reader:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._imported = 0
+        self._seen: set[str] = set()
+        """Read or refused already, however often they are mentioned."""
         self.sections: dict[Path, str] = {}
         self.warnings: list[str] = []
 
@@ -48,7 +50,9 @@ class _Reader:
         self._imported += len(text) if hops else 0
         self.sections[path.resolve()] = f"The project's instructions, from {path}:\n\n{text}"
         for name in dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", text))):
-            if target := _file_named(name, path.parent):
+            if (target := _file_named(name, path.parent)) and os.path.realpath(target) not in self._seen:
+                if hops < _MAX_HOPS:  # else a shorter way may still lead to it
+                    self._seen.add(os.path.realpath(target))
                 try:
                     self._import(target, hops + 1)
                 except Refused as refused:
@@ -64,6 +68,6 @@ class _Reader:
 
 def _file_named(name: str, folder: Path) -> Path | None:
     """What names no file is a mention, as of a person or a package."""
-    name = name.replace("\\ ", " ").partition("#")[0]
+    name = name.replace("\\ ", " ").partition("#")[0].replace("\0", "")
     paths = (os.path.normpath(folder / os.path.expanduser(each)) for each in (name, name.rstrip(".,;:!?)*_")))
     return next((Path(path) for path in paths if os.path.isfile(path)), None)

@@ -1,5 +1,6 @@
 """The flags that say what to run and how, and their way into a run's plain input."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from perdure.run.options import EFFORTS, PERMISSIONS
 from perdure.run.providers import PROVIDERS
 
 F = TypeVar("F", bound=Callable[..., Any])
+_MAX_EXACT_INTEGER = 2**53  # in JavaScript
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -95,7 +97,7 @@ def plain_input(flags: JsonObject, *, earlier_args: Json = None, needs_source: b
     if sources > 1 or (needs_source and not sources):
         raise Refused("Say what to run, once: a file or a workflow's name, or else --file, --name or --script.")
     if source is not None:
-        is_file = source.endswith(".js") or "/" in source or Path(source[:255]).is_file()
+        is_file = source.endswith(".js") or "/" in source or os.path.isfile(source)
         given["file" if is_file else "name"] = source
     if text is not None:
         given["args"] = _args(text)
@@ -109,7 +111,7 @@ def plain_input(flags: JsonObject, *, earlier_args: Json = None, needs_source: b
 
 def _args(given: str) -> Json:
     is_file = given.startswith("@")
-    text = read_text(Path(given[1:]).expanduser(), max_bytes=MAX_VALUE_BYTES) if is_file else given
+    text = read_text(Path(os.path.expanduser(given[1:])), max_bytes=MAX_VALUE_BYTES) if is_file else given
     try:
         return parse_json(text)
     except ValueError as error:
@@ -131,12 +133,14 @@ def _is_prose(file: str | None, text: str) -> bool:
 
 
 def _pair(given: str) -> tuple[str, Json]:
-    """A value is JSON only where that loses nothing, so `1.10` and `007` stay text."""
+    """A value is JSON only where that loses nothing, so `1.10`, `007` and an id of twenty digits stay text."""
     key, equals, text = given.partition("=")
     if not (key and equals):
         raise Refused(f"--arg {given!r} has no key or no value. Write it as KEY=VALUE.")
     try:
         value = parse_json(text)
     except ValueError:
+        return key, text
+    if isinstance(value, int) and abs(value) > _MAX_EXACT_INTEGER:
         return key, text
     return key, value if isinstance(value, dict | list | str) or readable_json(value) == text else text

@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -12,7 +13,7 @@ import msgspec
 from perdure.agent.prices import Price
 from perdure.common.errors import Refused
 from perdure.common.text import read_text, suggestion
-from perdure.common.values import from_plain
+from perdure.common.values import JsonObject, from_plain
 from perdure.local.home import Home
 from perdure.run.options import seconds_in
 from perdure.run.plan import Plan
@@ -58,14 +59,14 @@ class Config:
 def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Config:
     path = home.config_file
     try:
-        settings = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES)) if path.exists() else {}
-        known = [setting.name for setting in fields(Config)]
-        for name in settings.keys() - set(known):
-            raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
+        settings = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES)) if os.path.lexists(path) else {}
+        _check_names(settings, path)
         config = from_plain(settings, Config)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise Refused(f"{path} is not valid: {error}. Mend it.") from None
-    if seconds_in("retention", config.retention) < 3600:
+    except RecursionError:
+        raise Refused(f"{path} is nested too deeply to be read. Mend it.") from None
+    if seconds_in(f"retention in {path}", config.retention) < 3600:
         raise Refused(f"retention in {path} is under an hour, which Temporal refuses. Write it like 30d.")
     for model, price in config.prices.items():
         if not all(
@@ -74,9 +75,25 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
             raise Refused(f"The price of {model} in {path} is out of range. Give dollars for a million tokens.")
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
     config = replace(config, **given)  # type: ignore[arg-type]
-    seconds_in("drain", config.drain)
+    seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
     signing_key(config.notify_secret or "")
     return config
+
+
+def _check_names(settings: JsonObject, path: Path) -> None:
+    """A line that is added at the end of the file lands in its last table, where it would do nothing."""
+    known, of_price = ([field.name for field in fields(kind)] for kind in (Config, Price))
+    for name in settings.keys() - set(known):
+        raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
+    prices = settings["prices"] if isinstance(settings.get("prices"), dict) else {}
+    tables = {"aliases": settings.get("aliases")} | {f"prices.{model}": price for model, price in prices.items()}
+    for title, table in tables.items():
+        for name, value in table.items() if isinstance(table, dict) else ():
+            if name in known:
+                raise Refused(f"{name} in {path} is under [{title}]. Move it above the first [heading].")
+            if title != "aliases" and name not in of_price:
+                remedy = 'Quote a name with a dot: [prices."a-1.5"].' if isinstance(value, dict) else ""
+                raise Refused(f"[{title}] in {path} has no setting {name!r}. {remedy or suggestion(name, of_price)}")
 
 
 def signing_key(secret: str) -> bytes:

@@ -56,7 +56,8 @@ def expanded(server: Server, variables: Mapping[str, str]) -> Server:
         return variables.get(found[1]) or found[2] or ""
 
     def fill(text: object) -> str:
-        return _VARIABLE.sub(value, str(text))
+        closed, brace, rest = str(text).rpartition("}")  # or each unclosed ${ would be searched to the end
+        return _VARIABLE.sub(value, closed + brace) + rest
 
     return Server(
         type=server.type,
