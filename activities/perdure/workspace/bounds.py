@@ -15,11 +15,11 @@ Access = Literal["hidden", "read", "write", "scratch"]
 _MAX_LINKS = 40
 
 
-def _spelling(path: Path) -> Path:
+def _spelling(path: Path) -> tuple[str, ...]:
     """macOS finds one file under many spellings."""
     if sys.platform != "darwin":
-        return path
-    return Path(unicodedata.normalize("NFD", str(path)).casefold())
+        return path.parts
+    return Path(unicodedata.normalize("NFD", str(path)).casefold()).parts
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Bounds:
         self.cwd, self.temp, self.network, self.confined = cwd, temp, network, confined
         everything = Rule(Path("/"), "read" if confined else "write")
         self._rules = {_spelling(rule.path): rule for rule in (everything, *rules)}
+        self._deepest = max(map(len, self._rules))
 
     @property
     def rules(self) -> list[Rule]:
@@ -48,8 +49,8 @@ class Bounds:
         return sorted(self._rules.values(), key=lambda rule: len(rule.path.parts))
 
     def rule_for(self, path: Path) -> Rule:
-        path = _spelling(path)
-        return self._rules.get(path) or next(self._rules[above] for above in path.parents if above in self._rules)
+        parts = _spelling(path)[: self._deepest]
+        return next(rule for depth in range(len(parts), 0, -1) if (rule := self._rules.get(parts[:depth])))
 
     def on_host(self, path: Path) -> Path:
         rule = self.rule_for(path)

@@ -1,3 +1,5 @@
+"""Reading a pipe without holding up the event loop."""
+
 import asyncio
 from collections.abc import AsyncIterator
 

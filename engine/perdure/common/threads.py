@@ -1,3 +1,5 @@
+"""Blocking work, off the event loop."""
+
 import asyncio
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from perdure.common.text import well_formed
+from perdure.common.text import byte_size, size_in_words, well_formed
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -30,6 +30,13 @@ def parse_json(text: str) -> Json:
     if depth_of(value) > MAX_VALUE_DEPTH:
         raise too_deep
     return value
+
+
+def parse_value(text: str) -> Json:
+    """What a script hands over, which is recorded and so is bounded in size too. Raises ValueError."""
+    if byte_size(text) > MAX_VALUE_BYTES:
+        raise ValueError(f"it is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}")
+    return parse_json(text)
 
 
 def _finite(text: str) -> float:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from perdure.common.text import byte_size, size_in_words
-from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json
+from perdure.common.text import size_in_words
+from perdure.common.values import Json, JsonObject, from_plain, parse_json, parse_value
 from perdure.run.agenda import Agenda
 from perdure.run.frames import Frame, Place, StepGuard, Waiter, rejection
 from perdure.run.messages import CheckValue, ListMerged, LoadChild, LoadedChild, Sleep
+from perdure.run.options import MAX_WAIT_SECONDS
 from perdure.run.outbox import Outbox
 from perdure.run.plan import Plan
 from perdure.run.questions import Questions
@@ -18,7 +19,6 @@ from perdure.run.summary import RunError
 from perdure.script.model import Reference, Script
 from perdure.script.vm import CPU_SECONDS, MEMORY_BYTES, CpuAllowance, OutOfMemory, OutOfTime, Vm
 
-_MAX_TIMER_MS = 10 * 365 * 86_400_000
 _QUEUED_REQUESTS = ("agent", "exec", "merge", "merged", "ask", "timer", "workflow")
 
 _OUT_OF_TIME = RunError(
@@ -32,13 +32,6 @@ _OUT_OF_MEMORY = RunError(
 _STUCK = RunError(
     "stuck", "The script awaits a promise that nothing can settle. Look for a Promise that is never resolved."
 )
-
-
-def _keepable(value_json: str) -> Json:
-    """Raises ValueError."""
-    if byte_size(value_json) > MAX_VALUE_BYTES:
-        raise ValueError(f"it is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}")
-    return parse_json(value_json)
 
 
 class Interpreter:
@@ -86,7 +79,7 @@ class Interpreter:
             "maxItems": options.max_items,
             "maxAgentCalls": options.max_agents,
             "maxConcurrentAgents": options.concurrency,
-            "maxTimerMs": _MAX_TIMER_MS,
+            "maxTimerMs": 1000 * MAX_WAIT_SECONDS,
         }
         frame.vm = Vm(frame.script, config)
         self._frames[frame] = None
@@ -98,9 +91,8 @@ class Interpreter:
         waiter.frame.cancellers.pop(waiter.request_id, None)
         if waiter.frame.vm is None:
             return
-        if (
-            waiter.refusals > self._plan.options.max_items and "error" in message
-        ):  # a loop that catches the refusal would never end
+        # A loop that catches the refusal would never end.
+        if waiter.refusals > self._plan.options.max_items and "error" in message:
             self._end(None, RunError(message["error"]["code"], message["error"]["message"]))
         else:
             self._step(waiter, waiter.frame.vm.settle, {"id": waiter.request_id, **message})
@@ -170,7 +162,7 @@ class Interpreter:
 
     def _checkpoint(self, value_json: str) -> None:
         try:
-            self._outbox.event("checkpoint", value=_keepable(value_json))
+            self._outbox.event("checkpoint", value=parse_value(value_json))
         except ValueError as error:
             fault = RunError("invalid_result", f"The checkpoint cannot be kept: {error}.")
             self._outbox.event("script_error", where="checkpoint()", error=fault)
@@ -187,7 +179,7 @@ class Interpreter:
 
     def _returned(self, frame: Frame, value_json: str | None) -> None:
         try:
-            returned = {} if value_json is None else {"value": _keepable(value_json)}
+            returned = {} if value_json is None else {"value": parse_value(value_json)}
         except ValueError as error:
             return self._finish(frame, RunError("invalid_result", f"The result cannot be kept: {error}. Return less."))
         self._close(frame)
@@ -255,8 +247,8 @@ class Interpreter:
         if waiter.frame.caller:
             return refuse(RunError("nested_workflow", "A child cannot call workflow(). Call it from the top script."))
         try:
-            reference = Reference.from_argument(parse_json(request.get("reference", "null")))
-            args = parse_json(request.get("args", "null"))
+            reference = Reference.from_argument(parse_value(request.get("reference", "null")))
+            args = parse_value(request.get("args", "null"))
         except ValueError as error:
             return refuse(RunError("invalid_args", f"workflow() cannot pass this on: {error}."))
         if reference is None:

@@ -21,10 +21,10 @@ SOURCE_FIELDS = ("name", "file", "script")
 
 MAX_CONCURRENCY = 256
 MAX_COST = 10**9
+MAX_WAIT_SECONDS = 3650 * 86_400
 _MIN_ITEM_LIMIT = 4096
 _TOKEN_UNITS = {"": 1, "k": 1_000, "m": 1_000_000}
 _TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_MAX_TIMEOUT = 3650 * 86_400
 _TEXT_CHECKS = {
     "repo": check_repo,
     "ref": check_ref,
@@ -119,7 +119,7 @@ def _options(given: JsonObject) -> Options:
         ("max_turns", 1, 10**6),
         ("budget", 1, 10**15),
         ("max_cost", 0, MAX_COST),
-        ("timeout", 0.001, _MAX_TIMEOUT),
+        ("timeout", 0.001, MAX_WAIT_SECONDS),
         ("retries", 0, 10**6),
     ):
         if (value := getattr(options, name)) is not None and not lowest <= value <= highest:

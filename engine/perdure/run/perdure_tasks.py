@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from perdure.common.text import well_formed
 from perdure.common.values import Json, JsonObject
 from perdure.run.calls import Argv, CallFailed, ExecTask, MergeTask
+from perdure.run.options import MAX_WAIT_SECONDS
 from perdure.run.plan import Plan
 from perdure.run.tasks import parsed, text_option
 
 _DEFAULT_TIMEOUT_SECONDS = 3600.0
-_MAX_TIMEOUT_SECONDS = 10 * 365 * 86_400
 _MAX_QUESTION, _MAX_DETAIL = 2000, 20_000
 
 
@@ -75,4 +75,4 @@ def _seconds(details: JsonObject) -> float | None:
         return None
     if type(ms) not in (int, float) or ms <= 0:
         raise CallFailed("invalid_option", "timeoutMs must be a number above 0.")
-    return float(min(ms / 1000, _MAX_TIMEOUT_SECONDS))
+    return float(min(ms / 1000, MAX_WAIT_SECONDS))

@@ -25,7 +25,6 @@ STUB_ANSWER = "(stub answer)"
 class _Asked:
     task: AskTask
     waiter: Waiter
-    is_posted: bool = False
     errand: int | None = None
     """Its check, and later its timer."""
 
@@ -43,14 +42,10 @@ class Questions:
         self._plan, self._reuse, self._outbox, self._agenda = plan, reuse, outbox, agenda
         self._answer, self._fail_run = answer, fail_run
         self._open: dict[int, _Asked] = {}
-
-    @property
-    def posted(self) -> dict[int, AskTask]:
-        return {number: asked.task for number, asked in self._open.items() if asked.is_posted}
-
-    @property
-    def timers(self) -> int:
-        return sum(asked.is_posted and asked.errand is not None for asked in self._open.values())
+        self.posted: dict[int, AskTask] = {}
+        """The open ones that a person has been asked."""
+        self.timers = 0
+        """How many of those can expire."""
 
     def submit(self, request: JsonObject, waiter: Waiter) -> None:
         number = self._outbox.next_call_number()
@@ -104,7 +99,7 @@ class Questions:
             self._post(number, asked)
 
     def _post(self, number: int, asked: _Asked) -> None:
-        task, asked.is_posted = asked.task, True
+        self.posted[number] = task = asked.task
         question = {
             "id": number,
             "question": task.question,
@@ -113,6 +108,7 @@ class Questions:
             "expires": None,
         }
         if task.timeout_seconds is not None:
+            self.timers += 1
             until = self._outbox.now + task.timeout_seconds
             question["expires"] = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
             asked.errand = self._outbox.send_errand(Sleep(until), lambda _: self._expire(number, asked))
@@ -142,4 +138,6 @@ class Questions:
     def _close(self, number: int) -> _Asked | None:
         if (asked := self._open.pop(number, None)) and asked.errand is not None:
             self._outbox.drop_errand(asked.errand)
+        if (task := self.posted.pop(number, None)) and task.timeout_seconds is not None:
+            self.timers -= 1
         return asked

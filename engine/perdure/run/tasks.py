@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import cast
 
 from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
-from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, parse_json
+from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, parse_value
 from perdure.run.calls import AgentTask, CallFailed
 from perdure.run.options import EFFORTS, Effort
 from perdure.run.plan import AgentType, Plan
 from perdure.run.providers import DEFAULT_PROVIDER, INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
+
+_MAX_FAULTS_SHOWN = 3
 
 
 def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool) -> AgentTask:
@@ -49,7 +51,7 @@ def agent_key(task: AgentTask, plan: Plan) -> str:
 
 def parsed(text: str, code: str, what: str) -> Json:
     try:
-        return parse_json(text)
+        return parse_value(text)
     except ValueError as error:
         raise CallFailed(code, f"{what} cannot be used: {error}.") from None
 
@@ -88,8 +90,12 @@ def _agent_type(name: str | None, plan: Plan) -> AgentType:
     name = "general-purpose" if name is None else name
     found = plan.agent_types.get(name) or plan.agent_types.get(name.rpartition(":")[2])
     if found is None:
-        message = f"There is no agentType {name!r}. {suggestion(name, plan.agent_types)} Add yours in .claude/agents."
-        raise CallFailed("unknown_agent_type", message)
+        sound = [kind.name for kind in plan.agent_types.values() if not kind.fault]
+        message = f"There is no agentType {name[:200]!r}. {suggestion(name, sound)} Add yours in .claude/agents."
+        # A file that cannot be read goes by its own name, which need not be the one inside it.
+        faults = [kind.fault for kind in plan.agent_types.values() if kind.fault][:_MAX_FAULTS_SHOWN]
+        unusable = ["It may be in a file that cannot be used:", *faults] if faults else []
+        raise CallFailed("unknown_agent_type", "\n".join([message, *unusable]))
     if found.fault:
         raise CallFailed("unknown_agent_type", found.fault)
     return found
