@@ -52,8 +52,11 @@ function gap(what) {
   return null
 }
 
-// An agent that fails gives null. So does one that the budget has no room for, beside those open and the last one.
 const calls = { open: 0, settled: 0, spentBefore: budget.spent() }
+/**
+ * An agent that fails gives null. So does one that the budget has no room for, beside those open and the last one.
+ * @type {(label: string, prompt: string, options?: any) => Promise<any>}
+ */
 async function ask(label, prompt, { isLast, ...options } = {}) {
   const usual = Math.max(1000, (budget.spent() - calls.spentBefore) / (calls.settled || 1))
   if (budget.remaining() < usual * (isLast ? 0.5 : calls.open + 2)) return gap(`${label}: left out to keep within the budget.`)
