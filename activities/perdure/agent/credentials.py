@@ -36,12 +36,21 @@ def adopt(variables: Mapping[str, str]) -> None:
     os.environ.update(variables)
 
 
-def with_program_credentials(given: Mapping[str, str]) -> dict[str, str]:
-    """The worker's variables. A caller's replace all of its own, so that no key goes to the other's endpoint."""
-    theirs = {name: value for name, value in given.items() if name.startswith(PROGRAM_PREFIXES)}
-    return {
-        name: value for name, value in os.environ.items() if not (theirs and name.startswith(PROGRAM_PREFIXES))
-    } | theirs
+def program_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """What signs Codex and Claude Code in."""
+    prefixes = _prefixes_for(environment)
+    return {name: value for name, value in environment.items() if name.startswith(prefixes)}
+
+
+def with_credentials_of(caller: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
+    """The caller's replace all of the others', so that no key goes to an endpoint that it is not for."""
+    theirs, prefixes = program_variables(caller), _prefixes_for(caller)
+    return {name: value for name, value in others.items() if not (theirs and name.startswith(prefixes))} | theirs
+
+
+def _prefixes_for(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """Claude Code would prefer anyone's API key to the caller's own token."""
+    return (*PROGRAM_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROGRAM_PREFIXES
 
 
 async def key_from(command: str) -> str:

@@ -21,8 +21,6 @@ INERT = {
 WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 _GIT_SECONDS, _STALE_LOCK_SECONDS = 1800, 10
 _DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
-# A git folder's own files that name programs to run, or say where such files are.
-_CONTROL_FILES = ("config", "config.worktree", "commondir", "hooks")
 
 
 class GitError(Exception):
@@ -60,10 +58,6 @@ def run_git(
     if done.returncode not in ok:
         raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
     return os.fsdecode(done.stdout).removesuffix("\n")
-
-
-def control_paths(git_dir: Path) -> list[Path]:
-    return [git_dir / name for name in _CONTROL_FILES]
 
 
 def _points_back(git_dir: Path, marker: Path) -> bool:
@@ -165,37 +159,3 @@ class Repository:
         fields = self.git("config", "--list", "--show-origin", "-z", settings={}).split("\0")[:-1]
         pairs = zip(fields[::2], (field.partition("\n") for field in fields[1::2]), strict=True)
         return [(self.root / origin.removeprefix("file:"), key, value) for origin, (key, _, value) in pairs]
-
-    def trusted_paths(self) -> list[Path]:
-        """What decides which programs git runs for the user. It may not all exist."""
-        nested = [
-            head.parent for kind in ("worktrees/*", "modules/**") for head in self.common_dir.glob(f"{kind}/HEAD")
-        ]
-        git_dirs = {
-            self.common_dir,
-            *(folder for folder in nested if (folder / "config").exists() or (folder / "commondir").exists()),
-        }
-        paths = [path for git_dir in git_dirs for path in control_paths(git_dir)]
-        hooks = [self.common_dir / "hooks"]
-        for origin, key, value in self.configuration:
-            paths.append(origin)
-            if key.startswith("include") and key.endswith(".path"):
-                paths.append(origin.parent / os.path.expanduser(value))
-            elif key == "core.hookspath":
-                hooks.append(self.root / os.path.expanduser(value))
-        # husky points git at .husky/_, whose hooks run the files one folder up.
-        hooks += [folder.parent for folder in hooks if folder.parts[-2:] == (".husky", "_")]
-        paths += [
-            *hooks,
-            *(hook for folder in hooks if folder.is_dir() for hook in folder.iterdir() if hook.is_symlink()),
-        ]
-        for marker in (self.root / folder / ".git" for folder in (".", *self.submodules())):
-            paths += control_paths(marker) if marker.is_dir() else [marker]
-        for folder in hooks:  # an empty one can be mounted over, and git takes no notice of it
-            if folder.parent.is_dir() and folder.resolve().is_relative_to(self.root) and not os.path.lexists(folder):
-                with suppress(OSError):
-                    folder.mkdir()
-        resolved = {Path(os.path.realpath(path)) for path in paths} - {self.root, Path(os.devnull)}
-        return sorted(
-            path for path in resolved if path.is_relative_to(self.root) or path.is_relative_to(self.common_dir)
-        )

@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -26,6 +26,8 @@ class Gear:
     sandbox: Sandbox | None
     granted: Mapping[str, str]
     """The values of `--env`."""
+    logins: tuple[Path, ...] = ()
+    """More that agents may not see."""
 
 
 class Places:
@@ -60,8 +62,9 @@ class Places:
         def build() -> tuple[Bounds, Sweeper]:
             view = TreeView(tree, self._borrowed_by(tree), keeps_installs) if tree else None
             has_sandbox = gear.sandbox is not None
+            site = replace(self.site, private=(*self.site.private, *gear.logins))
             bounds = bounds_for(
-                self.plan, self.site, self._found_repository, view, read_only=read_only, has_sandbox=has_sandbox
+                self.plan, site, self._found_repository, view, read_only=read_only, has_sandbox=has_sandbox
             )
             sweeper = Sweeper(bounds, self._found_repository if bounds.confined and not (tree or read_only) else None)
             sweeper.sweep()

@@ -11,6 +11,7 @@ from perdure.run.calls import CallFailed
 from perdure.run.plan import Plan
 from perdure.workspace.bounds import Access, Bounds, Rule
 from perdure.workspace.git import Repository
+from perdure.workspace.git_controls import trusted_paths
 from perdure.workspace.trees import Tree
 
 CAN_REMAP = sys.platform == "linux"
@@ -27,8 +28,9 @@ _SECRETS_IN_HOME = (
     *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish"),
     *(".bash_history", ".zsh_history", ".local/share/fish"),
 )
+LOGIN_FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _SECRET_PATH_VARIABLES = (
-    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", "CLAUDE_CONFIG_DIR", "CODEX_HOME"),
+    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", *LOGIN_FOLDER_VARIABLES),
     *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
@@ -118,7 +120,7 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
         return rules
     rules.append(Rule(repository.common_dir / "objects", access))  # trees mount it, so it may not become a link
     below_root = [] if workspace == repository.root else [workspace / ".git"]
-    return rules + [Rule(path, "read") for path in (*repository.trusted_paths(), *below_root)]
+    return rules + [Rule(path, "read") for path in (*trusted_paths(repository), *below_root)]
 
 
 def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:

@@ -13,6 +13,9 @@ from perdure.common.clock import awake_timeout
 # Standard input is a pipe from the worker. However the worker dies, the pipe closes and the group is killed.
 _LIFELINE = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _DRAIN_SECONDS = 1.0
+_BASICS = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR")
+_TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,12 @@ class _Watcher(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.drained.set()
+
+
+def basic_variables() -> dict[str, str]:
+    """What any program needs to run and to reach the network. No key is among them."""
+    names = (*_BASICS, *_TRUST, *_PROXIES, *map(str.lower, _PROXIES))
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def run_process(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float, keep: int) -> Finished:

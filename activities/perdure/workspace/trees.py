@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from perdure.workspace.git import WITHOUT_USER_CONFIG, Repository, control_paths, run_git
+from perdure.workspace.git import WITHOUT_USER_CONFIG, Repository, run_git
+from perdure.workspace.git_controls import control_paths
 from perdure.workspace.snapshots import snapshot_of
 
 _INHERITED = re.compile(r"user\.(name|email)|core\.(excludesfile|autocrlf)|remote\..+\.(url|fetch)")

@@ -4,11 +4,10 @@ import asyncio
 from collections import deque
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RawValue, RetryPolicy
+from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError
 
 from perdure.common.memory import release_garbage
@@ -26,7 +25,6 @@ from perdure.run.messages import (
     DropErrand,
     Errand,
     ErrandDone,
-    EventBatch,
     Input,
     ListMerged,
     LoadChild,
@@ -38,15 +36,14 @@ from perdure.run.messages import (
 from perdure.run.state import Run
 from perdure.script.vm import Crowded
 from perdure.temporal import names
+from perdure.temporal.courier import Courier
 from perdure.temporal.display import Display
 from perdure.temporal.guard import RecordedGuard
 from perdure.temporal.journal import Journal, discard_parked
 from perdure.temporal.notices import Notices
 from perdure.temporal.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
+from perdure.temporal.starting import start_activity
 
-# Temporal's attempts are not a call's retries: an attempt only ends when a worker or the server does.
-_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=100), maximum_interval=timedelta(seconds=1))
-_FOREVER = timedelta(days=3650)
 _ACTIVITIES = {
     AgentTask: names.AGENT,
     ExecTask: names.EXEC,
@@ -58,7 +55,6 @@ _ACTIVITIES = {
     ListMerged: names.LIST_MERGED,
     PutTreesAway: names.PUT_TREES_AWAY,
 }
-_MAX_RIDING_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
 # The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
@@ -75,19 +71,6 @@ def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
     replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
     fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)
     return min(names.TASK_TIMEOUT + timedelta(seconds=max(replay, fan_out)), _MAX_TASK_TIMEOUT)
-
-
-def start_activity(name: str, *arguments: object, summary: str | None = None) -> "asyncio.Future[RawValue]":
-    return workflow.start_activity(
-        name,
-        args=arguments,
-        result_type=RawValue,
-        summary=summary,
-        start_to_close_timeout=_FOREVER,
-        heartbeat_timeout=names.HEARTBEAT_TIMEOUT,
-        retry_policy=_RETRY,
-        cancellation_type=workflow.ActivityCancellationType.TRY_CANCEL,
-    )
 
 
 def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
@@ -107,16 +90,13 @@ class Driver:
         if workflow.info().continued_run_id:
             release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
-        self._display, self._notices = Display(self.run), Notices(self.run)
+        self._display, self._notices, self._courier = Display(self.run), Notices(self.run), Courier(self.run)
         self._commands: deque[Command] = deque(self.run.open_commands())
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._errands: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
         self._task_bytes = (0, 0)
         """The history's length in this workflow task, and the bytes commanded in it."""
-        self._unsent: list[JsonObject] = []
-        self._unconfirmed: dict[int, JsonObject] = {}
-        self._is_recording = False
         self._changed = False
         self._inputs_at_start = journal.length
         if not journal.length:
@@ -128,9 +108,7 @@ class Driver:
             self._take_inbox()
             self._display.refresh()
             if self.run.has_ended:
-                while len(self._unconfirmed) > _MAX_BATCH_EVENTS:
-                    await self._record_a_batch()
-                closing = Closing(self._batch([*self._unconfirmed.values()]), self.run.summary())
+                closing = Closing(await self._courier.last_batch(), self.run.summary())
                 await start_activity(names.CLOSE, pack(closing))
                 while self._notices:
                     await self._notices.hand_some_over()
@@ -149,7 +127,9 @@ class Driver:
                     return Rollover(self._prepared, self._guard.breaths)
                 continue
             self._carry_out()
-            self._record()
+            # With commands left, a batch also brings the next task.
+            needs_next_task = bool(self._commands) and self._open_activities < _MAX_OPEN_ACTIVITIES
+            self._courier.send_rest(self._start, even_if_none=needs_next_task)
             self._changed = False
             await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
 
@@ -165,9 +145,8 @@ class Driver:
             raise
         self._journal.add(at, message)
         self._commands += commands
-        self._unsent += events
+        self._courier.add(events)
         self._notices.note(events)
-        self._unconfirmed.update((event["seq"], event) for event in events)
 
     def _should_roll_over(self) -> bool:
         """A rollover may repeat the whole journal, so the longer that is, the longer a history may grow."""
@@ -181,8 +160,6 @@ class Driver:
     def _can_roll_over(self) -> bool:
         """An overrun must stay out of the journal, and neither a notice nor an answer that is being checked be dropped."""
         return not (self.run.is_ending or self._notices) and workflow.all_handlers_finished()
-
-    # Commands
 
     def _carry_out(self) -> None:
         while self._commands and self._has_room():
@@ -212,8 +189,8 @@ class Driver:
         self._task_bytes = self._task_bytes[0], self._task_bytes[1] + inline + _COMMAND_BYTES
 
     def _start_call(self, call: Call) -> None:
-        riding = self._take_unsent() if len(self._unsent) <= _MAX_RIDING_EVENTS else []
-        arguments = [job := pack(Job(call, self._batch(riding)))]
+        riding = self._courier.take_riders()
+        arguments = [job := pack(Job(call, self._courier.batch(riding)))]
         if isinstance(call.task, AgentTask) and len(job.payload.data) >= EXTERNAL_FROM_BYTES:
             # The UI will show only a claim to the job.
             start = well_formed(call.task.prompt[:500])
@@ -225,10 +202,7 @@ class Driver:
 
     def _call_done(self, number: int, riding: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:
         error = None if future.cancelled() else future.exception()
-        if future.cancelled() or error:
-            self._unsent += riding
-        else:
-            self._confirm(riding)
+        self._courier.landed(riding, future)
         if self._calls.get(number) is not future:
             return
         del self._calls[number]
@@ -245,7 +219,7 @@ class Driver:
                 self._count()
                 future = asyncio.ensure_future(workflow.sleep(max(until - workflow.time(), 0.001)))
             case Breathe():
-                future = self._start(names.RECORD, pack(self._batch([])))
+                future = self._start(names.RECORD, pack(self._courier.batch([])))
             case chore:
                 self._count(argument := pack(chore))
                 future = self._start(_ACTIVITIES[type(chore)], argument)
@@ -271,44 +245,7 @@ class Driver:
         future.add_done_callback(done)
         return future
 
-    # Events
-
-    def _batch(self, events: list[JsonObject]) -> EventBatch:
-        return EventBatch(self.run.plan.key, tuple(events), self.run.controls)
-
-    def _take_unsent(self) -> list[JsonObject]:
-        events, self._unsent = self._unsent[:_MAX_BATCH_EVENTS], self._unsent[_MAX_BATCH_EVENTS:]
-        return events
-
-    def _confirm(self, events: list[JsonObject]) -> None:
-        for event in events:
-            self._unconfirmed.pop(event["seq"], None)
-
-    def _record(self) -> None:
-        """Sends the events that found no call to ride on. It also brings the next task when commands are left."""
-        needs_next_task = self._commands and self._open_activities < _MAX_OPEN_ACTIVITIES
-        if self._is_recording or not (self._unsent or needs_next_task):
-            return
-        events = self._take_unsent()
-
-        def done(future: "asyncio.Future[RawValue]") -> None:
-            self._is_recording = False
-            if future.cancelled() or future.exception():
-                self._unsent += events
-            else:
-                self._confirm(events)
-
-        self._is_recording = True
-        self._start(names.RECORD, pack(self._batch(events))).add_done_callback(done)
-
     async def _record_everything(self) -> None:
-        while self._unconfirmed and not self.run.is_ending:
-            await self._record_a_batch()
+        while not (self._courier.is_done or self.run.is_ending):
+            await self._courier.store_a_batch()
             self._take_inbox()
-
-    async def _record_a_batch(self) -> None:
-        """Of the events that are not known to be stored, whether or not they are on their way."""
-        events = [*islice(self._unconfirmed.values(), _MAX_BATCH_EVENTS)]
-        await start_activity(names.RECORD, pack(self._batch(events)))
-        self._confirm(events)
-        self._unsent = [event for event in self._unsent if event["seq"] in self._unconfirmed]

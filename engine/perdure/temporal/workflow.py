@@ -18,9 +18,10 @@ with workflow.unsafe.imports_passed_through():
     from perdure.run.perdure_tasks import AskTask
     from perdure.run.summary import Summary
     from perdure.temporal import names
-    from perdure.temporal.driver import Driver, start_activity, task_timeout_after
+    from perdure.temporal.driver import Driver, task_timeout_after
     from perdure.temporal.journal import Journal
     from perdure.temporal.payloads import Prepared, Rollover, Start, pack, unpack
+    from perdure.temporal.starting import start_activity
 
 _ROLLOVER = "rollover"
 _NO_INPUT = pack(None)

@@ -1,4 +1,4 @@
-"""Which runs are open in Temporal, and whose turn it is under `max_active_runs`."""
+"""Which runs are open in Temporal, and which may work under `max_active_runs`."""
 
 import asyncio
 from datetime import timedelta
@@ -23,22 +23,22 @@ async def is_open(client: Client, run_id: str, run_key: str) -> bool:
     return described.status in _OPEN and described.raw_info.first_run_id == run_key
 
 
-class Turn:
-    """One run's wait for older ones. Once it has had its turn, it keeps it."""
+class RunSlot:
+    """One run's wait for older ones. Once it has a slot, it keeps it."""
 
     def __init__(self, store: Store, run_key: str) -> None:
         self._store, self._run_key = store, run_key
-        self._has_come = False
+        self._is_held = False
         self._asking = asyncio.Lock()
 
     async def wait(self, client: Client, most: int, record: CallRecord) -> None:
-        if self._has_come:
+        if self._is_held:
             return
         await record.note_wait(f"older runs fill max_active_runs, which is {most}", _POLL_SECONDS)
         async with self._asking:
-            while not self._has_come:
-                self._has_come = await self._older_runs(client, most) < most
-                if not self._has_come:
+            while not self._is_held:
+                self._is_held = await self._older_runs(client, most) < most
+                if not self._is_held:
                     await asyncio.sleep(_POLL_SECONDS)
 
     async def _older_runs(self, client: Client, most: int) -> int:

@@ -91,7 +91,7 @@ async def _plan(start: Start, terms: Terms, resources: Resources, held: AsyncExi
         request = replace(request, options=replace(request.options, model=model))
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, resources.home, config, shell)
     if not options.stub:
-        plan = await _equipped(plan, resources)
+        plan = await _equipped(replace(plan, schedule=start.schedule), resources)
     if before:
         return _following(plan, before), before.key
     await asyncio.to_thread(claim_branch, plan)

@@ -27,7 +27,7 @@ async def _take_handovers(resources: Resources) -> None:
         if "credentials" in message:
             resources.take_credentials(message["credentials"])
         if "env" in message:
-            resources.take_env(message["run_id"], message["env"])
+            resources.handovers.take(message["run_id"], message["env"])
 
 
 async def _main() -> None:

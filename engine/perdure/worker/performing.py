@@ -5,6 +5,7 @@ import structlog
 from temporalio.client import Client
 
 from perdure.agent.output import structured_output
+from perdure.agent.runner import Equipment
 from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
@@ -26,15 +27,16 @@ async def perform(call: Call, record: CallRecord, resources: Resources, client: 
     plan, task, warnings = workshop.plan, call.task, []
     try:
         if most := resources.config.max_active_runs:
-            await workshop.turn.wait(client, most, record)
+            await workshop.slot.wait(client, most, record)
         if isinstance(task, AgentTask) and task.schema is not None:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
             if isinstance(task, AgentTask):
                 record.add("stub", prompt=task.prompt)
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
-        warnings += await _warnings(call, workshop, resources)
-        value = await _value(call, record, workshop, resources)
+        equipment = await resources.equipment(plan)
+        warnings += _warnings(call, workshop, equipment)
+        value = await _value(call, record, workshop, equipment)
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:
@@ -73,8 +75,7 @@ async def conclude(outcome: Outcome, record: CallRecord, resources: Resources) -
     return await record.release(outcome) or outcome
 
 
-async def _value(call: Call, record: CallRecord, workshop: Workshop, resources: Resources) -> Json:
-    equipment = await resources.equipment(workshop.plan)
+async def _value(call: Call, record: CallRecord, workshop: Workshop, equipment: Equipment) -> Json:
     match call.task:
         case ExecTask() as command:
             return await execute(command, await workshop.grove.shell(call.tree, equipment.gear), record)
@@ -91,8 +92,8 @@ async def _value(call: Call, record: CallRecord, workshop: Workshop, resources: 
     return value
 
 
-async def _warnings(call: Call, workshop: Workshop, resources: Resources) -> list[str]:
-    equipment, task = await resources.equipment(workshop.plan), call.task
+def _warnings(call: Call, workshop: Workshop, equipment: Equipment) -> list[str]:
+    task = call.task
     missing = [name for name in workshop.plan.options.env if name not in equipment.gear.granted]
     warnings = [f"--env {name} has no value on the worker." for name in missing]
     if isinstance(task, AgentTask) and equipment.models.prices.rates(task.model, 0).is_estimate:

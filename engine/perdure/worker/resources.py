@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from perdure.agent.credentials import NO_KEY, adopt, has_credentials, with_program_credentials
+from perdure.agent.credentials import NO_KEY, adopt, has_credentials
 from perdure.agent.prices import Prices
 from perdure.agent.provider import Provider
 from perdure.agent.providers import make_provider
@@ -21,13 +21,13 @@ from perdure.common.errors import Refused
 from perdure.local.config import NOTIFY_SECRET, Config, load_config
 from perdure.local.home import Home
 from perdure.local.programs import RIPGREP, working_sandbox
-from perdure.local.state import schedule_holder
 from perdure.run.plan import Plan
 from perdure.run.providers import DEFAULT_PROVIDER
 from perdure.store import runs
 from perdure.store.database import Store
 from perdure.tools.mcp.servers import Servers
-from perdure.worker.active_runs import Turn
+from perdure.worker.active_runs import RunSlot
+from perdure.worker.handovers import Handovers
 from perdure.workspace.grove import Grove
 from perdure.workspace.merges import MergeQueue
 from perdure.workspace.places import Gear, Places
@@ -44,7 +44,7 @@ class Workshop:
 
     def __init__(self, plan: Plan, site: Site, store: Store, servers: Servers) -> None:
         self.plan = plan
-        self.turn = Turn(store, plan.key)
+        self.slot = RunSlot(store, plan.key)
         self.grove = Grove(Places(plan, site))
         self.agents = AgentRunner(self.grove, servers)
         self.merges = MergeQueue(self.grove)
@@ -59,7 +59,7 @@ class Resources:
         )
         self.site = home.site(self.store.files)
         self._workshops: OrderedDict[str, Workshop] = OrderedDict()
-        self._granted: dict[str, Mapping[str, str]] = {}
+        self.handovers = Handovers()
         self._provider = AnthropicProvider(self.config.api_key_command)
         self._models: Models | None = None
         self._sandbox: Sandbox | None = None
@@ -88,25 +88,11 @@ class Resources:
             self._provider.disconnect(), *(each.agents.servers.close() for each in self._workshops.values())
         )
 
-    def take_env(self, run_id: str, values: Mapping[str, str]) -> None:
-        self._granted[run_id] = values
-
-    def granted(self, plan: Plan) -> dict[str, str]:
-        known = self._variables(plan)
-        return {name: known[name] for name in plan.options.env if name in known}
-
     def servers_for(self, plan: Plan) -> Servers:
-        return Servers(plan, partial(self._variables, plan))
-
-    def _variables(self, plan: Plan) -> dict[str, str]:
-        return {**os.environ, **self._handed_over(plan)}
+        return Servers(plan, partial(self.handovers.variables, plan))
 
     def notify_secret(self, plan: Plan) -> str | None:
-        return self._handed_over(plan).get(NOTIFY_SECRET) or self.config.notify_secret
-
-    def _handed_over(self, plan: Plan) -> Mapping[str, str]:
-        for_schedule = self._granted.get(schedule_holder(plan.schedule), {}) if plan.schedule else {}
-        return {**for_schedule, **self._granted.get(plan.run_id, {})}
+        return self.handovers.given_to(plan).get(NOTIFY_SECRET) or self.config.notify_secret
 
     def check_credentials(self) -> None:
         if not (has_credentials(os.environ) or self.config.api_key_command):
@@ -127,7 +113,7 @@ class Resources:
     async def _provider_for(self, plan: Plan, name: str) -> Provider:
         if name == DEFAULT_PROVIDER:
             return self._provider
-        environment = with_program_credentials(self._handed_over(plan))
+        environment = self.handovers.for_programs(plan)
         return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # it imports
 
     async def equipment(self, plan: Plan) -> Equipment:
@@ -146,5 +132,8 @@ class Resources:
                 self._provider.forget_credentials(self.config.api_key_command)
                 self._models = Models(Prices(self.config.prices))
             return Equipment(
-                self._models, Gear(self._sandbox, self.granted(plan)), self._ripgrep, partial(self._provider_for, plan)
+                self._models,
+                Gear(self._sandbox, self.handovers.for_agents(plan), self.handovers.logins(plan)),
+                self._ripgrep,
+                partial(self._provider_for, plan),
             )

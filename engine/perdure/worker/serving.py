@@ -12,9 +12,9 @@ from temporalio.worker import Worker
 
 from perdure.temporal import names
 from perdure.worker.admitting import Terms
+from perdure.worker.context_free import ContextFreeRunner
 from perdure.worker.plugin import Engine
 from perdure.worker.resources import Resources
-from perdure.worker.runner import ContextFreeRunner
 
 log = structlog.get_logger()
 

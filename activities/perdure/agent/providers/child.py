@@ -15,15 +15,6 @@ from perdure.common.values import JsonObject, readable_json
 # The first argument names a pipe from the worker. However the worker dies, the pipe closes and the group is killed.
 _LIFELINE = '( (read -r _ <"$1"; kill -9 0) >/dev/null 2>&1 & ); shift; exec "$@"'
 _KEPT_STDERR_BYTES = 4000
-_BASICS = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR")
-_TRUST = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-
-
-def basic_variables() -> dict[str, str]:
-    """What any program needs to run and to reach its model. No key is among them."""
-    names = (*_BASICS, *_TRUST, *_PROXIES, *map(str.lower, _PROXIES))
-    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 class Child(asyncio.SubprocessProtocol):

@@ -9,9 +9,9 @@ import claude_agent_sdk
 from perdure.agent.credentials import key_from
 from perdure.agent.models import traits_of
 from perdure.agent.provider import Request
-from perdure.agent.providers.child import basic_variables
 from perdure.agent.providers.program_line import own_tools, web_tool_names
 from perdure.common.values import JsonObject
+from perdure.workspace.process import basic_variables
 
 SERVER = "perdure"
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")

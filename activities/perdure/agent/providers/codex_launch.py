@@ -10,11 +10,10 @@ from tempfile import TemporaryDirectory
 from codex_cli_bin import bundled_codex_path  # type: ignore[import-untyped]
 
 from perdure.agent.provider import ProviderError, Request
-from perdure.agent.providers.child import basic_variables
 from perdure.agent.providers.program_line import web_tool_names
 from perdure.common.text import one_line
 from perdure.common.values import JsonObject
-from perdure.workspace.process import run_process
+from perdure.workspace.process import basic_variables, run_process
 
 KEY_REMEDY = "Export OPENAI_API_KEY, or sign in with `codex login`."
 _KEY_VARIABLE = "PERDURE_CODEX_KEY"

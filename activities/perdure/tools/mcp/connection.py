@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -17,6 +18,7 @@ from perdure.common.clock import awake_timeout
 from perdure.common.text import one_line
 from perdure.tools.mcp.config import Server
 from perdure.tools.tool import ToolError
+from perdure.workspace.process import basic_variables
 
 T = TypeVar("T")
 _START_SECONDS = 120.0  # npx and uvx fetch a server the first time
@@ -31,7 +33,7 @@ class Connection:
     """The SDK's client must be left in the task that entered it, so a task of its own holds it."""
 
     def __init__(self, name: str, server: Server, cwd: str, shell: Mapping[str, str], secrets: list[str]) -> None:
-        self._name, self._server, self._cwd, self._shell = name, server, cwd, shell
+        self.server, self._name, self._cwd, self._shell = server, name, cwd, shell
         given = [*secrets, *map(str, server.env.values()), *" ".join(server.headers.values()).split(), server.url]
         self._secrets = sorted((each for each in given if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
         self._ready: asyncio.Future[Client | str] | None = None
@@ -43,7 +45,7 @@ class Connection:
         if self._ready not in self._holders or self._ready is None:
             self._ready = asyncio.get_running_loop().create_future()
             self._holders[self._ready] = asyncio.create_task(self._hold(self._ready))
-        ready, seconds = self._ready, self._server.timeout / 1000
+        ready, seconds = self._ready, self.server.timeout / 1000
         if isinstance(client := await asyncio.shield(ready), str):
             raise ToolError(f"The MCP server {self._name} could not be reached: {client}")
         try:
@@ -82,7 +84,8 @@ class Connection:
                         ready.set_result(client)
                         await asyncio.Future()
                 except Exception as error:
-                    cause = f"{self._in_words(error)}. {self._redacted(_end_of(errors))}".strip()
+                    silence = isinstance(error, TimeoutError) and f"it was silent for {_START_SECONDS:g} s"
+                    cause = f"{silence or self._in_words(error)}. {self._redacted(_end_of(errors))}".strip()
         finally:
             del self._holders[ready]
             if not ready.done():
@@ -90,15 +93,21 @@ class Connection:
 
     @asynccontextmanager
     async def _client(self, errors: IO[bytes]) -> AsyncIterator[Client]:
-        server = self._server
-        async with httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None)) as http:
+        server = self.server
+
+        async def note_refusal(response: httpx2.Response) -> None:
+            if response.status_code in (401, 403):  # the SDK's error leaves the status out
+                errors.write(b"It answered %d: check its token. " % response.status_code)
+
+        timeout, hooks = httpx2.Timeout(30, read=None), {"response": [note_refusal]}
+        async with httpx2.AsyncClient(headers=server.headers, timeout=timeout, event_hooks=hooks) as http:
             if server.type == "sse":
                 transport = sse_client(server.url, server.headers, sse_read_timeout=86_400)
             elif server.url:
                 transport = streamable_http_client(server.url, http_client=http)
             else:
                 argv = ["-c", _LIFELINE, str(os.getpid()), server.command, *server.args]
-                env = {**self._shell, **{name: str(value) for name, value in server.env.items()}}
+                env = {**basic_variables(), **self._shell, **{name: str(value) for name, value in server.env.items()}}
                 started = StdioServerParameters(command="/bin/sh", args=argv, env=env, cwd=self._cwd)
                 transport = stdio_client(started, cast(TextIO, errors))
             async with Client(transport, cache=None, validate_tool_results=False) as client:
@@ -112,7 +121,7 @@ class Connection:
     def _redacted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
-        return one_line(text[-1000:], 1000)
+        return one_line(re.sub(r"(https?://)\S+", r"\1...", text)[-1000:], 1000)  # a URL may hold one, respelled
 
 
 async def _answers(client: Client) -> bool:

@@ -34,6 +34,7 @@ class Servers:
         self._plan, self._variables = plan, variables
         self._settings: dict[str, Server] | None = None
         self._connections: dict[str, Connection] = {}
+        self._replaced: list[Connection] = []
         self._idle: asyncio.TimerHandle | None = None
         self._calls = 0
 
@@ -80,8 +81,8 @@ class Servers:
     async def close(self) -> None:
         if self._idle:
             self._idle.cancel()
-        connections, self._connections = self._connections, {}
-        await asyncio.gather(*(connection.close() for connection in connections.values()))
+        connections, self._connections, self._replaced = [*self._connections.values(), *self._replaced], {}, []
+        await asyncio.gather(*(connection.close() for connection in connections))
 
     async def _call(self, tool: McpTool, bench: Workbench, given: JsonObject) -> Content:
         if self._idle:
@@ -106,8 +107,10 @@ class Servers:
     def _connection(self, name: str) -> "Connection":
         from perdure.tools.mcp.connection import Connection  # slow to import
 
+        server, variables = self.settings()[name], self._variables()
+        if (known := self._connections.get(name)) and known.server != expanded(server, variables):
+            self._replaced.append(self._connections.pop(name))  # `unpause` has brought a new token
         if name not in self._connections:
-            server, variables = self.settings()[name], self._variables()
             secrets = [variables.get(each, "") for each in variables_in({name: server})]
             place = self._plan.options.workspace, self._plan.shell
             self._connections[name] = Connection(name, expanded(server, variables), *place, secrets)
