@@ -167,3 +167,24 @@ def test_glob_and_grep_find_files_and_lines(tool, folder):
     assert tool("Grep", pattern="absent") == "No matches."
     with pytest.raises(ToolError, match="regex parse error"):
         tool("Grep", pattern="(")
+
+
+def test_edit_follows_the_line_ends_of_the_lines_that_it_changes(tool, folder):
+    file = folder.write("a", b"a\r\nb\r\nc\nd\r\n")
+    for old, new in (("\nb", ""), ("c", "c\nC"), ("d", "d\nD")):
+        tool("Edit", file_path="a", old_string=old, new_string=new)
+    assert file.read_bytes() == b"a\r\nc\nC\nd\r\nD\r\n"
+
+
+def test_write_garbles_no_file_in_another_encoding(tool, folder):
+    file = folder.write("a", "café".encode("cp1252"))
+    shown = tool("Read", file_path="a").removeprefix("1\t")
+    with pytest.raises(ToolError, match="not UTF-8"):
+        tool("Write", file_path="a", content=shown + "!")
+    assert file.read_bytes() == b"caf\xe9"
+
+
+def test_a_picture_of_16_bits_keeps_its_shades(tool, folder):
+    Image.new("I;16", (4, 4), 257 * 100).save(folder.path / "grey.png")
+    [block] = tool("Read", file_path="grey.png")
+    assert Image.open(io.BytesIO(base64.b64decode(block["source"]["data"]))).getpixel((0, 0)) == (100, 100, 100, 255)

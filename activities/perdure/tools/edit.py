@@ -2,7 +2,7 @@ import asyncio
 
 from perdure.common.text import counted, size_in_words, well_formed
 from perdure.common.values import JsonObject
-from perdure.tools.line_ends import is_all_crlf, with_crlf
+from perdure.tools.line_ends import replaced
 from perdure.tools.tool import ToolError, Workbench, built_in
 
 _MAX_FILE_BYTES = 64 << 20
@@ -20,14 +20,12 @@ def _change(bench: Workbench, given: JsonObject) -> str:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise ToolError(f"{path} is larger than {size_in_words(_MAX_FILE_BYTES)}. Change it with a command.")
-        if is_all_crlf(data) or (b"\r\n" in data and old not in data):
-            old, new = with_crlf(old), with_crlf(new)
-        count = data.count(old)
+        changed, count = replaced(data, old, new)
         if count == 0:
             raise ToolError(f"old_string is not in {path}. Read the file again, and copy the text exactly.")
         if count > 1 and not given.get("replace_all"):
             raise ToolError(f"old_string is in {path} {count} times. Add surrounding lines, or set replace_all.")
-        status = bench.files.replace(path, data.replace(old, new))
+        status = bench.files.replace(path, changed)
         if was_current:
             bench.sightings.note(name, status)
     return f"Made {counted(count, 'replacement')} in {path}."

@@ -25,8 +25,10 @@ def image_block(file: BinaryIO) -> JsonObject:
         with Image.open(file, formats=["PNG", "JPEG", "GIF", "WEBP"]) as opened:
             if opened.width * opened.height > _MAX_PIXELS:
                 raise ToolError(f"The image has more than {_MAX_PIXELS:,} pixels. Scale it down with a command.")
-            opened.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-            image = ImageOps.exif_transpose(opened).convert("RGBA")
+            # Converting 16 bits to 8 would clip them, and not scale them.
+            source = opened.point(lambda level: level / 257).convert("L") if opened.mode == "I;16" else opened
+            source.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            image = ImageOps.exif_transpose(source).convert("RGBA")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ToolError(f"The image cannot be shown: it is damaged, or too large ({type(error).__name__}).") from None
     image.save(saved := io.BytesIO(), kind := "png")

@@ -8,6 +8,7 @@ from perdure.tools.line_ends import is_all_crlf, with_crlf
 from perdure.tools.tool import ToolError, Workbench, built_in
 
 _SAMPLE_BYTES = 1 << 20
+_UNREADABLE = "\ufffd".encode()
 
 
 def _in_the_style_of(before: bytes, data: bytes) -> bytes:
@@ -22,7 +23,14 @@ def _replace(bench: Workbench, given: JsonObject) -> str:
         with suppress(FileNotFoundError), bench.files.open(path) as file:
             if not bench.sightings.is_current(name, file):
                 raise ToolError(f"{path} has changed since you last saw it. Read it, and keep what is new in it.")
-            data = _in_the_style_of(file.read(_SAMPLE_BYTES), data)
+            before = file.read(_SAMPLE_BYTES)
+            if (
+                _UNREADABLE in data
+                and _UNREADABLE not in before
+                and _UNREADABLE in before.decode(errors="replace").encode()
+            ):
+                raise ToolError(f"{path} is not UTF-8, and this would lose what Read could not show. Use Edit.")
+            data = _in_the_style_of(before, data)
         bench.sightings.note(name, bench.files.replace(path, data))
     return f"Wrote {len(data):,} bytes to {path}."
 
