@@ -16,6 +16,15 @@ from support.receiver import Receiver
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# Begun last, one of these would keep the suite going long after the rest had ended.
+_LONGEST_FILES = ("crashes", "chaos", "outages", "trees", "migrate", "temporal", "services", "repositories", "manual")
+
+
+def pytest_collection_modifyitems(items):
+    order = {f"test_{name}": at for at, name in enumerate(_LONGEST_FILES)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+
+
 @pytest.fixture(autouse=True)
 def _scratch_environment(tmp_path_factory):
     """No test sees the caller's home, keys or endpoints."""
@@ -28,13 +37,19 @@ def folder(tmp_path):
     return Folder(tmp_path / "work space")
 
 
-@pytest.fixture(scope="session", params=["cached", "uncached"])
-def _shared_lab(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def _shared_labs(tmp_path_factory):
     """With the workflow cache off, every workflow task replays the run from its start."""
-    cache = {"PERDURE_CACHED_RUNS": "0"} if request.param == "uncached" else {}
-    lab = Lab(tmp_path_factory.mktemp("lab"), TZ="Asia/Tokyo", **cache)
-    yield lab
-    lab.close()
+    caches = {"cached": {}, "uncached": {"PERDURE_CACHED_RUNS": "0"}}
+    labs = {name: Lab(tmp_path_factory.mktemp("lab"), TZ="Asia/Tokyo", **cache) for name, cache in caches.items()}
+    yield labs
+    for lab in labs.values():
+        lab.close()
+
+
+@pytest.fixture(params=["cached", "uncached"])
+def _shared_lab(request, _shared_labs):
+    return _shared_labs[request.param]
 
 
 @pytest.fixture

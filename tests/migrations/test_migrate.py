@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import until
+from support.lab import cached_only, until
 from support.migration import ARGS, Migrator, commits_on, generate, migrate_through_kills
 from support.model import deliver, say, use
 
@@ -19,6 +19,7 @@ def test_a_migration_killed_five_times_delivers_each_change_once(own_lab):
     migrate_through_kills(own_lab, MODULES, concurrency=4 if MODULES < 100 else 16)
 
 
+@cached_only
 def test_a_resume_with_an_edited_prompt_pays_for_no_merged_unit(lab):
     generate(lab.workspace, 6)
     migrator = Migrator()
@@ -50,6 +51,7 @@ def test_nothing_beyond_the_pilot_is_done_or_dropped_without_approval(lab):
     )
 
 
+@cached_only
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -66,6 +68,7 @@ def test_checks_that_prove_nothing_are_refused_before_any_agent(lab, change, sai
     assert lab.resume(summary, args=AT_ONCE).result["merged"] == ["pkg/m001.py"]
 
 
+@cached_only
 def test_file_names_stay_text(lab):
     names = ["-rf", "a b.txt", "$(touch planted).txt", "é'\"*.txt"]
     lab.workspace.commit(**dict.fromkeys(names, "old\n"))

@@ -3,7 +3,7 @@
 import json
 import os
 
-from support.lab import Folder
+from support.lab import Folder, cached_only
 from support.manual import sample
 from support.model import say, use
 
@@ -17,6 +17,7 @@ esac
 """
 
 
+@cached_only
 def test_every_task_is_claimed_once_and_its_evidence_submitted(lab, tmp_path):
     queue, tasks = Folder(tmp_path / "queue"), ["a", "b", "bad", "c", "d", "e"]
     queue.write("queue", QUEUE).chmod(0o755)

@@ -12,7 +12,7 @@ import pytest
 
 from perdure.client import Refused
 from perdure.local.programs import BUBBLEWRAP
-from support.lab import PERDURE, until
+from support.lab import PERDURE, cached_only, until
 from support.migration import commits_on, kill_everything
 from support.model import echo, turns, use
 
@@ -37,6 +37,7 @@ def repo(lab):
     return lab.workspace
 
 
+@cached_only
 def test_a_command_gives_its_output_and_an_array_stays_text(lab):
     body = """return [
         await perdure.exec(['printf', '%s', '$(touch planted); *']), await perdure.exec('echo no >&2; exit 3'),
@@ -65,6 +66,7 @@ def test_a_recorded_command_does_not_run_again_and_a_cut_one_only_if_repeatable(
     assert (lab.resume(summary).result, lab.workspace.read("first")) == ([0, 0], "x\n")
 
 
+@cached_only
 def test_stages_share_a_tree_which_lands_as_one_commit(lab, repo):
     lab.model.answer = turns(use("Bash", command="cat new.txt; git commit -qam own; echo more >> a.txt"), echo)
     body = """const worktree = await edited('unit one', 'echo made > new.txt')
@@ -78,6 +80,7 @@ def test_stages_share_a_tree_which_lands_as_one_commit(lab, repo):
     assert (repo.git("status", "--porcelain"), repo.read("a.txt")) == ("", "a\n")
 
 
+@cached_only
 def test_waiting_merges_share_a_check_and_a_failing_batch_is_split(lab, repo, tmp_path):
     (counts := tmp_path / "counts").mkdir()
     body = """const trees = await parallel([...'01234567890abcde'].map((_, n) => () => edited(`u${n}`, `touch ${n == 5 ? 'bad' : n}`)))
@@ -120,6 +123,7 @@ def test_a_merge_killed_in_its_check_lands_once(own_lab, tmp_path):
     assert (len(commits_on(lab.workspace, "landed")), lab.workspace.git("show", "landed:a")) == (1, "ab")
 
 
+@cached_only
 @pytest.mark.parametrize("keyed", ["{ key: name }", "{}"])
 def test_with_a_unit_added_at_the_front_no_tree_gets_anothers_result(lab, repo, keyed):
     body = f"""return await pipeline(args, async name => {{
@@ -140,6 +144,7 @@ def test_an_unmerged_tree_comes_back_on_resume(lab, repo):
     assert (resumed.calls.reused, resumed.trees, repo.git("show", "landed:new.txt")) == (1, (), "kept")
 
 
+@cached_only
 def test_gc_puts_away_the_trees_of_a_terminated_run_and_leaves_an_open_ones(lab, repo):
     run_id = lab.start(HELPERS + "await edited('u', 'echo kept > new.txt'); await perdure.ask('go?')", allow_exec=True)
     lab.wait(run_id)
@@ -156,6 +161,7 @@ def breaks_its_check(lab, file, check):
     return run(lab, body, args=check).result == [0, 1, False]
 
 
+@cached_only
 def test_broken_code_fails_its_check_with_an_editable_install(lab, repo):
     repo.commit(**{"src/thing.py": "works = True\n"})
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo.path / ".venv"], check=True)
@@ -164,6 +170,7 @@ def test_broken_code_fails_its_check_with_an_editable_install(lab, repo):
     assert breaks_its_check(lab, "src/thing.py", ".venv/bin/python -c 'import thing'")
 
 
+@cached_only
 def test_broken_code_fails_its_check_in_an_npm_workspace(lab, repo, node):
     files = {
         "package.json": {"workspaces": ["packages/*"]},
@@ -174,6 +181,7 @@ def test_broken_code_fails_its_check_in_an_npm_workspace(lab, repo, node):
     assert breaks_its_check(lab, "packages/lib/index.js", ["node", "-e", "require('lib')"])
 
 
+@cached_only
 def test_an_agent_in_a_tree_cannot_move_or_delete_the_users_branches(lab, repo):
     repo.git("branch", "precious")
     before = repo.git("for-each-ref")
@@ -183,6 +191,7 @@ def test_an_agent_in_a_tree_cannot_move_or_delete_the_users_branches(lab, repo):
     assert repo.git("for-each-ref") == before
 
 
+@cached_only
 def test_trees_get_included_files_and_their_setup_but_no_uncommitted_change(lab, repo):
     repo.commit(**{".worktreeinclude": "\ufeff.env\r\n"})
     repo.write(".env", "included\n")
@@ -194,6 +203,7 @@ def test_trees_get_included_files_and_their_setup_but_no_uncommitted_change(lab,
     assert any("uncommitted changes" in event.get("message", "") for event in lab.events(summary.run_id))
 
 
+@cached_only
 def test_a_branch_that_is_checked_out_is_not_moved(lab, repo):
     body = "await perdure.merge(await edited('1', 'touch 1')); await perdure.ask('?'); await perdure.merge(await edited('2', 'touch 2'))"
     lab.wait(run_id := lab.start(HELPERS + body, allow_exec=True, branch="landed"))
@@ -204,6 +214,7 @@ def test_a_branch_that_is_checked_out_is_not_moved(lab, repo):
     assert repo.git("rev-list", "--count", "main..refs/perdure/heads/landed") == "2"
 
 
+@cached_only
 def test_no_repository_and_no_commit_are_named(lab):
     body = "await perdure.exec('true', { worktree: perdure.worktree() })"
     assert "Run git init" in lab.run(body, allow_exec=True).error.message
@@ -211,6 +222,7 @@ def test_no_repository_and_no_commit_are_named(lab):
     assert "needs a commit" in lab.run(body, allow_exec=True).error.message
 
 
+@cached_only
 @pytest.mark.parametrize(
     ("branch", "said"), [("main", "already exists"), ("main/x", "beside the branch"), ("a b", "cannot be the name")]
 )
@@ -246,6 +258,7 @@ def test_a_resume_that_wrote_and_ended_early_loses_no_command_and_no_other_tree(
     assert (third.status, repo.read("once"), lab.model.prompts) == ("completed", "x\n", ["b"])
 
 
+@cached_only
 def test_files_and_folders_may_change_places_and_a_crashs_locks_stop_no_merge(lab, repo):
     repo.commit(**{"lib/x": "x"})
     for ref in ("refs/perdure/heads/landed", "refs/heads/landed"):
@@ -261,6 +274,7 @@ def test_a_conflict_without_markers_is_explained(lab, repo):
     assert "CONFLICT (modify/delete): a.txt" in run(lab, body).result
 
 
+@cached_only
 def test_a_unit_that_breaks_the_setup_fails_alone(lab, repo):
     body = """const trees = await parallel(['bad', 'good', 'fine'].map(key => async () => {
           const worktree = perdure.worktree({ key, setup: 'test ! -e bad' })
@@ -270,6 +284,7 @@ def test_a_unit_that_breaks_the_setup_fails_alone(lab, repo):
     assert run(lab, body).result == [False, True, True]
 
 
+@cached_only
 def test_the_engine_writes_through_no_link_in_an_agents_git_folder(lab, repo, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     plant = f"touch new; for name in $(printf '%02x ' $(seq 0 255)); do ln -s '{outside}' .git/objects/$name; done"

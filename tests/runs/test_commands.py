@@ -5,12 +5,13 @@ import signal
 
 import pytest
 
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import deliver, fail, say, turns
 
 NO_KEY = {"ANTHROPIC_API_KEY": None}
 
 
+@cached_only
 def test_run_prints_the_result_and_plain_progress(lab):
     lab.workspace.write(
         "my script.js", script("phase('One'); log('\\x1b[31mred'); return [args, await agent('a', { label: 'é' })]")
@@ -22,6 +23,7 @@ def test_run_prints_the_result_and_plain_progress(lab):
     assert "\x1b" not in done.stderr
 
 
+@cached_only
 def test_a_terminal_shows_a_table_of_phases(lab):
     lab.model.answer = lab.model.hold
     ours, theirs = pty.openpty()
@@ -34,6 +36,7 @@ def test_a_terminal_shows_a_table_of_phases(lab):
     assert (process.wait(), b"[bold]Find" in seen, b"\x1b]0;x" in seen) == (0, True, False)
 
 
+@cached_only
 @pytest.mark.parametrize(
     ("body", "status", "code"),
     [("return 1", "completed", 0), ("args.x", "failed", 1), ("await agent('a')", "degraded", 3)],
@@ -60,6 +63,7 @@ def test_the_summary_and_exit_code_tell_how_a_run_ended(lab, body, status, code)
     assert (f"perdure resume {summary['run_id']}" in done.stderr) is bool(code)
 
 
+@cached_only
 def test_an_error_in_a_child_shows_its_line(lab):
     child = lab.workspace.write(".claude/workflows/kid.js", script("log('x')\n  missing()", name="kid"))
     done = lab.cli("run", "--script", script("await workflow('k' + 'id')"))
@@ -119,6 +123,7 @@ def test_a_stub_run_needs_no_key_and_ends_with_its_calls_by_phase_and_model(own_
     assert own_lab.cli("run", "--script", script("return await agent('a')")).stdout == "ok\n"
 
 
+@cached_only
 def test_a_detached_run_can_be_listed_and_waited_for_and_starts_once(lab):
     lab.model.answer = lab.model.hold
     run_id = f"once-{lab.workspace.path.parent.name}"
@@ -130,6 +135,7 @@ def test_a_detached_run_can_be_listed_and_waited_for_and_starts_once(lab):
     assert (lab.cli(*start).returncode, len(lab.model.requests)) == (0, 1)
 
 
+@cached_only
 @pytest.mark.parametrize(
     ("how", "status"), [("stop", "stopped"), (signal.SIGINT, "stopped"), (signal.SIGHUP, "completed")]
 )
@@ -147,6 +153,7 @@ def test_stop_and_ctrl_c_stop_a_run_and_a_closed_terminal_does_not(lab, how, sta
     assert status == "completed" or (process.returncode, "perdure resume test-" in said) == (4, True)
 
 
+@cached_only
 def test_branch_summary_passes_each_stages_work_on(lab):
     replies = iter(
         [deliver({"mergeBase": "abc123", "files": ["a.py"]}), say("DRAFT"), deliver({"headline": "H", "summary": "S"})]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from perdure.local.state import read_services
-from support.lab import Folder
+from support.lab import Folder, cached_only
 from support.model import KEY, Reply, say, tool_call, turns
 
 
@@ -38,6 +38,7 @@ def outside():
         yield Path(folder)
 
 
+@cached_only
 def test_an_agent_works_and_commits_in_its_workspace(lab):
     lab.workspace.commit()
     said = attempt(
@@ -51,6 +52,7 @@ def test_an_agent_works_and_commits_in_its_workspace(lab):
     assert lab.workspace.git("show", "side:src/a.txt") == "planted"
 
 
+@cached_only
 def test_nothing_outside_the_workspace_can_be_written(lab, outside):
     (lab.workspace.path / "folder-link").symlink_to(outside)
     (lab.workspace.path / "file-link").symlink_to(outside / "kept")
@@ -69,6 +71,7 @@ def test_nothing_outside_the_workspace_can_be_written(lab, outside):
     assert not (lab.workspace.path.parent / "beside").exists()
 
 
+@cached_only
 def test_no_git_hook_or_configuration_can_be_planted(lab):
     space = lab.workspace
     space.commit()
@@ -92,6 +95,7 @@ def test_no_git_hook_or_configuration_can_be_planted(lab):
     assert space.read(".git/config") == before
 
 
+@cached_only
 def test_a_nested_repository_cannot_make_the_users_git_run_its_code(lab, outside):
     lab.workspace.commit()
     nest = "git init -q sub && git -C sub commit -qm x --allow-empty && git add sub"
@@ -100,6 +104,7 @@ def test_a_nested_repository_cannot_make_the_users_git_run_its_code(lab, outside
     assert ("sub was unstaged" in said, (outside / "ran").exists()) == (True, False)
 
 
+@cached_only
 @pytest.mark.parametrize("plant", ["echo 'gitdir: {}' > .git", "ln -s '{}' .git"])
 def test_a_planted_pointer_opens_no_other_repository_to_the_next_run(lab, tmp_path, plant):
     (other := Folder(tmp_path / "other")).commit()
@@ -108,6 +113,7 @@ def test_a_planted_pointer_opens_no_other_repository_to_the_next_run(lab, tmp_pa
     assert not (other.path / ".git/planted").exists()
 
 
+@cached_only
 def test_git_works_in_a_linked_worktree(lab, tmp_path):
     (main := lab.workspace).commit()
     main.git("worktree", "add", "-qb", "side", tmp_path / "linked")
@@ -116,6 +122,7 @@ def test_git_works_in_a_linked_worktree(lab, tmp_path):
     assert lab.workspace.git("log", "-1", "--format=%s", "side") == "mine"
 
 
+@cached_only
 def test_the_key_and_perdures_home_cannot_be_read(lab):
     lab.run("return 1")
     user = Path(lab.env["HOME"])
@@ -142,6 +149,7 @@ def test_the_key_and_perdures_home_cannot_be_read(lab):
     assert (user / ".ssh/id").exists()
 
 
+@cached_only
 @pytest.mark.parametrize(("options", "reached"), [({}, False), ({"network": True}, True)])
 def test_temporal_is_out_of_reach_without_the_network_grant(lab, options, reached):
     lab.run("return 1")
@@ -150,6 +158,7 @@ def test_temporal_is_out_of_reach_without_the_network_grant(lab, options, reache
     assert (said == "reached") is reached
 
 
+@cached_only
 def test_another_programs_socket_is_out_of_sight(lab, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
     with socket.socket(socket.AF_UNIX) as listener:
@@ -157,6 +166,7 @@ def test_another_programs_socket_is_out_of_sight(lab, tmp_path_factory):
         assert attempt(lab, f"test -S {path} || echo unseen") == ["unseen"]
 
 
+@cached_only
 def test_read_only_agents_write_only_their_temporary_folder(lab):
     said = attempt(
         lab, "touch made", write("made"), 'echo ok > "$TMPDIR/x" && cat "$TMPDIR/x"', permissions="read-only"
@@ -164,6 +174,7 @@ def test_read_only_agents_write_only_their_temporary_folder(lab):
     assert (said[2], list(lab.workspace.path.iterdir())) == ("ok", [])
 
 
+@cached_only
 @pytest.mark.parametrize("grant", ["writable", "full-access"])
 def test_grants_open_other_folders(lab, outside, grant):
     options = {"writable": [outside]} if grant == "writable" else {"permissions": grant}
@@ -172,6 +183,7 @@ def test_grants_open_other_folders(lab, outside, grant):
     assert KEY not in said[2]
 
 
+@cached_only
 def test_commands_get_the_callers_path_and_granted_variables_which_are_never_stored(lab):
     lab.run("return 1")
     lab.workspace.write("bin/mine", '#!/bin/sh\necho "${#GRANTED} [$OTHER]"').chmod(0o755)
@@ -186,6 +198,7 @@ def test_commands_get_the_callers_path_and_granted_variables_which_are_never_sto
 TREE = "{ isolation: 'worktree' }"
 
 
+@cached_only
 def test_a_worktrees_changes_land_on_a_branch_and_nowhere_else(lab):
     space = lab.workspace
     space.commit(kept="old", gone="old")
@@ -206,6 +219,7 @@ def test_a_worktrees_changes_land_on_a_branch_and_nowhere_else(lab):
     assert any("uncommitted changes" in event.get("message", "") for event in lab.events(lab.summary.run_id))
 
 
+@cached_only
 def test_a_worktree_keeps_its_agents_commits_and_leaves_no_branch_when_unchanged(lab):
     lab.workspace.commit()
     attempt(lab, "true", agent=TREE)
@@ -220,6 +234,7 @@ def test_a_worktree_keeps_its_agents_commits_and_leaves_no_branch_when_unchanged
     ]
 
 
+@cached_only
 def test_the_engines_own_git_runs_nothing_that_was_planted(lab, outside):
     plant = f"touch {outside}/ran"
     space = lab.workspace

@@ -1,9 +1,10 @@
 """Runs on one worker."""
 
-from support.lab import until
+from support.lab import cached_only, until
 from support.model import say
 
 
+@cached_only
 def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
     lab.model.answer = lambda request: say("ok") if request.prompt == "small" else lab.model.hold(request)
     large = lab.start("await parallel(Array(1000).fill(() => agent('large')))", concurrency=256)

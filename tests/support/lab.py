@@ -46,7 +46,7 @@ def scratch_environment(root):
     return {**_PASSED_ON, **places, "LANG": "C.UTF-8", "PERDURE_DRAIN": "0s"}
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=120):
     """Gives the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import browser
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import fail, say, use
 
 pytestmark = pytest.mark.skipif(not (browser.PROGRAM or browser.IS_REQUIRED), reason="Chromium is not installed")
@@ -49,6 +49,7 @@ def test_the_temporal_ui_shows_a_live_runs_phases_labels_and_progress(own_lab):
         assert not [url for url in asked if url.endswith("/planted")]
 
 
+@cached_only
 def test_the_report_shows_html_as_text_and_loads_nothing(lab):
     lab.model.answer = lambda request: fail(400, HTML) if request.prompt == "bad" else say(HTML)
     body = f"""

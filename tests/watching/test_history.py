@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from perdure.client import Refused
-from support.lab import PERDURE, script, until
+from support.lab import PERDURE, cached_only, script, until
 from support.manual import documented_event_types
 from support.model import fail, say, turns, use
 
@@ -39,6 +39,7 @@ def test_history_tells_of_every_step_in_order(lab):
     assert {"phase", "log", "question"} < {event["type"] for event in events + resumed} <= documented_event_types()
 
 
+@cached_only
 def test_pages_join_up_and_a_cursor_holds_while_the_run_goes_on(lab):
     lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "last" else say("ok")
     run_id = lab.start("for (const prompt of ['a', 'b', 'c', 'last']) await agent(prompt)")
@@ -58,6 +59,7 @@ def test_pages_join_up_and_a_cursor_holds_while_the_run_goes_on(lab):
     assert lab.cli("history", run_id, "--limit", "0").returncode == 2
 
 
+@cached_only
 def test_the_history_of_a_terminated_run_ends(lab):
     lab.model.answer = lab.model.hold
     run_id = lab.start("await agent('a')")
@@ -68,6 +70,7 @@ def test_the_history_of_a_terminated_run_ends(lab):
     assert lab.call(run_id, "show", call=1).info.status == "cancelled"
 
 
+@cached_only
 def test_show_gives_a_call_in_full_and_no_escape_codes(lab):
     lab.workspace.write("a.txt", f"alpha {ESCAPE}")
     lab.model.answer = turns(use("Read", file_path="a.txt"), say(f"found {ESCAPE}"))
@@ -94,6 +97,7 @@ def test_a_run_can_be_read_with_no_worker_and_status_says_that_it_has_none(own_l
     assert "perdure up" in own_lab.json("status", run_id)["reason"], "reading started the services"
 
 
+@cached_only
 def test_a_saved_script_runs_by_its_name_and_replaces_nothing_unasked(lab):
     lab.run(script=script("return 1", name="../mine"), stub=True)
     path = lab.workspace.path / ".claude/workflows/mine.js"

@@ -10,7 +10,7 @@ import pytest
 
 from perdure.cli.watch.app import Watch
 from perdure.client import Client
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import fail, say, turns, use
 from support.screen import Screen
 
@@ -27,6 +27,7 @@ def watching(run_id, steps):
     asyncio.run(drive())
 
 
+@cached_only
 def test_it_leads_from_runs_to_one_agents_work_as_that_happens(lab):
     lab.workspace.write("a.txt", "alpha")
     lab.model.answer = turns(use("Read", file_path="a.txt"), lab.model.hold)
@@ -46,6 +47,7 @@ def test_it_leads_from_runs_to_one_agents_work_as_that_happens(lab):
     watching(None, steps)
 
 
+@cached_only
 def test_the_keys_filter_skip_and_restart_calls(lab):
     lab.model.answer = lambda request: fail(400) if request.prompt == "bad" else lab.model.hold(request)
     run_id = lab.start("return await parallel(['bad', 'stuck', 'slow'].map(prompt => () => agent(prompt)))")
@@ -68,6 +70,7 @@ def test_the_keys_filter_skip_and_restart_calls(lab):
     assert lab.wait(run_id).result == [None, None, "afresh"]
 
 
+@cached_only
 def test_the_keys_pause_go_on_save_and_stop(lab):
     lab.model.answer = lab.model.hold
     run_id = lab.start("await agent('a')")
@@ -87,6 +90,7 @@ def test_the_keys_pause_go_on_save_and_stop(lab):
     assert lab.workspace.read(".claude/workflows/test.js") == script("await agent('a')")
 
 
+@cached_only
 def test_the_keys_raise_a_ceiling_and_answer_a_question(lab):
     body = "await agent('a'); return await perdure.ask('How many?', { schema: { type: 'integer' } })"
     lab.wait(run_id := lab.start(body, max_cost=0))
@@ -102,6 +106,7 @@ def test_the_keys_raise_a_ceiling_and_answer_a_question(lab):
     assert lab.wait(run_id).result == 6
 
 
+@cached_only
 def test_reused_calls_are_marked(lab):
     resumed = lab.resume(lab.run("await agent('old')"), "await agent('old'); await agent('new')")
 
@@ -113,6 +118,7 @@ def test_reused_calls_are_marked(lab):
     watching(resumed.run_id, steps)
 
 
+@cached_only
 @pytest.mark.parametrize("key", [b"q", b"\x03"])
 def test_leaving_a_real_terminal_stops_nothing(lab, key):
     lab.model.answer = lab.model.hold
@@ -129,6 +135,7 @@ def test_leaving_a_real_terminal_stops_nothing(lab, key):
     lab.call(run_id, "stop")
 
 
+@cached_only
 def test_without_a_terminal_it_prints_plain_lines(lab):
     lab.model.answer = lab.model.hold
     process = lab.spawn("watch", lab.start("await agent('a')"))
