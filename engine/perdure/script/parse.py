@@ -24,6 +24,7 @@ _LOOKS_TYPED = re.compile(
     r"\b(interface|enum|type)\s+\w+|\bas\s+\w|[\w)?]\s*:\s*([A-Z]\w*|string|number|boolean|any)\b"
 )
 _MAX_WARNINGS = 20
+_MAX_VARIABLES = 10_000  # QuickJS compiles them in quadratic time, and cannot be interrupted meanwhile
 _MAX_CHILDREN = 100  # each is looked up before the run starts; any more are loaded when they are called
 
 
@@ -56,6 +57,11 @@ def _checked(path: str, source: str, lines: SourceLines) -> Script:
         raise NodeFault("A script cannot import. Put the code in the script, or call it with workflow().", imports[0])
     if exports := [node for node in found.exports if node != header]:
         raise NodeFault("A script exports only meta. Remove this export, and return the result.", exports[0])
+    if len(found.declarations) > _MAX_VARIABLES:
+        message = (
+            f"The script passes its limit of {_MAX_VARIABLES:,} variables here. Keep data in an array, or in args."
+        )
+        raise NodeFault(message, found.declarations[_MAX_VARIABLES])
 
     script = Script(path, source, read_meta(literal), _edits(source, header, found))
     _check_syntax(script)

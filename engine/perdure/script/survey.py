@@ -10,6 +10,7 @@ from tree_sitter import Node
 from perdure.script.literals import parts_of
 
 _UNREPEATABLE = {(b"Date", b"now"), (b"Math", b"random")}
+_DECLARING = {"variable_declarator", "function_declaration", "class_declaration"}
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Survey:
     agent_options: list[Node] = field(default_factory=list)
     with_level: list[Node] = field(default_factory=list)
     """Objects that have a `reasoningLevel`, wherever they are."""
+    declarations: list[Node] = field(default_factory=list)
 
     def note(self, node: Node) -> None:
         match node.type:
@@ -36,6 +38,10 @@ class Survey:
                 self.exports.append(node)
             case "throw_statement":
                 self.throws.append(node)
+            case kind if kind in _DECLARING:
+                self.declarations.append(node)
+            case "array_pattern" | "object_pattern":
+                self.declarations += parts_of(node)[1:]
             case "object":
                 self._note_object(node)
             case "call_expression":
