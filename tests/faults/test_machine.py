@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from perdure.local.programs import BUBBLEWRAP
+from perdure.local.services import shut_down
 from perdure.local.state import read_services
 from support.lab import PERDURE, Lab, cached_only, script, until
 from support.model import say
@@ -69,7 +70,7 @@ def test_a_port_that_is_taken_while_the_server_restarts_is_given_up(own_lab):
 def test_a_run_outlives_the_damage_of_temporals_file(own_lab):
     lab = own_lab
     run_held_at_b(lab).kill()
-    lab.cli("down")
+    asyncio.run(shut_down(lab.home))
     for path in lab.home.path.glob("temporal.db*"):
         path.write_text("not a database" * 1000)
     code, said = refusal(lab.cli("resume", "held"))
@@ -112,6 +113,12 @@ def test_a_command_in_a_deleted_folder_says_so(folder):
     command = ["sh", "-c", 'rmdir "$PWD" && exec "$0" run branch-summary --stub', PERDURE]
     code, said = refusal(subprocess.run(command, cwd=folder.path, capture_output=True, text=True))
     assert (code, "The current folder has been deleted" in said) == (2, True)
+
+
+def test_output_to_a_full_disk_gives_one_line():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([PERDURE, "workflows", "--json"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert refusal(done) == (6, "perdure: No space left on device. Free some space, and try again.\n")
 
 
 def test_a_run_says_that_the_disk_is_full_and_waits_for_room(tmp_path):

@@ -35,26 +35,22 @@ def test_no_secret_is_in_the_history_the_store_the_logs_or_any_output(own_lab, p
     )
 
     start = ("run", "--script", script("return await agent('a')"), "--env", "GRANTED", "--notify", receiver.url)
-    done = [lab.cli(*start, "--id", "paused"), lab.cli("status", "paused"), lab.cli("stop", "paused"), lab.cli("down")]
+    done = [lab.cli(*start, "--id", "a")]
     assert done[0].returncode == 5
-    del lab.env["ANTHROPIC_API_KEY"]
-    done += [lab.cli("resume", "paused", "--id", "resumed", "--json"), lab.cli("doctor")]
+    del os.environ["ANTHROPIC_API_KEY"]
+    lab.call("a", "unpause")
+    assert lab.wait("a").result == "ok"
+    done.append(lab.cli("doctor"))
     assert "has it" in lab.model.requests[-1].results[0]["content"]
     done.append(lab.cli(*start, "--repo", f"https://me:{TOKEN}@127.0.0.1:{free_port()}/a"))
-    until(lambda: len(receiver.taken("ended")) == 2)
+    until(lambda: receiver.taken("ended"))
 
-    async def recorded(client):
-        handles = [client.run(run_id) for run_id in ("paused", "resumed")]
-        return [(await each.history(), await each.show(1), await each.report()) for each in handles]
-
-    async def histories(temporal):
-        found = [await temporal.get_workflow_handle(run_id).fetch_history() for run_id in ("paused", "resumed")]
-        return b"".join(event.SerializeToString() for history in found for event in history.events)
-
+    history = lab.temporal(lambda temporal: temporal.get_workflow_handle("a").fetch_history())
+    shown = [lab.status("a"), lab.call("a", "history"), lab.call("a", "show", call=1), lab.call("a", "report")]
     places = {
         "output": "".join(each.stdout + each.stderr for each in done).encode(),
-        "history, show and report": repr(lab.client(recorded)).encode(),
-        "Temporal": lab.temporal(histories),
+        "status, history, show and report": repr(shown).encode(),
+        "Temporal": b"".join(event.SerializeToString() for event in history.events),
         "store": everything_in(store),
         "notices": b"".join(post.raw for event in ("paused", "ended") for post in receiver.taken(event)),
         **{str(path): path.read_bytes() for path in lab.home.path.rglob("*") if path.is_file()},

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,7 +17,7 @@ from perdure.common.text import printable
 from perdure.common.values import to_plain
 
 if TYPE_CHECKING:
-    from perdure.client import Client
+    from perdure.client import Client, Summary
 
 EXIT_CODES = {"completed": 0, "failed": 1, "degraded": 3, "stopped": 4, "paused": 5, "waiting": 5, "running": 6}
 NOT_STARTED = 2
@@ -37,6 +38,15 @@ def show_json(value: object) -> None:
     click.echo(json.dumps(to_plain(value), indent=2 if sys.stdout.isatty() else None))
 
 
+def show_summary(summary: "Summary", as_json: bool) -> None:
+    from perdure.cli.reporting import described  # slow to import
+
+    if as_json:
+        show_json(summary)
+    else:
+        show("\n".join(filter(None, [described(summary), summary.ui_url])))
+
+
 def show_error(code: str, error: PerdureError, *, as_json: bool) -> None:
     tell(f"perdure: {error}")
     if as_json:
@@ -55,7 +65,7 @@ async def connect() -> "Client":
     return await Client.connect(on_notice=tell)
 
 
-def _in_words(error: OSError) -> Refused:
+def _in_words(error: OSError) -> PerdureError:
     """For a fault of the machine, which any step of any command can meet."""
     try:
         os.getcwd()
@@ -63,7 +73,8 @@ def _in_words(error: OSError) -> Refused:
         return Refused("The current folder has been deleted. Change to one that exists.")
     cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return Refused(f"{cause}. {'Free some space, and try again.' if is_full else 'For more, see: perdure doctor'}")
+    # Not a refusal, since a run may have begun.
+    return Unreachable(f"{cause}. {'Free some space, and try again.' if is_full else 'For more, see: perdure doctor'}")
 
 
 def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
@@ -80,13 +91,13 @@ def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
                     code = asyncio.run(code)
             except BrokenPipeError:  # Click leaves quietly
                 raise
-            except OSError as error:
-                show_error("refused", _in_words(error), as_json=given["as_json"])
-                code = NOT_STARTED
-            except PerdureError as error:
-                is_outage = isinstance(error, Unreachable)
-                show_error("unreachable" if is_outage else "refused", error, as_json=given["as_json"])
-                code = OUT_OF_REACH if is_outage else NOT_STARTED
+            except (PerdureError, OSError) as error:
+                fault = _in_words(error) if isinstance(error, OSError) else error
+                name, code = (
+                    ("unreachable", OUT_OF_REACH) if isinstance(fault, Unreachable) else ("refused", NOT_STARTED)
+                )
+                with suppress(OSError):  # the fault may be that the output's own disk is full
+                    show_error(name, fault, as_json=given["as_json"])
             sys.exit(code)
 
         made = click.command(name)(invoke)

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 
 import click
 
-from perdure.cli.common import EXIT_CODES, command, connect, show_json, show_table, tell
+from perdure.cli.common import EXIT_CODES, command, connect, show_json, show_summary, show_table, tell
 from perdure.cli.completion import run_argument
-from perdure.cli.reporting import report, show_summary
 from perdure.common.text import one_line
 from perdure.run.options import seconds_in
 
@@ -28,6 +27,7 @@ async def status(run: str, as_json: bool) -> None:
 async def result(run: str, wait: bool, as_json: bool) -> int:
     """Print a run's result."""
     from perdure.cli.attending import attend
+    from perdure.cli.reporting import report
 
     handle = (await connect()).run(run)
     if (summary := await handle.status()).has_ended or not wait:

@@ -30,13 +30,6 @@ def report(summary: Summary, *, as_json: bool) -> int:
     return FOUND if summary.status == "completed" and summary.found else EXIT_CODES[summary.status]
 
 
-def show_summary(summary: Summary, as_json: bool) -> None:
-    if as_json:
-        show_json(summary)
-    else:
-        show("\n".join(filter(None, [described(summary), summary.ui_url])))
-
-
 def described(summary: Summary) -> str:
     spent = (
         "stub answers, no cost"

@@ -2,9 +2,8 @@
 
 import click
 
-from perdure.cli.common import command, connect
+from perdure.cli.common import command, connect, show_summary
 from perdure.cli.completion import run_argument
-from perdure.cli.reporting import show_summary
 
 
 @command("stop")

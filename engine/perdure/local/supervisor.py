@@ -228,6 +228,8 @@ class Supervisor:
             task.cancel()
         await asyncio.wait(tasks)
         await end_processes(self._state.children, self._state.drain_seconds)
+        with suppress(TimeoutError):  # asyncio complains of a child that it has not reaped
+            await asyncio.wait_for(asyncio.gather(*(child.wait() for child in self._children.values())), 1)
         self._publish(is_ready=False)
 
 
