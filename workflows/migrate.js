@@ -67,7 +67,7 @@ async function findUnits(scratch) {
 // A check that passes whatever the code is would let every mistake through.
 async function proveChecks(unit, scratch) {
   const baseline = await run(fullCheck, scratch, 'baseline')
-  if (baseline.exitCode) throw new Error(`fullCheck fails before any change, so nothing could merge:\n${tail(baseline)}\nMend that, and start a new run.`)
+  if (baseline.exitCode) throw new Error(`fullCheck fails before any change, so nothing could merge:\n${tail(baseline)}\nCommit a mend and start a new run, since a resume would begin from the same commit.`)
   const [file] = unit.files
   // Its key holds the commands, so that a resume with other ones breaks the file again.
   const canary = perdure.worktree({ key: ['canary', file, check, fullCheck, setup].join(' '), setup })

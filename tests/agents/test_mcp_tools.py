@@ -138,17 +138,20 @@ def test_agent_types_and_permissions_narrow_a_servers_tools(lab):
     lab.workspace.write(
         ".claude/agents/notes.md", "---\nname: notes\ntools: mcp__lab\ndisallowedTools: mcp__lab__odd*\n---\n"
     )
-    file = on_stdio(lab)
+    file = on_stdio(lab, cwd="elsewhere")
     before = file.read_bytes()
     lab.model.answer = turns(
         use_all(("mcp__lab__remember", {"note": "x"}), ("Bash", {"command": "echo > .mcp.json"})), say("ok")
     )
-    lab.run("for (const agentType of ['Explore', 'notes', undefined]) await agent('a', { agentType })", mcp_config=file)
+    run = lab.run(
+        "for (const agentType of ['Explore', 'notes', undefined]) await agent('a', { agentType })", mcp_config=file
+    )
     explore, refused, notes = lab.model.requests[:3]
     assert [name for name in explore.tools if "__" in name] == ["mcp__lab__token", "mcp__lab__meet"]
     assert "There is no tool" in refused.results[0]["content"]
     assert list(notes.tools) == ["mcp__lab__remember", "mcp__lab__token", "mcp__lab__meet"]
     assert file.read_bytes() == before
+    assert any("have no effect here: cwd." in event.get("message", "") for event in lab.events(run.run_id))
 
 
 @cached_only

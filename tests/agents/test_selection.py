@@ -66,6 +66,13 @@ def test_a_selection_is_met_exactly_or_fails_its_call(lab):
     assert [request.body["output_config"] for request in lab.model.requests] == [{"effort": "high"}]
 
 
+def test_no_provider_is_sent_anothers_model(lab):
+    body = "return await parallel(['inherit', 'sonnet'].map(model => () => agent('a', { provider: 'codex', model, reasoningLevel: 'low' }).catch(e => e.code)))"
+    assert lab.run(body, stub=True).result == ["invalid_option"] * 2
+    lab.run("await agent('a')", model="Opus")
+    assert lab.model.requests[0].body["model"] == "claude-opus-5-6"
+
+
 def test_a_provider_that_cannot_keep_a_ceiling_is_refused_under_one(lab):
     with pytest.raises(Refused, match=r"claude-code .* cannot keep to --budget"):
         lab.start("return 1", provider="claude-code", budget=1000)

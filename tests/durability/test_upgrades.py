@@ -55,7 +55,7 @@ def test_a_recorded_history_replays_to_the_same_summary(path, monkeypatch):
 
 
 def test_the_replay_notices_a_change_in_behaviour(monkeypatch):
-    monkeypatch.setattr("perdure.temporal.driver._MAX_RIDING_EVENTS", 0)
+    monkeypatch.setattr("perdure.temporal.courier._MAX_RIDING_EVENTS", 0)
     with pytest.raises(NondeterminismError):
         replay(RECORDED[0].with_name("fan_out.json"))
 

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from perdure.common.errors import PerdureError
+from perdure.run.options import read_request
 from perdure.store import runs
 from perdure.store.database import Store
 from support.lab import free_port, script, until
@@ -24,6 +25,7 @@ def everything_in(url):
 
 
 def test_no_secret_is_in_the_history_the_store_the_logs_or_any_output(own_lab, postgres, receiver):
+    """With full access, where commands get most of the worker's variables."""
     lab, store = own_lab, postgres.new_database()
     lab.home.config_file.write_text(f"api_key_command = \"cat '{(key_file := lab.root / 'key')}'\"")
     key_file.write_text(KEY)
@@ -35,7 +37,7 @@ def test_no_secret_is_in_the_history_the_store_the_logs_or_any_output(own_lab, p
     )
 
     start = ("run", "--script", script("return await agent('a')"), "--env", "GRANTED", "--notify", receiver.url)
-    done = [lab.cli(*start, "--id", "a")]
+    done = [lab.cli(*start, "--id", "a", "--permissions", "full-access")]
     assert done[0].returncode == 5
     del os.environ["ANTHROPIC_API_KEY"]
     lab.call("a", "unpause")
@@ -67,3 +69,9 @@ def test_no_part_of_a_stores_password_is_quoted_however_it_is_written(password):
     with pytest.raises(PerdureError) as caught, closing(Store(url)) as store:
         asyncio.run(store.read(runs.recent, 1))
     assert not any(part in str(caught.value) for part in ("front", "back"))
+
+
+@pytest.mark.parametrize("repo", [f"me:{TOKEN}@host.invalid/a", f"https://host.invalid/a?token={TOKEN}"])
+def test_a_repository_is_refused_wherever_its_address_holds_a_token(repo):
+    with pytest.raises(PerdureError, match="no user or token"):
+        read_request({"name": "n", "repo": repo})

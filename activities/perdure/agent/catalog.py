@@ -8,7 +8,7 @@ from perdure.agent.provider import Model, ProviderError
 from perdure.agent.providers import installation_fault, make_provider
 from perdure.common.errors import Refused
 from perdure.common.text import suggestion
-from perdure.run.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
+from perdure.run.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, model_id, provider_fault
 from perdure.script.model import Script, Selection
 
 
@@ -56,7 +56,7 @@ async def _fault_in(selection: Selection, own_aliases: Mapping[str, str]) -> str
     if model in (None, "inherit"):
         return level and level_fault(level, PROVIDERS[name].levels, name)
     assert model is not None
-    resolved = {**ALIASES, **own_aliases}.get(model, model).removesuffix("[1m]")
+    resolved = model_id(model, {**ALIASES, **own_aliases})
     known = [each.id for each in await models_of(name)]
     has_other_endpoint = os.environ.get("OPENAI_BASE_URL" if name == "codex" else "ANTHROPIC_BASE_URL")
     if resolved not in (*known, *own_aliases.values()) and not has_other_endpoint:

@@ -35,7 +35,14 @@ _SECRET_PATH_VARIABLES = (
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
 _MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
-_KEY_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_API_KEY")
+_KEY_VARIABLES = (
+    "ANTHROPIC_",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "CODEX_API_KEY",
+    "PERDURE_STORE",
+    "PERDURE_NOTIFY_SECRET",
+)
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),

@@ -2,7 +2,7 @@
 
 import os
 
-from perdure.agent.credentials import PROGRAM_PREFIXES
+from perdure.agent.credentials import program_variables
 from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.requests import Checked
@@ -37,7 +37,7 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
     wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
     if not request.options.stub:
-        wanted += [name for name in os.environ if name.startswith(PROGRAM_PREFIXES)]
+        wanted += program_variables(os.environ)
     if request.options.mcp_config and not request.options.stub:
         from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
 

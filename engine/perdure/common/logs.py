@@ -3,11 +3,22 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog import processors
 from structlog.stdlib import ProcessorFormatter
 from structlog.typing import Processor
+
+
+class _Logger(structlog.PrintLogger):
+    """A log on a full disk loses lines, and stops no run."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
 
 
 def configure_logs(*, as_json: bool = False) -> None:
@@ -22,7 +33,7 @@ def configure_logs(*, as_json: bool = False) -> None:
     structlog.configure(
         processors=steps,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Logger(sys.stderr),
     )
     handler = logging.StreamHandler()
     handler.setFormatter(ProcessorFormatter(processors=[ProcessorFormatter.remove_processors_meta, *steps]))

@@ -56,8 +56,8 @@ class Supervisor:
         self._home, self._config, self._idle_seconds = home, load_config(home), idle_seconds
         self._last = read_services(home)
         self._children: dict[str, asyncio.subprocess.Process] = {}
-        self._granted: dict[str, bytes] = {}
-        """The values of `--env` for each run, for a worker that has to be started again."""
+        self._granted = bytearray()
+        """Every handover of a run's variables, for a worker that has to be started again."""
         self._is_implicit, self._existing = implicit, configured_temporal()
         self._retry: asyncio.TimerHandle | None = None
 
@@ -128,10 +128,9 @@ class Supervisor:
             with suppress(psutil.Error):  # it may be gone already
                 self._publish(processes={**self._state.processes, name: Process.of(child.pid)})
             if name == "worker":
-                self._tell_worker(b"".join(self._granted.values()))
+                self._tell_worker(bytes(self._granted))
             code = await child.wait()
-            with suppress(OSError):  # the log's disk may be full
-                log.warning("service.exited", service=name, code=code, log=str(self._home.log_file(name)))
+            log.warning("service.exited", service=name, code=code, log=str(self._home.log_file(name)))
             failures = failures + 1 if code > 0 else 0
             if failures >= _TRIES_TO_START and not self._state.is_ready:
                 raise Unreachable(
@@ -173,9 +172,7 @@ class Supervisor:
             if "credentials" in message:
                 adopt(message["credentials"])
             if "env" in message:
-                self._granted[message["run_id"]] = (
-                    json.dumps({key: message[key] for key in ("run_id", "env")}).encode() + b"\n"
-                )
+                self._granted += json.dumps({key: message[key] for key in ("run_id", "env")}).encode() + b"\n"
             self._tell_worker(line)
             is_implicit = self._state.is_implicit and not message.get("stay")
             self._publish(

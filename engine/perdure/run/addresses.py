@@ -13,11 +13,13 @@ _SCP_FORM = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)")
 def check_repo(flag: str, repo: str) -> None:
     if "://" in repo:
         url = _split(flag, repo)
-        if url.password is not None or (url.username and url.scheme != "ssh"):
-            raise Refused(f"{flag} is recorded, so it may hold no user or token. Give the worker a credential helper.")
+        has_secret = url.password is not None or (url.scheme != "ssh" and url.username) or url.query
         is_known = url.scheme in _GIT_SCHEMES
     else:
         is_known = repo.startswith("/") or bool(_SCP_FORM.match(repo))
+        has_secret = bool(re.match(r"[^/@]*:[^/@]*@", repo))
+    if has_secret:
+        raise Refused(f"{flag} is recorded, so it may hold no user or token. Give the worker a credential helper.")
     if not (is_known and repo.isprintable() and len(repo) <= _MAX_LENGTH):
         raise Refused(f"{flag} is not understood. Give an https or ssh URL, or an absolute path.")
 

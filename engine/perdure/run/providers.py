@@ -1,5 +1,6 @@
 """The providers that a script can select, and which selections each can honour."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perdure.common.text import suggestion
@@ -29,6 +30,11 @@ PROVIDERS = {
 INCOMPLETE_SELECTION = "Give provider, model and reasoningLevel together, or only model."
 
 
+def model_id(name: str, aliases: Mapping[str, str]) -> str:
+    name = name.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
+    return aliases.get(name) or aliases.get(name.lower(), name)
+
+
 def provider_fault(name: str) -> str | None:
     return None if name in PROVIDERS else f"There is no provider {name!r}. {suggestion(name, PROVIDERS)}"
 
@@ -41,4 +47,4 @@ def ceiling_fault(name: str, budget: int | None, max_cost: float | None) -> str 
     if not (name in PROVIDERS and PROVIDERS[name].is_program) or (budget is None and max_cost is None):
         return None
     flag = "--budget" if budget is not None else "--max-cost"
-    return f"The provider {name} sizes its own requests, so it cannot keep to {flag}. Drop that, or use anthropic."
+    return f"The provider {name} sizes its own requests, so it cannot keep to {flag}. Use anthropic, or start a new run without it."

@@ -8,7 +8,14 @@ from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, par
 from perdure.run.calls import AgentTask, CallFailed
 from perdure.run.options import EFFORTS, Effort
 from perdure.run.plan import AgentType, Plan
-from perdure.run.providers import DEFAULT_PROVIDER, INCOMPLETE_SELECTION, PROVIDERS, level_fault, provider_fault
+from perdure.run.providers import (
+    DEFAULT_PROVIDER,
+    INCOMPLETE_SELECTION,
+    PROVIDERS,
+    level_fault,
+    model_id,
+    provider_fault,
+)
 
 _MAX_FAULTS_SHOWN = 3
 
@@ -46,7 +53,8 @@ def agent_key(task: AgentTask, plan: Plan) -> str:
     definition = (kind.name, kind.instructions, kind.tools, kind.disallowed_tools, kind.read_only)
     selection = ("stub" if plan.options.stub else task.provider, task.model, task.effort)
     bounds = (task.isolated, plan.options.permissions, plan.options.network, sorted(task.disallowed_tools))
-    return digest(("agent", task.prompt, selection, task.schema, definition, bounds))
+    servers = sorted({tool.server for tool in plan.mcp_tools})
+    return digest(("agent", task.prompt, selection, task.schema, definition, bounds, *servers))
 
 
 def parsed(text: str, code: str, what: str) -> Json:
@@ -77,8 +85,10 @@ def _selected_provider(options: JsonObject) -> str | None:
 
 
 def _model(name: str, selected: str | None, plan: Plan, warn: Callable[[str], None]) -> str:
-    name = name.removesuffix("[1m]")  # Claude Code's way to ask for a long context, which these models have anyway
-    model = plan.aliases.get(name) or plan.aliases.get(name.lower(), name)
+    model = model_id(name, plan.aliases)
+    crosses = selected is not None and (selected == "codex") != (plan.options.provider == "codex")
+    if (crosses and name == "inherit") or (selected == "codex" and model.startswith("claude-")):
+        raise CallFailed("invalid_option", f"{selected} has no model {name!r}. See: perdure providers {selected}")
     if selected is None and plan.options.provider == "codex" and model.startswith("claude-"):
         warn(f"codex has no model {name!r}, so the run's is used. To choose one, set [aliases] in config.toml.")
     elif name != "inherit":

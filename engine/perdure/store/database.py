@@ -71,8 +71,7 @@ class Store:
             except Unreachable as outage:
                 if self._on_outage is None:
                     raise
-                with suppress(OSError):  # the log may be on the same full disk
-                    self._on_outage(outage)
+                self._on_outage(outage)
             in_doubt = job.in_doubt
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

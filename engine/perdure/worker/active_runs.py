@@ -28,18 +28,23 @@ class RunSlot:
 
     def __init__(self, store: Store, run_key: str) -> None:
         self._store, self._run_key = store, run_key
-        self._is_held = False
-        self._asking = asyncio.Lock()
+        self._is_held = self._is_late = False
+        self._asking, self._polling = asyncio.Lock(), asyncio.Lock()
 
     async def wait(self, client: Client, most: int, record: CallRecord) -> None:
         if self._is_held:
             return
-        await record.note_wait(f"older runs fill max_active_runs, which is {most}", _POLL_SECONDS)
         async with self._asking:
-            while not self._is_held:
+            if not self._is_late and not self._is_held:
                 self._is_held = await self._older_runs(client, most) < most
-                if not self._is_held:
-                    await asyncio.sleep(_POLL_SECONDS)
+                self._is_late = not self._is_held
+        if self._is_held:
+            return
+        await record.note_wait(f"older runs fill max_active_runs, which is {most}", _POLL_SECONDS)
+        async with self._polling:
+            while not self._is_held:
+                await asyncio.sleep(_POLL_SECONDS)
+                self._is_held = await self._older_runs(client, most) < most
 
     async def _older_runs(self, client: Client, most: int) -> int:
         count = 0

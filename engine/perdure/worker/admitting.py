@@ -109,7 +109,14 @@ async def _equipped(plan: Plan, resources: Resources) -> Plan:
     if not plan.options.mcp_config:
         return plan
     servers = resources.servers_for(plan)
-    return replace(plan, mcp_tools=await servers.discover(), mcp_digest=digest(servers.settings()))
+    settings = servers.settings()
+    ignored = [
+        f"These settings of the MCP server {name} have no effect here: {', '.join(server.ignored)}."
+        for name, server in settings.items()
+        if server.ignored
+    ]
+    tools = await servers.discover()
+    return replace(plan, mcp_tools=tools, mcp_digest=digest(settings), warnings=(*plan.warnings, *ignored))
 
 
 async def _put_away_if_unused(clone: Clone, resources: Resources) -> None:

@@ -14,7 +14,7 @@ from perdure.local.home import Home
 from perdure.run.admission import check_request
 from perdure.run.options import Options, Request
 from perdure.run.plan import Checkout, Child, Plan, branch_name, shell_variables
-from perdure.run.providers import DEFAULT_PROVIDER
+from perdure.run.providers import DEFAULT_PROVIDER, model_id
 from perdure.script.model import Script
 from perdure.script.parse import INLINE_PATH
 from perdure.worker.project import Project, config_commit, project_at
@@ -57,7 +57,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         options=replace(
             request.options,
             provider=request.options.provider or DEFAULT_PROVIDER,
-            model=aliases.get(model, model),
+            model=model_id(model, aliases),
             dialect=dialect,
             branch=request.options.branch or branch_name(run_id),
         ),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ import msgspec
 
 from perdure.common.errors import Refused
 from perdure.common.text import read_text
-from perdure.common.values import encode, from_plain, parse_json
+from perdure.common.values import Json, encode, from_plain, parse_json
 
 _MAX_BYTES = 1 << 20
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
@@ -27,6 +27,9 @@ class Server:
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300_000
     """For one call, in milliseconds."""
     disabled: bool = False
+    enabled: bool = True
+    ignored: tuple[str, ...] = ()
+    """The keys that it has for other programs."""
 
 
 def read_servers(files: Iterable[str]) -> dict[str, Server]:
@@ -40,7 +43,7 @@ def read_servers(files: Iterable[str]) -> dict[str, Server]:
         if not (isinstance(document, dict) and isinstance(document.get("mcpServers"), dict)):
             raise Refused(f'{file} names no servers. Write it like {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
         servers |= {name: _server(name, given, file) for name, given in document["mcpServers"].items()}
-    return {name: server for name, server in servers.items() if not server.disabled}
+    return {name: server for name, server in servers.items() if server.enabled and not server.disabled}
 
 
 def variables_in(servers: Mapping[str, Server]) -> list[str]:
@@ -70,12 +73,13 @@ def expanded(server: Server, variables: Mapping[str, str]) -> Server:
     )
 
 
-def _server(name: str, given: object, file: str) -> Server:
+def _server(name: str, given: Json, file: str) -> Server:
     try:
         server = from_plain(given, Server)
     except msgspec.ValidationError as error:
         raise Refused(f"The server {name!r} in {file} is not valid: {error}. Mend it.") from None
     is_local = server.type == "stdio" or (server.type is None and not server.url)
-    if not server.disabled and (bool(server.command), bool(server.url)) != (is_local, not is_local):
+    if server.enabled and not server.disabled and (bool(server.command), bool(server.url)) != (is_local, not is_local):
         raise Refused(f'The server {name!r} in {file} needs a "command", or else a "url" and the type "http".')
-    return server
+    known = {"description", *(each.name for each in fields(Server))}
+    return replace(server, ignored=tuple(key for key in given if key not in known))
