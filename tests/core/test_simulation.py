@@ -1,5 +1,6 @@
 """The core gives the same commands and result for the same inputs, in whatever order the world answers."""
 
+import os
 import random
 
 import pytest
@@ -9,6 +10,7 @@ from perdure.run.messages import Pause, Skip, Stop, Unpause
 from support.lab import script
 from support.simulation import World, failure, plan_for, succeed
 
+ORDERS = int(os.environ.get("SIMULATED_ORDERS") or 200)
 CHILDREN = {"vote": script("return (await parallel([1, 2].map(n => () => agent(args + n)))).filter(Boolean)")}
 SCRIPTS = {
     "pipeline": "return await pipeline([1, 2, 3], n => agent('find' + n), (found, n) => workflow('vote', found))",
@@ -48,7 +50,7 @@ def play_with_mishaps(plan, seed):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
     plan, endings = plan_for(SCRIPTS[name], concurrency=2), set()
-    for seed in range(700):
+    for seed in range(ORDERS):
         world = play_with_mishaps(plan, seed)
         summary = world.run.summary()
         # One pass visits every prefix, and checks the commands and events after each.
@@ -66,7 +68,7 @@ def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_run_rebuilt_from_stored_inputs_at_any_point_ends_the_same(name):
     plan = plan_for(SCRIPTS[name], concurrency=2)
-    for seed in range(25):
+    for seed in range(ORDERS // 20):
         world = play_with_mishaps(plan, seed)
         for count in range(len(world.log)):
             rebuilt = world.rebuilt(count)

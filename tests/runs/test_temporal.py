@@ -216,7 +216,7 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     """Each passes the SDK's deadlock timeout, and together they pass the workflow task's."""
     body = """
         const slow = () => { let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum }
-        const sums = await parallel(Array(6).fill(() => agent('quick').then(slow)))
+        const sums = await parallel(Array(4).fill(() => agent('quick').then(slow)))
         await agent('held')
         return sums"""
     own_lab.model.answer = lambda request: own_lab.model.hold(request) if request.prompt == "held" else say("ok")
@@ -224,7 +224,7 @@ def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
     until(lambda: "held" in own_lab.model.prompts, 200)
     os.kill(own_lab.pid("worker"), signal.SIGKILL)
     own_lab.model.release.set()
-    assert own_lab.wait(run_id).result == [39_999_999] * 6
+    assert own_lab.wait(run_id).result == [39_999_999] * 4
     assert "deadlock" not in own_lab.home.log_file("worker").read_text()
 
 

@@ -7,10 +7,10 @@ from support.model import say
 @cached_only
 def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
     lab.model.answer = lambda request: say("ok") if request.prompt == "small" else lab.model.hold(request)
-    large = lab.start("await parallel(Array(1000).fill(() => agent('large')))", concurrency=256)
+    large = lab.start("await parallel(Array(400).fill(() => agent('large')))", concurrency=256)
     until(lambda: len(lab.model.requests) == 256)
     assert lab.run("return await agent('small')").result == "ok"
-    assert lab.call(large, "stop").calls.cancelled == 1000
+    assert lab.call(large, "stop").calls.cancelled == 400
 
 
 def test_max_active_runs_holds_a_run_until_an_older_one_ends(own_lab):

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import platformdirs
@@ -49,10 +49,12 @@ def scratch_environment(root):
 def until(condition, seconds=120):
     """Gives the condition's first true value."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, f"still not so after {seconds} s"
+        time.sleep(min(max(0.02, 5 * (time.monotonic() - asked)), 0.5))  # a dear question must leave the cores free
 
 
 def free_port():
@@ -97,6 +99,11 @@ class Lab:
         self.workspace = Folder(root / "work space")
 
     def close(self):
+        """Nothing is left to drain, and a graceful end costs each test a second."""
+        for process in getattr(read_services(self.home), "processes", {}).values():
+            if process.is_alive:
+                with suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGKILL)
         asyncio.run(shut_down(self.home))
         self.model.close()
 

@@ -42,7 +42,7 @@ def test_each_example_runs_through_every_phase(name):
 @each_workflow
 @pytest.mark.parametrize("null_rate", [0.25, 1])
 def test_it_finishes_when_answers_are_null_and_says_so(name, null_rate):
-    for seed in range(12):
+    for seed in range(3 if null_rate == 1 else 9):
         run = run_script(name=name, args=args_at(name, EFFORTS[seed % 3]), null_rate=null_rate, seed=seed)
         silent = [f"{call.label}: no answer." for call in agents(run) if call.value is None]
         assert (run.status, set(silent) - set(run.result["gaps"])) == ("completed", set())

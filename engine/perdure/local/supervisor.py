@@ -45,7 +45,7 @@ from perdure.run.options import seconds_in
 
 IDLE_SECONDS = 30 * 60
 _START_SECONDS, _TRIES_TO_START = 60, 3
-_WORKER = (sys.executable, "-P", "-m", "perdure.worker.local")
+_WORKER = (sys.executable, "-P", "-m", "perdure.worker")
 _MAX_LOG_BYTES = 20 << 20
 
 log = structlog.get_logger()

@@ -13,7 +13,7 @@ _SCP_FORM = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*:(?!:|//)")
 def check_repo(flag: str, repo: str) -> None:
     if "://" in repo:
         url = _split(flag, repo)
-        has_secret = url.password is not None or (url.scheme != "ssh" and url.username) or url.query
+        has_secret = url.password is not None or bool(url.query or (url.scheme != "ssh" and url.username))
         is_known = url.scheme in _GIT_SCHEMES
     else:
         is_known = repo.startswith("/") or bool(_SCP_FORM.match(repo))

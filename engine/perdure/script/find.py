@@ -3,8 +3,10 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from perdure.common.errors import Refused
@@ -63,28 +65,52 @@ def find_script(name: str, workspace: Path) -> Script:
     scopes = {bundled_folder(): "bundled"} if name.startswith(_BUNDLED_PREFIX) else _folders(workspace)
     name = _composed(name.removeprefix(_BUNDLED_PREFIX))
 
+    for folder, scope in scopes.items():
+        if script := _named(name, _scripts_in(folder, scope, workspace, only=partial(_may_be_named, name))):
+            return script
+    raise _not_found(name, scopes, workspace)
+
+
+def _may_be_named(name: str, path: Path) -> bool:
+    """Reading a file is far quicker than checking it. An escape could spell any name."""
+    with suppress(Refused):
+        text = _composed(read_text(path, max_bytes=MAX_SCRIPT_BYTES))
+        return (
+            _stem(path) == name
+            or name in text
+            or not re.fullmatch(r"[\w .:-]+", name)
+            or bool(re.search(r"\\[ux]", text))
+        )
+    return True
+
+
+def _named(name: str, loaded: dict[Path, Script | Refused]) -> Script | None:
+    for found in loaded.values():
+        if isinstance(found, Script) and _composed(found.meta.name) == name:
+            return found
+    for path, found in loaded.items():
+        if _stem(path) == name:
+            if isinstance(found, Refused):
+                raise found
+            return found
+    return None
+
+
+def _not_found(name: str, scopes: dict[Path, str], workspace: Path) -> Refused:
     known: list[str] = []
     unread: list[str] = []
     seems_meant: list[Refused] = []
     for folder, scope in scopes.items():
-        loaded = _scripts_in(folder, scope, workspace)
-        for found in loaded.values():
-            if isinstance(found, Script) and _composed(found.meta.name) == name:
-                return found
-        for path, found in loaded.items():
-            if _stem(path) == name:
-                if isinstance(found, Refused):
-                    raise found
-                return found
+        for path, found in _scripts_in(folder, scope, workspace).items():
             known.append(found.meta.name if isinstance(found, Script) else _stem(path))
             if isinstance(found, ScriptError):
                 seems_meant += [found] if _declares(path, name) else []
             elif isinstance(found, Refused):
                 unread.append(str(found))
     if seems_meant:
-        raise seems_meant[0]
+        return seems_meant[0]
     unusable = ["It may be in a file that cannot be read:", *unread[:_MAX_FAULTS_SHOWN]] if unread else []
-    raise Refused("\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]))
+    return Refused("\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]))
 
 
 def saved_workflows(workspace: Path) -> list[Saved]:
@@ -114,11 +140,13 @@ def _user_folder() -> Path:
     return Path.home() / ".claude" / "workflows"
 
 
-def _scripts_in(folder: Path, scope: str, workspace: Path) -> dict[Path, Script | Refused]:
+def _scripts_in(
+    folder: Path, scope: str, workspace: Path, only: Callable[[Path], bool] | None = None
+) -> dict[Path, Script | Refused]:
     """An agent can leave a link in the project, and a fault quotes a line of whatever it leads to."""
     allowed = (project_folders(workspace)[-1], _user_folder(), bundled_folder())
     loaded: dict[Path, Script | Refused] = {}
-    for path in sorted(filter(os.path.isfile, folder.glob("*.js"))):
+    for path in filter(only, sorted(filter(os.path.isfile, folder.glob("*.js")))):
         try:
             if scope == "project" and not any(_is_within(path, each) for each in allowed):
                 raise Refused(f"{path} links to a file outside the project. Copy it, or link it from {_user_folder()}.")

@@ -4,7 +4,6 @@ import asyncio
 import json
 import sys
 
-import uvloop
 from temporalio.envconfig import ClientConnectConfig
 
 from perdure.common.errors import Unreachable
@@ -30,7 +29,7 @@ async def _take_handovers(resources: Resources) -> None:
             resources.handovers.take(message["run_id"], message["env"])
 
 
-async def _main() -> None:
+async def work() -> None:
     configure_logs()
     resources = Resources(Home.open())
     handovers = asyncio.create_task(_take_handovers(resources))
@@ -48,7 +47,3 @@ async def _main() -> None:
     await take_over_from_predecessor(client, resources.store)
     await serve(client, resources, Terms(Ceiling(), is_local=True, ui_url=services.ui_url))
     handovers.cancel()
-
-
-if __name__ == "__main__":
-    uvloop.run(_main())
