@@ -54,17 +54,18 @@ def _shared_lab(request, _shared_labs):
 
 @pytest.fixture
 def lab(_scratch_environment, _shared_lab, folder):
-    """Services that other tests share, with a fresh workspace and model."""
+    """Services that other tests share in turn, with a fresh workspace and model. A test may kill them."""
     os.environ.update(_shared_lab.env)
     _shared_lab.workspace = folder
     _shared_lab.model.reset()
     yield _shared_lab
+    _shared_lab.tidy()
     assert _shared_lab.model.faults == []
 
 
 @pytest.fixture
 def own_lab(_scratch_environment, tmp_path):
-    """For tests that start, kill or configure the services."""
+    """For tests that need an empty home, or services with an environment of their own. Starting those takes seconds."""
     lab = Lab(tmp_path)
     os.environ.update(lab.env)
     yield lab

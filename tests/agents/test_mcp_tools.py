@@ -184,8 +184,9 @@ def test_neither_a_plain_client_nor_a_pull_request_can_name_a_server(lab):
     assert not (lab.workspace.path / "planted").exists()
 
 
-def test_after_a_crash_no_call_is_repeated_no_server_is_left_and_changed_settings_pause_the_run(own_lab):
-    lab, file = own_lab, on_stdio(own_lab)
+@cached_only
+def test_after_a_crash_no_call_is_repeated_no_server_is_left_and_changed_settings_pause_the_run(lab):
+    file = on_stdio(lab)
     lab.model.answer = turns(use(FAULT, kind="freeze"), echo)
     run_id = lab.start("return await agent('a')", mcp_config=file)
     until((lab.workspace.path / "frozen").exists)

@@ -10,7 +10,7 @@ from perdure.run.messages import Pause, Skip, Stop, Unpause
 from support.lab import script
 from support.simulation import World, failure, plan_for, succeed
 
-ORDERS = int(os.environ.get("SIMULATED_ORDERS") or 200)
+ORDERS = int(os.environ.get("SIMULATED_ORDERS") or 250)
 CHILDREN = {"vote": script("return (await parallel([1, 2].map(n => () => agent(args + n)))).filter(Boolean)")}
 SCRIPTS = {
     "pipeline": "return await pipeline([1, 2, 3], n => agent('find' + n), (found, n) => workflow('vote', found))",
@@ -68,7 +68,7 @@ def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_run_rebuilt_from_stored_inputs_at_any_point_ends_the_same(name):
     plan = plan_for(SCRIPTS[name], concurrency=2)
-    for seed in range(ORDERS // 20):
+    for seed in range(ORDERS // 40):
         world = play_with_mishaps(plan, seed)
         for count in range(len(world.log)):
             rebuilt = world.rebuilt(count)

@@ -10,7 +10,7 @@ import pytest
 from temporalio.client import Client
 
 from perdure.local.state import read_services
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import echo, say, turns, use
 
 CHAIN = "const said = []; for (const step of 'abcd') said.push(await agent(step)); return said.join('')"
@@ -29,36 +29,39 @@ def hold_at(lab, prompt):
     lab.model.answer = answer
 
 
+@cached_only
 @pytest.mark.parametrize(("victim", "requested"), [("worker", "abccd"), ("server", "abcd"), ("supervisor", "abcd")])
-def test_a_run_finishes_unattended_after_kill_9(own_lab, victim, requested):
-    hold_at(own_lab, "c")
-    process = own_lab.spawn("run", "--script", script(CHAIN))
-    until(lambda: "c" in own_lab.model.prompts)
-    os.kill(own_lab.pid(victim), signal.SIGKILL)
-    own_lab.model.release.set()
-    assert (process.communicate()[0], "".join(own_lab.model.prompts)) == ("ABCD\n", requested)
+def test_a_run_finishes_unattended_after_kill_9(lab, victim, requested):
+    hold_at(lab, "c")
+    process = lab.spawn("run", "--script", script(CHAIN))
+    until(lambda: "c" in lab.model.prompts)
+    os.kill(lab.pid(victim), signal.SIGKILL)
+    lab.model.release.set()
+    assert (process.communicate()[0], "".join(lab.model.prompts)) == ("ABCD\n", requested)
 
 
+@cached_only
 @pytest.mark.parametrize("how", ["kill -9", "down"])
-def test_up_brings_a_run_back_after_everything_has_stopped(own_lab, how):
-    hold_at(own_lab, "c")
-    run_id = own_lab.start(CHAIN)
-    until(lambda: "c" in own_lab.model.prompts)
+def test_up_brings_a_run_back_after_everything_has_stopped(lab, how):
+    hold_at(lab, "c")
+    run_id = lab.start(CHAIN)
+    until(lambda: "c" in lab.model.prompts)
     if how == "down":
-        own_lab.cli("down")
+        lab.cli("down")
     else:
         for name in ("supervisor", "server", "worker"):
-            os.kill(own_lab.pid(name), signal.SIGKILL)
-    own_lab.model.release.set()
-    status = own_lab.json("status", run_id)
+            os.kill(lab.pid(name), signal.SIGKILL)
+    lab.model.release.set()
+    status = lab.json("status", run_id)
     assert (status["status"], status["calls"]["succeeded"], "perdure up" in status["reason"]) == ("running", 2, True)
-    own_lab.cli("up")
-    assert (until(lambda: own_lab.status(run_id).result), "".join(own_lab.model.prompts)) == ("ABCD", "abccd")
+    lab.cli("up")
+    assert (until(lambda: lab.status(run_id).result), "".join(lab.model.prompts)) == ("ABCD", "abccd")
 
 
+@cached_only
 @pytest.mark.parametrize("permissions", ["workspace-write", "full-access"])
-def test_a_command_dies_with_its_worker_and_is_not_repeated(own_lab, permissions):
-    lab, duration = own_lab, f"601.{os.getpid()}"
+def test_a_command_dies_with_its_worker_and_is_not_repeated(lab, permissions):
+    duration = f"601.{os.getpid()}"
     lab.model.answer = turns(use("Bash", command=f"echo once >> log; sleep {duration} & sleep {duration}"), echo)
     run_id = lab.start("return await agent('a')", permissions=permissions)
     running = until(lambda: len(found := sleepers(duration)) == 2 and found)
@@ -86,20 +89,22 @@ def test_another_worker_takes_over_when_a_lease_has_run_out(own_lab):
     assert (lab.workspace.read("log"), [request.turn for request in lab.model.requests]) == ("once\n", [0, 1, 1])
 
 
-def test_a_locked_store_makes_a_run_wait(own_lab):
-    hold_at(own_lab, "b")
-    run_id = own_lab.start(CHAIN)
-    until(lambda: "b" in own_lab.model.prompts)
-    with closing(sqlite3.connect(own_lab.home.store_file, isolation_level=None)) as intruder:
+@cached_only
+def test_a_locked_store_makes_a_run_wait(lab):
+    hold_at(lab, "b")
+    run_id = lab.start(CHAIN)
+    until(lambda: "b" in lab.model.prompts)
+    with closing(sqlite3.connect(lab.home.store_file, isolation_level=None)) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
-        own_lab.model.release.set()
-        until(lambda: "store.waiting" in own_lab.home.log_file("worker").read_text())
-        assert own_lab.status(run_id).status == "running"
-    assert (own_lab.wait(run_id).result, "".join(own_lab.model.prompts)) == ("ABCD", "abcd")
+        lab.model.release.set()
+        until(lambda: "store.waiting" in lab.home.log_file("worker").read_text())
+        assert lab.status(run_id).status == "running"
+    assert (lab.wait(run_id).result, "".join(lab.model.prompts)) == ("ABCD", "abcd")
 
 
-def test_thirty_frozen_seconds_restart_no_call(own_lab):
-    lab, duration = own_lab, f"34.{os.getpid()}"
+@cached_only
+def test_thirty_frozen_seconds_restart_no_call(lab):
+    duration = f"34.{os.getpid()}"
     command = turns(use("Bash", command=f"sleep {duration}; echo finished", timeout=20_000), echo)
     lab.model.answer = lambda request: command(request) if request.prompt == "command" else lab.model.hold(request)
     run_id = lab.start("return await parallel([() => agent('reply', { stallMs: 25000 }), () => agent('command')])")
@@ -112,9 +117,9 @@ def test_thirty_frozen_seconds_restart_no_call(own_lab):
     assert (lab.wait(run_id).result, sorted(lab.model.prompts)) == (["released", "finished"], ["command", "reply"])
 
 
+@cached_only
 @pytest.mark.parametrize("how", ["stop", "terminate"])
-def test_an_ended_run_makes_no_request_after_three_seconds(own_lab, how):
-    lab = own_lab
+def test_an_ended_run_makes_no_request_after_three_seconds(lab, how):
 
     def answer(_):
         time.sleep(0.1)

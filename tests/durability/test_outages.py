@@ -2,14 +2,15 @@ import socket
 import time
 from datetime import UTC, datetime
 
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import fail, say
 
 STORM_SECONDS = 60
 
 
-def test_three_hundred_agents_wait_out_a_storm_together(own_lab):
-    model = own_lab.model
+@cached_only
+def test_three_hundred_agents_wait_out_a_storm_together(lab):
+    model = lab.model
 
     def answer(request):
         if request.at - model.requests[0].at > STORM_SECONDS:
@@ -17,7 +18,7 @@ def test_three_hundred_agents_wait_out_a_storm_together(own_lab):
         return fail(429, retry_after=1) if len(model.requests) % 2 else fail(529)
 
     model.answer = answer
-    summary = own_lab.run(
+    summary = lab.run(
         "return await parallel(Array.from({ length: 300 }, (_, n) => () => agent('job ' + n)))", concurrency=256
     )
     assert (summary.status, summary.result) == ("completed", ["ok"] * 300)
@@ -27,16 +28,17 @@ def test_three_hundred_agents_wait_out_a_storm_together(own_lab):
     assert 0 < len(refused) - len(first_wave) < 100
 
 
-def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(own_lab):
-    model = own_lab.model
+@cached_only
+def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(lab):
+    model = lab.model
     model.answer = lambda _: fail(429, "slow down", retry_after=6) if len(model.requests) == 1 else say("ok")
     began = time.time()
-    run_id = own_lab.start("return await agent('a')")
-    summary = until(lambda: (now := own_lab.status(run_id)).waiting and now)
+    run_id = lab.start("return await agent('a')")
+    summary = until(lambda: (now := lab.status(run_id)).waiting and now)
     assert (summary.status, summary.waiting.cause) == ("running", "429 rate_limit_error: slow down")
     assert datetime.fromisoformat(summary.waiting.until) > datetime.fromtimestamp(began + 5, UTC)
     assert summary.waiting.until in summary.reason
-    assert own_lab.wait(run_id).result == "ok"
+    assert lab.wait(run_id).result == "ok"
     assert model.requests[1].at - model.requests[0].at >= 6
 
 

@@ -40,19 +40,20 @@ def session(lab, scenario, *flags, **options):
     return asyncio.run(act())
 
 
-def test_a_run_returns_at_once_and_outlives_the_server_that_started_it(own_lab):
-    own_lab.model.answer = own_lab.model.hold
+@cached_only
+def test_a_run_returns_at_once_and_outlives_the_server_that_started_it(lab):
+    lab.model.answer = lab.model.hold
     body = (
         "log('begun'); return [args, await agent('a'), await perdure.ask('How many?', { schema: { type: 'integer' } })]"
     )
-    started = session(own_lab, lambda call: call("run", script=script(body), args='{"n": 1}'), mode="legacy")
+    started = session(lab, lambda call: call("run", script=script(body), args='{"n": 1}'), mode="legacy")
     assert started["status"] == "running"
-    until(lambda: own_lab.model.requests)
+    until(lambda: lab.model.requests)
 
     async def later(call):
         waiting = await call("follow", runId=started["run_id"], waitSeconds=0.2)
         assert (waiting["status"], waiting["log"]) == ("running", ["begun"])
-        own_lab.model.release.set()
+        lab.model.release.set()
         asking = await call("follow", runId=started["run_id"], cursor=waiting["cursor"], waitSeconds=100)
         assert (asking["questions"][0]["question"], "begun" in asking["log"]) == ("How many?", False)
         with pytest.raises(Refusal, match="does not fit"):
@@ -60,8 +61,8 @@ def test_a_run_returns_at_once_and_outlives_the_server_that_started_it(own_lab):
         await call("answer", runId=started["run_id"], value=3)
         return await call("follow", runId=started["run_id"], waitSeconds=100)
 
-    assert session(own_lab, later)["result"] == [{"n": 1}, "released", 3]
-    assert own_lab.model.prompts == ["a"]
+    assert session(lab, later)["result"] == [{"n": 1}, "released", 3]
+    assert lab.model.prompts == ["a"]
 
 
 @cached_only

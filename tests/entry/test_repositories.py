@@ -192,33 +192,31 @@ def test_commits_on_no_branch_stashes_and_work_on_a_deleted_branch_are_kept(lab,
     assert second.result[-5:] == ["2", "1", "mine", "release", ""]
 
 
-@pytest.mark.parametrize("how", ["Ctrl-C", "stop", "terminate"])
-def test_a_run_can_be_ended_while_it_is_cloned_and_leaves_nothing(own_lab, origin, tmp_path, how):
-    began, may_go_on = tmp_path / "began", tmp_path / "may go on"
+def test_a_run_can_be_ended_while_it_is_cloned_and_leaves_nothing(own_lab, origin, tmp_path):
+    lab, began, may_go_on = own_lab, tmp_path / "began", tmp_path / "may go on"
     slow_ssh = f"touch {began}; until [ -e '{may_go_on}' ]; do sleep 0.1; done; shift $(($# - 1)); exec sh -c \"$1\""
     (ssh := tmp_path / "ssh").write_text(f"#!/bin/sh\n{slow_ssh}\n")
     ssh.chmod(0o755)
-    running = own_lab.spawn(
-        "run", "review", "--repo", f"stand-in:{origin.path}", "--id", "slow", env={"GIT_SSH": str(ssh)}
-    )
-    until(began.exists)
-    assert (own_lab.json("status", "slow")["status"], own_lab.json("gc")["removed"], len(checkouts(own_lab))) == (
-        "running",
-        [],
-        1,
-    )
-    if how == "Ctrl-C":
-        running.send_signal(signal.SIGINT)
-    elif how == "stop":
-        assert own_lab.json("stop", "slow")["status"] == "stopped"
-    else:
-        own_lab.temporal(lambda client: client.get_workflow_handle("slow").terminate())
-        os.kill(own_lab.pid("worker"), signal.SIGKILL)
-    running.communicate(timeout=60)
-    assert (running.returncode, own_lab.json("status", "slow")["status"]) == (4, "stopped")
-    may_go_on.touch()
-    until(lambda: own_lab.json("gc") and not any(own_lab.home.checkouts.iterdir()))
-    assert own_lab.model.requests == []
+    for how in ("interrupted", "stopped", "terminated"):  # each is also its run's id
+        running = lab.spawn(
+            "run", "review", "--repo", f"stand-in:{origin.path}", "--id", how, env={"GIT_SSH": str(ssh)}
+        )
+        until(began.exists)
+        assert (lab.status(how).status, lab.json("gc")["removed"], len(checkouts(lab))) == ("running", [], 1), how
+        if how == "interrupted":
+            running.send_signal(signal.SIGINT)
+        elif how == "stopped":
+            assert lab.json("stop", how)["status"] == "stopped"
+        else:
+            lab.temporal(lambda client: client.get_workflow_handle("terminated").terminate())
+            os.kill(lab.pid("worker"), signal.SIGKILL)
+        running.communicate(timeout=60)
+        assert (running.returncode, lab.status(how).status) == (4, "stopped"), how
+        may_go_on.touch()
+        until(lambda: lab.json("gc") and not any(lab.home.checkouts.iterdir()))
+        began.unlink()
+        may_go_on.unlink()
+    assert lab.model.requests == []
 
 
 def test_a_service_with_no_shared_disk_starts_a_review_on_a_cluster(own_lab, origin, tmp_path):

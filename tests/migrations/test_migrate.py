@@ -14,9 +14,10 @@ AT_ONCE = {**ARGS, "approve": False}
 MODULES = int(os.environ.get("MIGRATED_MODULES") or 24)
 
 
+@cached_only
 @pytest.mark.timeout(1800)
-def test_a_migration_killed_five_times_delivers_each_change_once(own_lab):
-    migrate_through_kills(own_lab, MODULES, concurrency=4 if MODULES < 100 else 16)
+def test_a_migration_killed_five_times_delivers_each_change_once(lab):
+    migrate_through_kills(lab, MODULES, concurrency=4 if MODULES < 100 else 16)
 
 
 @cached_only

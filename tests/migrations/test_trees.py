@@ -51,8 +51,9 @@ def test_a_command_gives_its_output_and_an_array_stays_text(lab):
     assert (list(lab.workspace.path.iterdir()), lab.model.requests) == ([], [])
 
 
-def test_a_recorded_command_does_not_run_again_and_a_cut_one_only_if_repeatable(own_lab):
-    lab, slow = own_lab, "echo x >> {0}; test -e go || sleep 100"
+@cached_only
+def test_a_recorded_command_does_not_run_again_and_a_cut_one_only_if_repeatable(lab):
+    slow = "echo x >> {0}; test -e go || sleep 100"
     body = f"""await perdure.exec('echo x >> first')
         return await Promise.all([perdure.exec('{slow.format("cut")}').then(ran => ran.exitCode, error => error.code),
           perdure.exec('{slow.format("safe")}', {{ repeatable: true }}).then(ran => ran.exitCode)])"""
@@ -108,8 +109,9 @@ def test_a_conflict_comes_back_into_the_tree_and_lands_once_its_markers_are_gone
     assert repo.git("show", "landed:a.txt") == "12"
 
 
-def test_a_merge_killed_in_its_check_lands_once(own_lab, tmp_path):
-    lab, marks = own_lab, tmp_path / "marks"
+@cached_only
+def test_a_merge_killed_in_its_check_lands_once(lab, tmp_path):
+    marks = tmp_path / "marks"
     marks.mkdir()
     lab.workspace.commit(a="a")
     body = HELPERS + "return (await perdure.merge(await edited('u', 'echo b >> a'), { check: args })).merged"

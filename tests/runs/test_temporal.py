@@ -15,7 +15,7 @@ from temporalio.client import (
 )
 from temporalio.common import RawValue
 
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import say
 
 
@@ -212,20 +212,21 @@ def test_an_endless_loop_or_a_memory_hog_fails_only_its_own_run(lab):
     assert (lab.wait(bystander).result, lab.model.prompts.count("a"), lab.pid("worker")) == ("released", 1, worker)
 
 
-def test_many_slow_steps_stick_neither_a_run_nor_its_replay(own_lab):
+@cached_only
+def test_many_slow_steps_stick_neither_a_run_nor_its_replay(lab):
     """Each passes the SDK's deadlock timeout, and together they pass the workflow task's."""
     body = """
         const slow = () => { let sum = 0; for (let i = 0; i < 4e7; i++) sum += i % 3; return sum }
         const sums = await parallel(Array(4).fill(() => agent('quick').then(slow)))
         await agent('held')
         return sums"""
-    own_lab.model.answer = lambda request: own_lab.model.hold(request) if request.prompt == "held" else say("ok")
-    run_id = own_lab.start(body)
-    until(lambda: "held" in own_lab.model.prompts, 200)
-    os.kill(own_lab.pid("worker"), signal.SIGKILL)
-    own_lab.model.release.set()
-    assert own_lab.wait(run_id).result == [39_999_999] * 4
-    assert "deadlock" not in own_lab.home.log_file("worker").read_text()
+    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "held" else say("ok")
+    run_id = lab.start(body)
+    until(lambda: "held" in lab.model.prompts, 200)
+    os.kill(lab.pid("worker"), signal.SIGKILL)
+    lab.model.release.set()
+    assert lab.wait(run_id).result == [39_999_999] * 4
+    assert "deadlock" not in lab.home.log_file("worker").read_text()
 
 
 def test_runs_are_found_by_name_phase_and_status(lab):

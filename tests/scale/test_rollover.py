@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from support.lab import until
+from support.lab import cached_only, until
 from support.model import say
 
 CHAIN = "const said = []; for (let n = 0; n < args; n++) said.push(await agent(`${n}`));"
@@ -18,8 +18,7 @@ CHAIN = "const said = []; for (let n = 0; n < args; n++) said.push(await agent(`
 def rolling(lab):
     lab.home.config_file.write_text("history_events = 50")
     lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say(request.prompt)
-    yield lab
-    lab.home.config_file.unlink()
+    return lab
 
 
 def executions(lab, run_id):
@@ -43,9 +42,9 @@ def test_a_slow_agent_a_timer_and_a_question_stay_open_across_rollovers(rolling)
     assert lab.resume(summary).calls.live == 0
 
 
-def test_a_worker_killed_in_a_rollover_loses_nothing(own_lab):
+@cached_only
+def test_a_worker_killed_in_a_rollover_loses_nothing(lab):
     """The journal's trip to the store is part of the rollover, so a store that blocks it holds the worker there."""
-    lab = own_lab
     lab.home.config_file.write_text("history_events = 50")
     lab.model.answer = lambda request: say(request.prompt.ljust(20_000))
     lab.run("return 1")

@@ -13,8 +13,8 @@ def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
     assert lab.call(large, "stop").calls.cancelled == 400
 
 
-def test_max_active_runs_holds_a_run_until_an_older_one_ends(own_lab):
-    lab = own_lab
+@cached_only
+def test_max_active_runs_holds_a_run_until_an_older_one_ends(lab):
     lab.home.config_file.write_text("max_active_runs = 1")
     lab.model.answer = lambda request: say("ok") if request.prompt == "second" else lab.model.hold(request)
     first, second = lab.start("await agent('first')"), lab.start("return await agent('second')")

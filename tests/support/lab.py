@@ -107,6 +107,18 @@ class Lab:
         asyncio.run(shut_down(self.home))
         self.model.close()
 
+    def tidy(self):
+        """Leaves the next test no open run, no configuration and no line of the worker's log."""
+
+        async def stop_runs(client):
+            for run in await client.list(status=("running", "paused", "waiting")):
+                await client.run(run.run_id).stop()
+
+        self.home.config_file.unlink(missing_ok=True)
+        if read_services(self.home):
+            self.client(stop_runs)
+            self.home.log_file("worker").write_text("")
+
     def bare_server(self):
         """The address of this home's Temporal, with no worker, as if perdure had not started it."""
         up = self.json("up")

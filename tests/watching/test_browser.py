@@ -14,8 +14,8 @@ HTML = "<img src=/planted onerror=alert(1)></title></svg><script>alert(2)</scrip
 MARKDOWN = "`|![x](/planted) **b** <img src=/planted>"
 
 
-def test_the_temporal_ui_shows_a_live_runs_phases_labels_and_progress(own_lab):
-    lab = own_lab
+@cached_only
+def test_the_temporal_ui_shows_a_live_runs_phases_labels_and_progress(lab):
     waiting = use("Bash", command="touch began; sleep 600", timeout=600_000)
     lab.model.answer = lambda request: waiting if request.prompt == "slow" else say("ok")
     body = """

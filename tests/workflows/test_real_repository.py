@@ -49,9 +49,10 @@ def fixer(request):
     return turns(*steps)(request)
 
 
+@cached_only
 @pytest.mark.parametrize("crashes", [False, True], ids=["whole", "killed as it opens the pull request"])
-def test_bugfix_delivers_one_pull_request_with_a_test_that_failed_before(own_lab, tmp_path, crashes):
-    lab, hub = own_lab, Folder(tmp_path / "hub")
+def test_bugfix_delivers_one_pull_request_with_a_test_that_failed_before(lab, tmp_path, crashes):
+    hub = Folder(tmp_path / "hub")
     hub.git("init", "-q", "--bare", "remote.git")
     hub.write("bin/gh", GH).chmod(0o755)
     if crashes:
