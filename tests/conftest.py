@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 from contextlib import closing
+from datetime import UTC, datetime
 from unittest import mock
 
 import pytest
@@ -23,6 +24,9 @@ _LONGEST_FILES = ("crashes", "chaos", "outages", "trees", "migrate", "temporal",
 def pytest_collection_modifyitems(items):
     order = {f"test_{name}": at for at, name in enumerate(_LONGEST_FILES)}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+    for item in items:  # a group runs in one process, which starts the services that it needs once
+        is_uncached = hasattr(item, "callspec") and item.callspec.params.get("_shared_lab") == "uncached"
+        item.add_marker(pytest.mark.xdist_group("uncached" if is_uncached else item.nodeid.partition("::")[0]))
 
 
 @pytest.fixture(autouse=True)
@@ -56,11 +60,28 @@ def _shared_lab(request, _shared_labs):
 def lab(_scratch_environment, _shared_lab, folder):
     """Services that other tests share in turn, with a fresh workspace and model. A test may kill them."""
     os.environ.update(_shared_lab.env)
-    _shared_lab.workspace = folder
+    _shared_lab.workspace, _shared_lab.since = folder, datetime.now(UTC)
     _shared_lab.model.reset()
     yield _shared_lab
     _shared_lab.tidy()
     assert _shared_lab.model.faults == []
+
+
+@pytest.fixture
+def empty_inbox(lab):
+    """Afterwards, the test's schedules are removed."""
+
+    async def dismiss_all(client):
+        for summary in await client.inbox():
+            await client.run(summary.run_id).dismiss()
+
+    async def remove_schedules(client):
+        for schedule in await client.schedules():
+            await client.schedule(schedule.name).remove()
+
+    lab.client(dismiss_all)
+    yield
+    lab.client(remove_schedules)
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ def with_token(lab):
     return lab.workspace.write("servers.json", json.dumps({"mcpServers": {"lab": server}}))
 
 
-def test_a_schedules_servers_get_its_variables_and_unpause_renews_some_and_keeps_the_rest(own_lab):
-    lab = own_lab
+@cached_only
+def test_a_schedules_servers_get_its_variables_and_unpause_renews_some_and_keeps_the_rest(lab, empty_inbox):
     lab.json("up")
     looks = use_all(("mcp__lab__token", {}), ("Bash", {"command": "echo $MINE"}))
     lab.model.answer = turns(looks, lambda request: say(" ".join(each["content"] for each in request.results)))
@@ -35,7 +35,7 @@ def test_a_schedules_servers_get_its_variables_and_unpause_renews_some_and_keeps
     options = ("--script", body, "--every", "300d", "--attended", "--mcp-config", str(with_token(lab)), "--env", "MINE")
     lab.json("schedule", "add", "s", *options, env={"LAB_TOKEN": "old", "MINE": "mine"})
     lab.json("schedule", "trigger", "s")
-    run_id = until(lambda: lab.json("list"))[0]["run_id"]
+    run_id = until(lab.runs)[0].run_id
     for env in ({"LAB_TOKEN": "renewed"}, {"OPENAI_API_KEY": "unrelated"}):
         assert lab.wait(run_id).status == "waiting"
         lab.call(run_id, "pause")

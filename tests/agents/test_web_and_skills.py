@@ -49,10 +49,7 @@ def test_an_endpoint_with_no_web_tools_names_the_setting_that_drops_them(lab):
     lab.model.answer = lambda request: fail(400, "web_search is not enabled") if web_tools(request) else say("ok")
     assert "web_tools = false" in lab.run("await agent('a')", network=True).failures[0].message
     lab.home.config_file.write_text("web_tools = false")
-    try:
-        assert lab.run("return await agent('a')", network=True).result == "ok"
-    finally:
-        lab.home.config_file.unlink()
+    assert lab.run("return await agent('a')", network=True).result == "ok"
 
 
 def test_a_skill_is_listed_and_then_loaded_as_it_was_when_the_run_began(lab):

@@ -120,6 +120,12 @@ def test_a_name_beats_a_file_name_and_a_broken_file_hides_nothing(folder):
         find_script("adit", folder.path)
 
 
+@pytest.mark.parametrize("spelling", ["my\\-flow", "my\\x2dflow", "my\\u002dflow", "my-\\\nflow", "my-\\\r\nflow"])
+def test_a_name_is_found_however_it_is_escaped(folder, spelling):
+    folder.write(".claude/workflows/a.js", HEADER.replace("'n'", f"'{spelling}'"))
+    assert find_script("my-flow", folder.path).meta.name == "my-flow"
+
+
 def test_a_child_path_stays_in_the_workspace(folder, tmp_path):
     (outside := tmp_path / "outside.js").write_text(HEADER)
     (folder.path / "link.js").symlink_to(outside)

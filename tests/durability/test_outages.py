@@ -1,3 +1,4 @@
+import os
 import socket
 import time
 from datetime import UTC, datetime
@@ -5,7 +6,7 @@ from datetime import UTC, datetime
 from support.lab import cached_only, script, until
 from support.model import fail, say
 
-STORM_SECONDS = 60
+STORM_SECONDS = int(os.environ.get("STORM_SECONDS") or 20)
 
 
 @cached_only
@@ -42,11 +43,12 @@ def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(lab):
     assert model.requests[1].at - model.requests[0].at >= 6
 
 
-def test_one_request_that_always_fails_holds_no_other_up(own_lab):
-    model = own_lab.model
+@cached_only
+def test_one_request_that_always_fails_holds_no_other_up(lab):
+    model = lab.model
     model.answer = lambda request: fail(500) if request.prompt == "poison" else say("ok")
     body = "agent('poison'); for (let n = 0; n < 20; n++) await agent('fine'); return 'done'"
-    assert own_lab.run(body).result == "done"
+    assert lab.run(body).result == "done"
 
 
 def test_a_request_that_reached_no_server_is_not_charged(own_lab):

@@ -143,19 +143,20 @@ def test_the_temporal_command_steers_a_run(lab, shell):
     assert temporal("result")["result"]["result"] == [None, "yes"]
 
 
-def test_the_schedule_and_the_receiver(own_lab, shell):
-    own_lab.model.answer = answer_anything
-    assert "0 9 * * 1-5 (Europe/Paris)" in shell(sample("docs/schedules.md", 0), own_lab.workspace.path)
-    [listed] = until(lambda: own_lab.json("inbox"))
-    assert (listed["schedule"], listed["status"], own_lab.json("schedule", "list")) == ("morning", "completed", [])
+@cached_only
+def test_the_schedule_and_the_receiver(lab, empty_inbox, shell):
+    lab.model.answer = answer_anything
+    assert "0 9 * * 1-5 (Europe/Paris)" in shell(sample("docs/schedules.md", 0), lab.workspace.path)
+    [listed] = until(lab.inbox)
+    assert (listed.schedule, listed.status, lab.json("schedule", "list")) == ("morning", "completed", [])
 
     port = free_port()
-    own_lab.home.config_file.write_text('notify_secret = "whsec_ZHVtbXk="')
+    lab.home.config_file.write_text('notify_secret = "whsec_ZHVtbXk="')
     env = {**os.environ, "PORT": str(port), "PERDURE_NOTIFY_SECRET": "whsec_ZHVtbXk="}
-    command = python(own_lab.workspace, sample("docs/schedules.md", 1))
+    command = python(lab.workspace, sample("docs/schedules.md", 1))
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as receiver:
         try:
-            run_id = own_lab.start("return 1", notify=f"http://127.0.0.1:{port}/")
+            run_id = lab.start("return 1", notify=f"http://127.0.0.1:{port}/")
             assert receiver.stdout.readline() == f"{run_id} ended completed\n"
         finally:
             receiver.kill()

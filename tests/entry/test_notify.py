@@ -8,7 +8,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from perdure.common.values import encode
 from perdure.run.abridging import abridged
 from perdure.run.summary import ListedFailure, RunError, Summary
-from support.lab import until
+from support.lab import cached_only, until
 
 SECRET = "whsec_" + base64.b64encode(b"a dummy key for tests").decode()
 
@@ -53,29 +53,31 @@ def test_a_large_result_is_left_out(lab, receiver):
     assert (post.body["result"], post.body["result_omitted"], len(post.raw) < 256 << 10) == (None, True, True)
 
 
-def test_a_dead_endpoint_changes_no_outcome_and_gets_its_notice_after_a_crash(own_lab, receiver):
+@cached_only
+def test_a_dead_endpoint_changes_no_outcome_and_gets_its_notice_after_a_crash(lab, empty_inbox, receiver):
     receiver.status = 307
-    summary = own_lab.run("return await agent('a')", notify=receiver.url)
-    closed = own_lab.temporal(lambda client: client.get_workflow_handle(summary.run_id).result())
+    summary = lab.run("return await agent('a')", notify=receiver.url)
+    closed = lab.temporal(lambda client: client.get_workflow_handle(summary.run_id).result())
     assert (summary.status, closed["status"]) == ("completed", "completed")
-    [listed] = until(lambda: own_lab.json("inbox"))
-    assert "has not reached 127.0.0.1: it answered 307" in listed["reason"]
+    [listed] = until(lab.inbox)
+    assert "has not reached 127.0.0.1: it answered 307" in listed.reason
 
     for service in ("worker", "server"):
-        os.kill(own_lab.pid(service), signal.SIGKILL)
+        os.kill(lab.pid(service), signal.SIGKILL)
     receiver.status = 204
     until(lambda: receiver.taken("ended"))
     assert len({post.raw for post in receiver.posts}) == 1
-    until(lambda: own_lab.json("inbox") == [])
+    until(lambda: not lab.inbox())
 
 
-def test_no_question_goes_untold_across_rollovers(own_lab, receiver):
-    own_lab.home.config_file.write_text("history_events = 50\n")
+@cached_only
+def test_no_question_goes_untold_across_rollovers(lab, receiver):
+    lab.home.config_file.write_text("history_events = 50\n")
     body = "return await pipeline([...Array(25).keys()], n => agent(`${n}`), (_, n) => perdure.ask(`q${n}`))"
-    run_id = own_lab.start(body, notify=receiver.url, concurrency=2)
+    run_id = lab.start(body, notify=receiver.url, concurrency=2)
     until(lambda: len(receiver.taken("asked")) >= 25)
     assert sorted(post.body["question"]["question"] for post in receiver.posts) == sorted(f"q{n}" for n in range(25))
-    described = own_lab.temporal(lambda client: client.get_workflow_handle(run_id).describe())
+    described = lab.temporal(lambda client: client.get_workflow_handle(run_id).describe())
     assert described.run_id != described.raw_info.first_run_id
 
 

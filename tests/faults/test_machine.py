@@ -22,7 +22,7 @@ from support.model import say
 CHAIN = "return [await agent('a'), await agent('b'), await agent('c')].join('')"
 
 
-def run_held_at_b(lab):
+def run_held_at_b(lab, run_id="held"):
     """Gives the command that follows it."""
 
     def answer(request):
@@ -31,7 +31,7 @@ def run_held_at_b(lab):
         return say(request.prompt.upper())
 
     lab.model.answer = answer
-    following = lab.spawn("run", "--script", script(CHAIN), "--id", "held")
+    following = lab.spawn("run", "--script", script(CHAIN), "--id", run_id)
     until(lambda: "b" in lab.model.prompts)
     return following
 
@@ -82,8 +82,9 @@ def test_a_run_outlives_the_damage_of_temporals_file(own_lab):
     assert (lab.cli("resume", "held").stdout, lab.model.prompts.count("a")) == ("ABC\n", 1)
 
 
-def test_a_run_says_which_database_is_locked_and_waits_for_it(own_lab):
-    lab, following = own_lab, run_held_at_b(own_lab)
+@cached_only
+def test_a_run_says_which_database_is_locked_and_waits_for_it(lab):
+    following = run_held_at_b(lab, "locked-out")
     with closing(sqlite3.connect(lab.home.temporal_file, isolation_level=None, timeout=60)) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
         lab.model.release.set()

@@ -39,6 +39,7 @@ def test_a_resume_with_an_edited_prompt_pays_for_no_merged_unit(lab):
     assert len(commits_on(lab.workspace, "migrated")) == 6
 
 
+@cached_only
 def test_nothing_beyond_the_pilot_is_done_or_dropped_without_approval(lab):
     generate(lab.workspace, 3)
     lab.model.answer = Migrator()

@@ -3,15 +3,15 @@
 import os
 import pty
 
-from support.lab import script, until
+from support.lab import cached_only, script, until
 
 COUNT = (
     "return await perdure.ask('How many?', { detail: 'Pick \\x1b[31mone', schema: { type: 'integer', minimum: 1 } })"
 )
 
 
-def test_a_question_survives_down_and_up_and_refuses_a_bad_answer(own_lab):
-    lab = own_lab
+@cached_only
+def test_a_question_survives_down_and_up_and_refuses_a_bad_answer(lab, empty_inbox):
     asked = lab.cli("run", "--script", script(COUNT), "--id", "asking")
     assert (asked.returncode, "perdure answer asking" in asked.stderr, "\x1b" in asked.stderr) == (5, True, False)
     lab.cli("down")

@@ -21,7 +21,7 @@ asyncio.run(Supervisor(Home.open(), implicit=True, idle_seconds=1.5).run())"""
 HELLO = ("run", "--script", script("return await agent('a')"))
 
 
-def test_up_and_down_manage_three_processes_on_loopback(own_lab):
+def test_up_and_down_manage_three_processes_on_loopback_and_give_up_a_taken_port(own_lab):
     first, second = (own_lab.spawn("up", "--json") for _ in range(2))
     assert first.communicate()[0] == second.communicate()[0]
     up = own_lab.json("up")
@@ -38,12 +38,7 @@ def test_up_and_down_manage_three_processes_on_loopback(own_lab):
     assert own_lab.json("doctor")["ok"]
     assert [own_lab.json("down")["was_up"] for _ in range(2)] == [True, False]
     assert psutil.wait_procs(processes, timeout=10)[1] == []
-
-
-def test_a_port_that_has_been_taken_is_given_up(own_lab):
-    port = int(own_lab.json("up")["address"].split(":")[1])
-    own_lab.cli("down")
-    with socket.create_server(("127.0.0.1", port)):
+    with socket.create_server(("127.0.0.1", int(up["address"].split(":")[1]))):
         assert own_lab.cli(*HELLO).stdout == "ok\n"
 
 

@@ -62,6 +62,7 @@ def test_a_worker_killed_in_a_rollover_loses_nothing(lab):
     assert executions(lab, run_id) > 1
 
 
+@cached_only
 def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_temporal(lab):
     lab.model.answer = lab.model.hold
     run_id = lab.start("phase('P'); await parallel(Array(6000).fill(() => agent('a')))", max_agents=6000, concurrency=3)
@@ -73,6 +74,7 @@ def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_tempo
     assert types == {"run_started": 1, "phase": 1, "call_queued": 6000, "call_started": 3, "run_ended": 1}
 
 
+@cached_only
 def test_a_run_that_may_queue_100_000_calls_has_time_to_and_records_its_events_in_batches(lab):
     lab.model.answer = lab.model.hold
     run_id = lab.start("await parallel(Array(6000).fill(() => agent('a')))", max_agents=100_000, concurrency=3)

@@ -96,7 +96,7 @@ class Lab:
             scratch_environment(root) | {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.model.url} | variables
         )
         self.home = Home.open(root / "state")
-        self.workspace = Folder(root / "work space")
+        self.workspace, self.since = Folder(root / "work space"), None
 
     def close(self):
         """Nothing is left to drain, and a graceful end costs each test a second."""
@@ -159,6 +159,13 @@ class Lab:
         self.model.requests.clear()
         source = {} if body is None else {"script": script(body)}
         return self.wait(self.call(earlier.run_id, "resume", **source, **options).id)
+
+    def runs(self):
+        """Those of this test."""
+        return self.client(lambda client: client.list(limit=99, since=self.since))
+
+    def inbox(self):
+        return self.client(lambda client: client.inbox())
 
     def events(self, run_id):
         async def collect(client):

@@ -77,7 +77,7 @@ def _may_be_named(name: str, path: Path) -> bool:
         text = _composed(read_text(path, max_bytes=MAX_SCRIPT_BYTES))
         return (
             _stem(path) == name
-            or name in text
+            or name in re.sub(r"\\[\r\n\u2028\u2029]*", "", text)
             or not re.fullmatch(r"[\w .:-]+", name)
             or bool(re.search(r"\\[ux]", text))
         )

@@ -10,6 +10,7 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from perdure.local.state import this_version
 from perdure.temporal import names
 from perdure.worker.admitting import Terms
 from perdure.worker.context_free import ContextFreeRunner
@@ -27,6 +28,7 @@ async def serve(client: Client, resources: Resources, terms: Terms) -> None:
     worker = Worker(
         client,
         task_queue=names.TASK_QUEUE,
+        build_id=f"perdure-{this_version()}",  # the SDK's default hashes every loaded module
         plugins=[engine],
         workflow_runner=ContextFreeRunner(),
         graceful_shutdown_timeout=timedelta(seconds=patience),
