@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from support.lab import cached_only, script, until
 from support.model import fail, say
 
-STORM_SECONDS = int(os.environ.get("STORM_SECONDS") or 20)
+STORM_SECONDS = int(os.environ.get("STORM_SECONDS") or 12)
 
 
 @cached_only

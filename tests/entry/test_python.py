@@ -45,6 +45,10 @@ def test_a_type_checker_sees_the_client(tmp_path):
         "    await client.start(name='a', max_cost='much')\n"
         "    return (await (await client.start(name='a', max_cost=5)).wait()).status\n"
     )
+    slow_to_read = ("anthropic", "claude_agent_sdk", "mcp", "openai_codex", "rich", "temporalio")
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\n" + "".join(f"[mypy-{name}.*]\nfollow_imports = skip\n" for name in slow_to_read)
+    )
     done = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", "user.py"], cwd=tmp_path, capture_output=True, text=True
     )

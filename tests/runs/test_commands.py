@@ -92,17 +92,16 @@ def test_bad_input_is_refused_before_a_run_or_a_service_exists(own_lab, argument
     assert not (own_lab.home.path / "services.json").exists()
 
 
-@pytest.mark.parametrize(
-    "fake", ["echo 'no namespaces' >&2; exit 1", 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"']
-)
-def test_without_a_sandbox_that_holds_only_full_access_runs(own_lab, fake):
-    own_lab.workspace.write("bin/bwrap", f"#!/bin/sh\n{fake}").chmod(0o755)
+def test_without_a_sandbox_that_holds_only_full_access_runs(own_lab):
     env = {"PATH": f"{own_lab.workspace.path}/bin:{os.environ['PATH']}"}
     run = ("run", "--id", "mine", "--script", script("return await agent('a')"))
-    refused = own_lab.cli(*run, env=env)
-    assert (refused.returncode, own_lab.json("list")) == (2, [])
-    assert "--permissions full-access" in refused.stderr
-    assert [check["name"] for check in own_lab.json("doctor", env=env)["checks"] if not check["ok"]] == ["sandbox"]
+    failing, leaking = "echo 'no namespaces' >&2; exit 1", 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"'
+    for fake in (failing, leaking):
+        own_lab.workspace.write("bin/bwrap", f"#!/bin/sh\n{fake}").chmod(0o755)
+        refused = own_lab.cli(*run, env=env)
+        assert (refused.returncode, own_lab.runs(), "no namespaces" in refused.stderr) == (2, [], fake == failing)
+        assert "--permissions full-access" in refused.stderr
+        assert [check["name"] for check in own_lab.json("doctor", env=env)["checks"] if not check["ok"]] == ["sandbox"]
     assert own_lab.cli(*run, "--permissions", "full-access").stdout == "ok\n"
 
 

@@ -5,15 +5,12 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 from support.lab import INSTALLER_VARIABLES, Folder
 
 PROJECT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_a_bundled_workflow_from_another_folder(own_lab, tmp_path, source):
+def test_a_wheel_built_from_a_git_url_runs_a_bundled_workflow_from_another_folder(own_lab, tmp_path):
     copy = Folder(tmp_path / "copy")
     shutil.copytree(PROJECT, copy.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"))
     copy.commit()
@@ -21,12 +18,10 @@ def test_an_installed_copy_runs_a_bundled_workflow_from_another_folder(own_lab, 
     def pip(*arguments):
         subprocess.run([sys.executable, "-m", "pip", "-q", *arguments], check=True, env=INSTALLER_VARIABLES)
 
-    target = f"git+file://{copy.path}"
-    if source == "wheel":
-        pip("wheel", "--no-deps", "-w", tmp_path / "dist", copy.path)
-        [target] = (tmp_path / "dist").iterdir()
+    pip("wheel", "--no-deps", "-w", tmp_path / "dist", f"git+file://{copy.path}")
+    [wheel] = (tmp_path / "dist").iterdir()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    pip("--python", tmp_path / "venv/bin/python", "install", "--no-deps", target)
+    pip("--python", tmp_path / "venv/bin/python", "install", "--no-deps", wheel)
     shutil.rmtree(copy.path)
     # The dependencies are borrowed, to save time. A path file does not bring the editable install along.
     [packages] = (tmp_path / "venv/lib").glob("*/site-packages")

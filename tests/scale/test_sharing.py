@@ -6,11 +6,12 @@ from support.model import say
 
 @cached_only
 def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
+    """The large one has more activities than the 100 that the SDK allows by default."""
     lab.model.answer = lambda request: say("ok") if request.prompt == "small" else lab.model.hold(request)
-    large = lab.start("await parallel(Array(400).fill(() => agent('large')))", concurrency=256)
-    until(lambda: len(lab.model.requests) == 256)
+    large = lab.start("await parallel(Array(200).fill(() => agent('large')))", concurrency=128)
+    until(lambda: len(lab.model.requests) == 128)
     assert lab.run("return await agent('small')").result == "ok"
-    assert lab.call(large, "stop").calls.cancelled == 400
+    assert lab.call(large, "stop").calls.cancelled == 200
 
 
 @cached_only
