@@ -1,5 +1,6 @@
 """Agents that use a real MCP server."""
 
+import asyncio
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import psutil
 import pytest
 
 from perdure.common.errors import Refused
+from perdure.tools.mcp import connection
+from perdure.tools.mcp.config import Server
 from support.lab import cached_only, free_port, script, until
 from support.model import echo, say, turns, use, use_all
 
@@ -99,6 +102,25 @@ def test_a_server_that_dies_or_hangs_is_a_tool_error_and_is_started_again(lab):
     assert ("failed" in died[0], "no such kind" in refused[0], "no answer in 2 s" in hung[0]) == (True, True, True)
     assert ("reconnects" in hung[0], "reconnects" in frozen[0]) == (False, True)
     until(lambda: not servers_in(lab))
+
+
+def test_a_quiet_spell_keeps_a_live_server_and_replaces_a_dead_one(folder, monkeypatch):
+    monkeypatch.setattr(connection, "_QUIET_SECONDS", 0)
+    link = connection.Connection("lab", Server(command=sys.executable, args=(SERVER, "0")), str(folder.path), {}, [])
+
+    async def remember(note):
+        return (await link.ask(lambda client: client.call_tool("remember", {"note": note}))).content[0].text
+
+    async def scenario():
+        try:
+            said = [await remember("a"), await remember("b")]
+            [server] = [each for each in psutil.Process().children() if SERVER in each.cmdline()]
+            server.kill()
+            return [*said, await remember("c")]
+        finally:
+            await link.close()
+
+    assert asyncio.run(scenario()) == ["a", "a b", "c"]
 
 
 @cached_only

@@ -36,7 +36,7 @@ def add_workers(lab, count, *flags, **env):
     logs = [lab.root / f"worker-{len(lab.workers) + n}.log" for n in range(count)]
     lab.workers += [lab.spawn("worker", *flags, env=env, stderr=log.open("w")) for log in logs]
     until(lambda: all("worker.started" in log.read_text() for log in logs))
-    until(lambda: "another worker" in lab.cli("doctor").stdout)
+    until(lab.has_outside_worker)
     return lab.workers[-count:]
 
 

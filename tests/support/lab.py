@@ -16,6 +16,7 @@ import pytest
 from temporalio.client import Client as Temporal
 
 from perdure.client import Client
+from perdure.client.workers import uses_local_worker
 from perdure.local.home import Home
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
@@ -163,6 +164,9 @@ class Lab:
     def runs(self):
         """Those of this test."""
         return self.client(lambda client: client.list(limit=99, since=self.since))
+
+    def has_outside_worker(self):
+        return not self.client(lambda client: uses_local_worker(client._backend))
 
     def inbox(self):
         return self.client(lambda client: client.inbox())

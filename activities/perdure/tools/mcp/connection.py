@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import tempfile
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import IO, TextIO, TypeVar, cast
@@ -22,6 +23,7 @@ from perdure.workspace.process import basic_variables
 
 T = TypeVar("T")
 _START_SECONDS = 120.0  # npx and uvx fetch a server the first time
+_QUIET_SECONDS = 10.0
 _SHORTEST_SECRET = 8
 # A server that hangs does not notice that its input has closed, so its group is killed once it or the worker is gone.
 _LIFELINE = (
@@ -39,18 +41,20 @@ class Connection:
         self._ready: asyncio.Future[Client | str] | None = None
         """The client, or why there is none."""
         self._holders: dict[asyncio.Future[Client | str], asyncio.Task[None]] = {}
+        self._heard_at = 0.0
 
     async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
         """Raises ToolError."""
-        if self._ready not in self._holders or self._ready is None:
-            self._ready = asyncio.get_running_loop().create_future()
-            self._holders[self._ready] = asyncio.create_task(self._hold(self._ready))
-        ready, seconds = self._ready, self.server.timeout / 1000
-        if isinstance(client := await asyncio.shield(ready), str):
-            raise ToolError(f"The MCP server {self._name} could not be reached: {client}")
+        ready, client = await self._connected()
+        # Found out by the call itself, a death in a quiet spell would leave that call's outcome unknown.
+        if time.time() - self._heard_at > _QUIET_SECONDS and await _is_gone(client):
+            self._drop(ready)
+            ready, client = await self._connected()
         try:
-            async with awake_timeout(seconds):
-                return await request(client)
+            async with awake_timeout(seconds := self.server.timeout / 1000):
+                answer = await request(client)
+            self._heard_at = time.time()
+            return answer
         except TimeoutError:
             cause = f"gave no answer in {seconds:g} s"
             if await _answers(client):  # only this call is stuck, and others may be in progress
@@ -68,6 +72,14 @@ class Connection:
             self._drop(ready)
         await asyncio.gather(*holders.values(), return_exceptions=True)
 
+    async def _connected(self) -> "tuple[asyncio.Future[Client | str], Client]":
+        if self._ready not in self._holders or self._ready is None:
+            self._ready = asyncio.get_running_loop().create_future()
+            self._holders[self._ready] = asyncio.create_task(self._hold(self._ready))
+        if isinstance(client := await asyncio.shield(ready := self._ready), str):
+            raise ToolError(f"The MCP server {self._name} could not be reached: {client}")
+        return ready, client
+
     def _drop(self, ready: "asyncio.Future[Client | str]") -> None:
         if self._ready is ready:
             self._ready = None
@@ -81,6 +93,7 @@ class Connection:
                 try:
                     async with asyncio.timeout(_START_SECONDS) as patience, self._client(errors) as client:
                         patience.reschedule(None)
+                        self._heard_at = time.time()
                         ready.set_result(client)
                         await asyncio.Future()
                 except Exception as error:
@@ -128,6 +141,15 @@ async def _answers(client: Client) -> bool:
     with suppress(Exception):
         await asyncio.wait_for(client.list_tools(), 5)
         return True
+    return False
+
+
+async def _is_gone(client: Client) -> bool:
+    """One that is only slow may be busy with another call."""
+    try:
+        await asyncio.wait_for(client.list_tools(), 5)
+    except Exception as error:
+        return not isinstance(error, TimeoutError)
     return False
 
 
