@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import shutil
 import signal
@@ -19,6 +20,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Begun last, one of these would keep the suite going long after the rest had ended.
 _LONGEST_FILES = ("crashes", "chaos", "outages", "trees", "migrate", "temporal", "services", "repositories", "manual")
+
+gc.set_threshold(100_000)  # the libraries under test make a million objects, which every full collection walks
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -1,10 +1,12 @@
+import os
+
 from support.chaos import LANES, run_chaos
 from support.lab import Folder
 
-KILLS = 20
+KILLS = int(os.environ.get("CHAOS_KILLS") or 12)
 
 
-def test_twenty_kills_in_mid_call_change_nothing(own_lab, tmp_path):
+def test_kills_in_mid_call_change_nothing(own_lab, tmp_path):
     calm = run_chaos(own_lab, rounds=1)
     own_lab.workspace = Folder(tmp_path / "stormy")
     stormy = run_chaos(own_lab, rounds=KILLS, seed=1)

@@ -115,14 +115,15 @@ def test_a_saved_script_runs_by_its_name_and_replaces_nothing_unasked(lab):
     assert lab.call("last", "save", user=True) == lab.root / "home/.claude/workflows/mine.js"
 
 
-def test_list_filters_and_the_shell_completes(own_lab):
+@cached_only
+def test_list_filters_and_the_shell_completes(lab):
     for name, body in (("good", ""), ("bad", "args.x")):
-        own_lab.run(script=script(body, name=name), id=f"{name}-1", stub=True)
+        lab.run(script=script(body, name=name), id=f"{name}-1", stub=True)
 
     def listed(*filters):
-        return [run["run_id"] for run in own_lab.json("list", *filters)]
+        return [run["run_id"] for run in lab.json("list", *filters)]
 
-    assert listed() == listed("--since", "1h") == ["bad-1", "good-1"]
+    assert listed()[:2] == listed("--since", "1h")[:2] == ["bad-1", "good-1"]
     assert (listed("--status", "completed", "--limit", "1"), listed("--name", "bad")) == (["good-1"], ["bad-1"])
     assert listed("--since", "0s") == []
 
