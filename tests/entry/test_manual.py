@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import pytest
 import yaml
@@ -158,6 +160,8 @@ def test_the_schedule_and_the_receiver(lab, empty_inbox, shell):
         try:
             run_id = lab.start("return 1", notify=f"http://127.0.0.1:{port}/")
             assert receiver.stdout.readline() == f"{run_id} ended completed\n"
+            with pytest.raises(HTTPError, match="501"):  # it takes one request at a time, so it has answered the notice
+                urlopen(f"http://127.0.0.1:{port}/")
         finally:
             receiver.kill()
 

@@ -79,6 +79,8 @@ def test_no_question_goes_untold_across_rollovers(lab, receiver):
     assert sorted(post.body["question"]["question"] for post in receiver.posts) == sorted(f"q{n}" for n in range(25))
     described = lab.temporal(lambda client: client.get_workflow_handle(run_id).describe())
     assert described.run_id != described.raw_info.first_run_id
+    lab.call(run_id, "stop")
+    until(lambda: receiver.taken("ended"))  # or it would be tried for a day, and turn up in another test's inbox
 
 
 @pytest.mark.parametrize("size", [4000, 24_000, 256 << 10])

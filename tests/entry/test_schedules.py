@@ -48,6 +48,8 @@ def test_a_schedule_fires_with_its_owners_grants_and_does_not_overlap(lab, empty
     assert "There are schedules" in lab.cli("doctor").stdout
     lab.json("schedule", "unpause", "often", env={"SEEN": "again"})
     until(lambda: len(ended(lab)) >= 2)
+    lab.client(lambda client: client.schedule("often").pause())
+    assert {lab.wait(run_id).schedule for run_id in described(lab, "often").recent_runs} == {"often"}
     lab.json("schedule", "remove", "often")
     assert lab.json("schedule", "list") == []
 

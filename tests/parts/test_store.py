@@ -61,6 +61,17 @@ def test_a_store_with_the_first_schema_is_migrated_whole(url, monkeypatch):
         assert asyncio.run(store.read(tickets.shell_for_schedule, "nightly", {"name": "a"})) == {"PATH": "/bin"}
 
 
+def test_a_dismissed_run_comes_back_only_for_another_cause(store):
+    def notes_after(change, *details):
+        asyncio.run(store.write(change, "key", *details))
+        return asyncio.run(store.read(inbox.notes))
+
+    assert notes_after(inbox.add, "notice 1", "It answered 500.") == {"key": ["It answered 500."]}
+    assert notes_after(inbox.add, "notice 1", "It did not answer.") == {"key": ["It did not answer."]}
+    assert notes_after(inbox.dismiss) == notes_after(inbox.add, "notice 1", "It did not answer.") == {}
+    assert notes_after(inbox.add, "notice 2", "It answered 404.") == {"key": ["It answered 404."]}
+
+
 def test_a_store_from_a_newer_release_is_left_alone(store, url):
     asyncio.run(store.write(Connection.run, "UPDATE schema_version SET version = 9999"))
     with pytest.raises(Refused, match="Upgrade perdure"):

@@ -5,8 +5,11 @@ from perdure.store.connection import Connection
 
 
 def add(connection: Connection, run_key: str, cause: str, note: str) -> None:
-    remove(connection, run_key, cause)
-    connection.run("INSERT INTO inbox VALUES (?, ?, ?)", run_key, cause, printable(note))
+    query = (
+        "INSERT INTO inbox VALUES (?, ?, ?) "
+        "ON CONFLICT (run_key, cause) DO UPDATE SET note = excluded.note WHERE inbox.note != ''"
+    )
+    connection.run(query, run_key, cause, printable(note))
 
 
 def remove(connection: Connection, run_key: str, cause: str) -> None:
@@ -14,13 +17,16 @@ def remove(connection: Connection, run_key: str, cause: str) -> None:
 
 
 def dismiss(connection: Connection, run_key: str) -> None:
-    connection.run("DELETE FROM inbox WHERE run_key = ?", run_key)
+    """Its notes stay, blank, or a notice's next failed attempt would bring the run back."""
+    connection.run("UPDATE inbox SET note = '' WHERE run_key = ?", run_key)
 
 
 def notes(connection: Connection) -> dict[str, list[str]]:
     """By the run's key, newest run first."""
     found: dict[str, list[str]] = {}
-    query = "SELECT run_key, note FROM inbox JOIN runs ON key = run_key ORDER BY started_at DESC, cause"
+    query = (
+        "SELECT run_key, note FROM inbox JOIN runs ON key = run_key WHERE note != '' ORDER BY started_at DESC, cause"
+    )
     for run_key, note in connection.rows(query):
         if note not in found.setdefault(run_key, []):
             found[run_key].append(note)
