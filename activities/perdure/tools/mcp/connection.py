@@ -6,8 +6,8 @@ import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import IO, TextIO, TypeVar, cast
+from contextlib import asynccontextmanager
+from typing import IO, Literal, TextIO, TypeVar, cast
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
@@ -47,7 +47,7 @@ class Connection:
         """Raises ToolError."""
         ready, client = await self._connected()
         # Found out by the call itself, a death in a quiet spell would leave that call's outcome unknown.
-        if time.time() - self._heard_at > _QUIET_SECONDS and await _is_gone(client):
+        if time.time() - self._heard_at > _QUIET_SECONDS and await _probe(client) == "gone":
             self._drop(ready)
             ready, client = await self._connected()
         try:
@@ -57,10 +57,10 @@ class Connection:
             return answer
         except TimeoutError:
             cause = f"gave no answer in {seconds:g} s"
-            if await _answers(client):  # only this call is stuck, and others may be in progress
+            if await _probe(client) == "alive":  # only this call is stuck, and others may be in progress
                 raise ToolError(f"The MCP server {self._name} {cause}. The call's outcome is unknown.") from None
         except Exception as error:
-            if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED and await _answers(client):
+            if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED and await _probe(client) == "alive":
                 raise ToolError(f"The MCP server {self._name} refused the call: {self._in_words(error)}") from None
             cause = f"failed ({self._in_words(error)})"
         self._drop(ready)
@@ -137,20 +137,13 @@ class Connection:
         return one_line(re.sub(r"(https?://)\S+", r"\1...", text)[-1000:], 1000)  # a URL may hold one, respelled
 
 
-async def _answers(client: Client) -> bool:
-    with suppress(Exception):
-        await asyncio.wait_for(client.list_tools(), 5)
-        return True
-    return False
-
-
-async def _is_gone(client: Client) -> bool:
-    """One that is only slow may be busy with another call."""
+async def _probe(client: Client) -> Literal["alive", "silent", "gone"]:
+    """One that is silent may only be busy with another call."""
     try:
         await asyncio.wait_for(client.list_tools(), 5)
     except Exception as error:
-        return not isinstance(error, TimeoutError)
-    return False
+        return "silent" if isinstance(error, TimeoutError) else "gone"
+    return "alive"
 
 
 def _end_of(file: IO[bytes]) -> str:
