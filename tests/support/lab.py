@@ -20,6 +20,7 @@ from perdure.client.workers import uses_local_worker
 from perdure.local.home import Home
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
+from perdure.workspace.trees import remove_folder
 from support.model import KEY, Model
 
 PERDURE = str(Path(sys.executable).with_name("perdure"))
@@ -109,7 +110,7 @@ class Lab:
         self.model.close()
 
     def tidy(self):
-        """Leaves the next test no open run, no configuration and no line of the worker's log."""
+        """Leaves the next test no open run, tree, checkout, configuration or logged trouble."""
 
         async def stop_runs(client):
             for run in await client.list(status=("running", "paused", "waiting")):
@@ -118,7 +119,10 @@ class Lab:
         self.home.config_file.unlink(missing_ok=True)
         if read_services(self.home):
             self.client(stop_runs)
-            self.home.log_file("worker").write_text("")
+            for service in ("server", "worker"):
+                self.home.log_file(service).write_text("")
+        for kept in (*self.home.path.glob("trees/*"), *self.home.checkouts.glob("*")):
+            remove_folder(kept)
 
     def bare_server(self):
         """The address of this home's Temporal, with no worker, as if perdure had not started it."""

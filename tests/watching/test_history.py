@@ -118,13 +118,14 @@ def test_a_saved_script_runs_by_its_name_and_replaces_nothing_unasked(lab):
 @cached_only
 def test_list_filters_and_the_shell_completes(lab):
     for name, body in (("good", ""), ("bad", "args.x")):
-        lab.run(script=script(body, name=name), id=f"{name}-1", stub=True)
+        lab.run(script=script(body, name=name), id=f"listed-{name}", stub=True)
 
     def listed(*filters):
         return [run["run_id"] for run in lab.json("list", *filters)]
 
-    assert listed()[:2] == listed("--since", "1h")[:2] == ["bad-1", "good-1"]
-    assert (listed("--status", "completed", "--limit", "1"), listed("--name", "bad")) == (["good-1"], ["bad-1"])
+    assert listed()[:2] == listed("--since", "1h")[:2] == ["listed-bad", "listed-good"]
+    assert listed("--status", "completed", "--limit", "1") == ["listed-good"]
+    assert listed("--name", "bad") == ["listed-bad"]
     assert listed("--since", "0s") == []
 
     def completed(*words):
@@ -132,8 +133,8 @@ def test_list_filters_and_the_shell_completes(lab):
         program = f'eval "$({PERDURE} completion bash)"; {call}; echo "${{COMPREPLY[@]}}"'
         return subprocess.check_output(["bash", "-c", program], text=True).split()
 
-    assert [completed("hist"), completed("status", "go"), completed("run", "migr")] == [
+    assert [completed("hist"), completed("status", "listed-g"), completed("run", "migr")] == [
         ["history"],
-        ["good-1"],
+        ["listed-good"],
         ["migrate"],
     ]
