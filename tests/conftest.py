@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from perdure.local.programs import Program
+from perdure.settings.programs import Program
 from support.lab import Folder, Lab, scratch_environment
 from support.postgres import Postgres
 from support.receiver import Receiver

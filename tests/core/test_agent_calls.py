@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from perdure.run.calls import Hold, Outcome
-from perdure.run.messages import Pause, Skip, Stop, Unpause
-from perdure.run.plan import AgentType
+from perdure.model.calls import Hold, Outcome
+from perdure.model.inputs import Pause, Skip, Stop, Unpause
+from perdure.model.plan import AgentType
 from support.simulation import World, failure, plan_for, play, result_of, succeed
 
 REVIEWER = AgentType("reviewer", model="haiku", effort="low", isolated=True)
@@ -126,7 +126,7 @@ def test_unpause_cannot_pass_the_workers_ceiling():
 def test_a_stop_waits_for_the_running_calls_to_be_revoked():
     world = World(plan_for("await parallel(Array(5).fill(() => agent('a')))", concurrency=2))
     world.send(Stop())
-    assert [errand.chore.numbers for errand in world.open.values()] == [(1, 2)]
+    assert [effect_id.effect.numbers for effect_id in world.open.values()] == [(1, 2)]
     summary = world.finish()
     assert (summary.status, summary.calls.cancelled, len(world.calls)) == ("stopped", 5, 2)
 

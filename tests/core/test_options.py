@@ -2,7 +2,7 @@ import pytest
 
 from perdure.cli.options import plain_input
 from perdure.common.errors import Refused
-from perdure.run.options import read_request
+from perdure.planning.requests import read_request
 
 
 def test_amounts_may_be_written_with_units():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from perdure.run.calls import ExecTask, MergeTask, Outcome, Usage
-from perdure.run.messages import Answered, Stop
+from perdure.model.calls import ExecTask, MergeTask, Outcome, Usage
+from perdure.model.inputs import Answered, Stop
 from support.simulation import World, plan_for, play, result_of, succeed
 
 

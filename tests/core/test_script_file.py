@@ -2,8 +2,8 @@ import pytest
 
 from perdure.common.errors import Refused
 from perdure.script.find import find_script, resolve_child
-from perdure.script.model import Phase, Reference, ScriptError
 from perdure.script.parse import load_script, parse_script
+from perdure.script.parsed import Phase, Reference, ScriptError
 from support.lab import script
 
 HEADER = "export const meta = { name: 'n', description: 'd' }\n"

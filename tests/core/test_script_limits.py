@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from perdure.run.frames import UnrecordedGuard
+from perdure.replay.core.frames import UnrecordedGuard
 from perdure.script.parse import parse_script
 from perdure.script.vm import MEMORY_BYTES, CpuAllowance, Crowded, OutOfMemory, OutOfTime, Vm
 from support.lab import script

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from perdure.run.calls import Hold, Outcome
-from perdure.run.messages import Pause, Skip, Stop, Unpause
+from perdure.model.calls import Hold, Outcome
+from perdure.model.inputs import Pause, Skip, Stop, Unpause
 from support.lab import script
 from support.simulation import World, failure, plan_for, succeed
 

@@ -1,7 +1,7 @@
 import random
 
-from perdure.run.calls import CallFailed, CallHeld, Controls
-from perdure.run.spending import NANO, Account, Amount, Quote, allot
+from perdure.model.calls import CallFailed, CallHeld, Controls
+from perdure.store.spending import NANO, Account, Amount, Quote, allot
 
 
 def test_a_ceiling_is_shared_out_so_that_agents_still_run_together():

@@ -10,9 +10,9 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
-from perdure.local.large_payloads import data_converter
-from perdure.run.state import Run
-from perdure.temporal.workflow import PerdureRun
+from perdure.replay.core.run import Run
+from perdure.replay.workflow.run_workflow import PerdureRun
+from perdure.settings.large_payloads import data_converter
 from support.simulation import play
 
 RECORDED = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
@@ -55,7 +55,7 @@ def test_a_recorded_history_replays_to_the_same_summary(path, monkeypatch):
 
 
 def test_the_replay_notices_a_change_in_behaviour(monkeypatch):
-    monkeypatch.setattr("perdure.temporal.courier._MAX_RIDING_EVENTS", 0)
+    monkeypatch.setattr("perdure.replay.workflow.event_batcher._MAX_PIGGYBACK_EVENTS", 0)
     with pytest.raises(NondeterminismError):
         replay(RECORDED[0].with_name("fan_out.json"))
 

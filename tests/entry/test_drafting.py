@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from perdure.client.skill import SKILL, TYPES
-from perdure.local.programs import Program
 from perdure.script.find import bundled_folder
+from perdure.settings.programs import Program
 from support.lab import cached_only, script, until
 from support.manual import sample
 from support.model import deliver, fail, turns, use

@@ -22,12 +22,12 @@ from mcp import Client, StdioServerParameters
 from temporalio.client import Client as Temporal
 
 from perdure.client.skill import SKILL
-from perdure.local.config import load_config
-from perdure.local.home import Home
-from perdure.local.programs import TEMPORAL, Program
-from perdure.local.search_attributes import is_searchable
 from perdure.script.sample import sample as sample_value
 from perdure.script.schema import Schema
+from perdure.settings.config import load_config
+from perdure.settings.home import Home
+from perdure.settings.programs import TEMPORAL, Program
+from perdure.settings.search_attributes import is_searchable
 from perdure.testing import run_script
 from support.lab import PERDURE, cached_only, free_port, script, until
 from support.manual import ROOT, sample, samples

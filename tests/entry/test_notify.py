@@ -6,8 +6,8 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from perdure.common.values import encode
-from perdure.run.abridging import abridged
-from perdure.run.summary import ListedFailure, RunError, Summary
+from perdure.model.summary import ListedFailure, RunError, Summary
+from perdure.views.abridge import abridged
 from support.lab import cached_only, until
 
 SECRET = "whsec_" + base64.b64encode(b"a dummy key for tests").decode()

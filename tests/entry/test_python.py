@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from perdure.client import NoResult, Refused, RunOptions
-from perdure.run.options import SOURCE_FIELDS, Options, read_request
+from perdure.model.options import Options
+from perdure.planning.requests import SOURCE_FIELDS, read_request
 from support.lab import cached_only, script
 from support.simulation import play
 

@@ -10,8 +10,8 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from perdure.client import Refused
-from perdure.run.options import Options
-from perdure.worker.ceiling import Ceiling
+from perdure.model.options import Options
+from perdure.planning.grant_limits import GrantLimits
 from support.lab import Folder, cached_only, script, until
 from support.model import echo, turns, use
 
@@ -275,7 +275,7 @@ def test_a_service_with_no_shared_disk_starts_a_review_on_a_cluster(own_lab, ori
     ],
 )
 def test_a_worker_serves_only_what_is_below_its_places(repo, file, is_served, tmp_path):
-    ceiling = Ceiling(workspaces=("/srv",), repos=("https://host/acme", "git@host:acme/"))
+    ceiling = GrantLimits(workspaces=("/srv",), repos=("https://host/acme", "git@host:acme/"))
     try:
         ceiling.check_places(Options(repo=repo), file, tmp_path)
     except Refused:

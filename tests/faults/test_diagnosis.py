@@ -10,7 +10,7 @@ import pytest
 
 from perdure.client.checkup import check_up
 from perdure.local import diagnosis
-from perdure.local.home import Home
+from perdure.settings.home import Home
 
 LOCK = 'time=2030-01-01T10:00:00.000 level=ERROR error="database is locked (5) (SQLITE_BUSY)"'
 WAITING = json.dumps({"cause": "The store failed.", "event": "store.waiting", "timestamp": "2030-01-01T10:00:00Z"})

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from perdure.common.errors import Refused
-from perdure.local.programs import BUBBLEWRAP, Program
+from perdure.settings.programs import BUBBLEWRAP, Program
 
 CONTENT = random.Random(0).randbytes(200_000)
 FETCH = """

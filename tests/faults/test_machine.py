@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from perdure.local.programs import BUBBLEWRAP
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
+from perdure.settings.programs import BUBBLEWRAP
 from support.lab import PERDURE, Lab, cached_only, script, until
 from support.model import say
 

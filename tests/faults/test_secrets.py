@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from perdure.common.errors import PerdureError
-from perdure.run.options import read_request
+from perdure.planning.requests import read_request
 from perdure.store import runs
 from perdure.store.database import Store
 from support.lab import free_port, script, until

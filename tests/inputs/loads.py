@@ -5,23 +5,24 @@ from collections import deque
 from functools import partial
 from pathlib import Path
 
-from perdure.agent.definitions import agent_types
-from perdure.agent.instructions import project_instructions
 from perdure.cli.options import plain_input
 from perdure.common.errors import Refused
 from perdure.common.values import to_plain
-from perdure.local.config import load_config
-from perdure.local.home import Home
-from perdure.run.calls import Call, Outcome
-from perdure.run.messages import Answered, Began, CallReturned, Errand, ErrandDone
-from perdure.run.options import read_request
-from perdure.run.state import Run
+from perdure.model.calls import Call, Outcome
+from perdure.model.commands import StartEffect
+from perdure.model.inputs import Answered, Began, CallReturned, EffectDone
+from perdure.planning.definitions import agent_types
+from perdure.planning.instructions import project_instructions
+from perdure.planning.requests import read_request
+from perdure.replay.core.run import Run
 from perdure.script.parse import load_script
 from perdure.script.sample import sample
 from perdure.script.schema import InvalidSchema, Schema
+from perdure.settings.config import load_config
+from perdure.settings.home import Home
+from perdure.simulation.in_process import simulate_effect
 from perdure.tools.mcp.config import expanded, read_servers, variables_in
-from perdure.worker.rehearsal import rehearse_chore
-from perdure.workspace.bounds import Bounds
+from perdure.workspace.sandbox.bounds import Bounds
 from support.simulation import World, plan_for
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -105,8 +106,8 @@ def ran(text, **options):
         for command in commands:
             if isinstance(command, Call):
                 pending.append(CallReturned(command.id.number, Outcome("succeeded", "ok")))
-            elif isinstance(command, Errand):
-                pending.append(ErrandDone(command.id, to_plain(rehearse_chore(command.chore, run.plan))))
+            elif isinstance(command, StartEffect):
+                pending.append(EffectDone(command.id, to_plain(simulate_effect(command.effect, run.plan))))
         pending += [Answered(event["call"], "ok") for event in events if event["type"] == "question"]
     summary = run.summary()
     return next((each.message for each in (summary.error, *summary.failures) if each), None)

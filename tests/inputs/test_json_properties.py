@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from perdure.common.errors import Refused
-from perdure.run.options import read_request
+from perdure.planning.requests import read_request
 from support.lab import script
 from support.simulation import play, succeed
 

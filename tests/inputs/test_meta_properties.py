@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from perdure.script.model import ScriptError
 from perdure.script.parse import parse_script
+from perdure.script.parsed import ScriptError
 
 SEEDS, ROUNDS = range(3), 100
 PIECES = [*"ab \n\t\0'\"`\\/{}[],:$é\u2028\u202e😀", "${x}", "*/", "//", "export const meta = {"]

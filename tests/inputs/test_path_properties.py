@@ -10,9 +10,9 @@ import pytest
 
 from perdure.common.errors import Refused
 from perdure.script.find import resolve_child
-from perdure.script.model import Reference
-from perdure.workspace.bounds import Bounds, Rule
-from perdure.workspace.files import Files, OutOfBounds
+from perdure.script.parsed import Reference
+from perdure.workspace.sandbox.bounds import Bounds, Rule
+from perdure.workspace.sandbox.files import Files, OutOfBounds
 from support.lab import script
 
 SEEDS, ROUNDS = range(3), 250

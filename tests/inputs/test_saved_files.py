@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from perdure.agent.definitions import agent_types, skills
-from perdure.agent.instructions import project_instructions
 from perdure.cli.options import plain_input
 from perdure.common.errors import Refused
-from perdure.local.config import load_config
-from perdure.local.home import Home
-from perdure.run.plan import AgentType
+from perdure.model.plan import AgentType
+from perdure.planning.definitions import agent_types, skills
+from perdure.planning.instructions import project_instructions
 from perdure.script.find import find_script, resolve_child, saved_workflows
-from perdure.script.model import Reference
+from perdure.script.parsed import Reference
+from perdure.settings.config import load_config
+from perdure.settings.home import Home
 from perdure.tools.mcp.config import read_servers
 from support.lab import Folder, script
 from support.simulation import play

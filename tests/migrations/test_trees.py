@@ -11,7 +11,7 @@ import sysconfig
 import pytest
 
 from perdure.client import Refused
-from perdure.local.programs import BUBBLEWRAP
+from perdure.settings.programs import BUBBLEWRAP
 from support.lab import PERDURE, cached_only, until
 from support.migration import commits_on, kill_everything
 from support.model import echo, turns, use

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from perdure.local.programs import Program
 from perdure.local.server import _TUNING
+from perdure.settings.programs import Program
 
 ROOT = Path(__file__).resolve().parents[2]
 COMPOSE = Program("docker-compose", "docker-compose", "5.5.1")

@@ -1,8 +1,8 @@
 import pytest
 
-from perdure.agent.definitions import agent_types
-from perdure.agent.instructions import project_instructions
 from perdure.common.errors import Refused
+from perdure.planning.definitions import agent_types
+from perdure.planning.instructions import project_instructions
 
 
 @pytest.mark.parametrize(

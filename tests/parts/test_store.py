@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from perdure.common.errors import Refused, Unreachable
-from perdure.run.calls import CallId, Controls, Outcome
-from perdure.run.messages import EventBatch
-from perdure.run.spending import Amount, Quote
-from perdure.store import calls, events, inbox, ledger, runs, tallies, tickets
+from perdure.model.calls import CallId, Controls, Outcome
+from perdure.model.commands import EventBatch
+from perdure.store import calls, events, inbox, ledger, runs, summary_folds, tickets
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
 from perdure.store.database import Store
 from perdure.store.record import CallRecord
 from perdure.store.schema import MIGRATIONS
+from perdure.store.spending import Amount, Quote
 from support.simulation import failure, plan_for, play, succeed
 
 CALL = CallId("key", 1)
@@ -145,8 +145,8 @@ def test_a_stored_tally_and_the_events_after_it_give_the_whole_summary(store):
     )
     for start in range(0, len(world.events), 700):
         asyncio.run(store.write(events.record, EventBatch("key", tuple(world.events[start : start + 700]), Controls())))
-    assert asyncio.run(store.read(tallies.latest, "key")).seq == 2100
-    assert asyncio.run(store.read(events.tally, "key")).summary() == replace(world.summary, run_id="")
+    assert asyncio.run(store.read(summary_folds.latest, "key")).seq == 2100
+    assert asyncio.run(store.read(events.fold, "key")).summary() == replace(world.summary, run_id="")
 
 
 def test_a_commit_whose_answer_was_lost_is_not_made_twice(postgres):

@@ -11,13 +11,13 @@ import psutil
 import pytest
 from PIL import Image
 
-from perdure.local.programs import RIPGREP, working_sandbox
+from perdure.settings.programs import RIPGREP
 from perdure.tools import TOOLS
-from perdure.tools.sightings import Sightings
-from perdure.tools.tool import ToolError, Workbench
-from perdure.workspace.bounds import Bounds, Rule
-from perdure.workspace.files import Files
-from perdure.workspace.sandbox import Shell
+from perdure.tools.read_tracker import ReadTracker
+from perdure.tools.tool import ToolContext, ToolError
+from perdure.workspace.sandbox.bounds import Bounds, Rule
+from perdure.workspace.sandbox.files import Files
+from perdure.workspace.sandbox.shell import Shell, working_sandbox
 
 
 @pytest.fixture(params=["sandboxed", "full access"])
@@ -30,8 +30,8 @@ def new_agent(request, folder):
     ripgrep = asyncio.run(RIPGREP.ensure())
 
     def make(began=None):
-        bench = Workbench(Files(bounds), shell, ripgrep, Sightings(began or time.time()))
-        return lambda name, **given: asyncio.run(TOOLS[name].use(bench, given))
+        context = ToolContext(Files(bounds), shell, ripgrep, ReadTracker(began or time.time()))
+        return lambda name, **given: asyncio.run(TOOLS[name].use(context, given))
 
     return make
 

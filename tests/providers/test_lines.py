@@ -12,8 +12,8 @@ import pytest
 import uvloop
 
 from perdure.agent.provider import ProviderError, Request
-from perdure.agent.providers.claude_code import ClaudeCodeProvider
-from perdure.agent.providers.codex import CodexProvider
+from perdure.agent.providers.claude_code.provider import ClaudeCodeProvider
+from perdure.agent.providers.codex.provider import CodexProvider
 from support.hosted import processes_in
 from support.lab import until
 from support.model import KEY, Reply, fail, say, tool_call, use

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from perdure.local.programs import BUBBLEWRAP, RIPGREP, TEMPORAL
+from perdure.settings.programs import BUBBLEWRAP, RIPGREP, TEMPORAL
 from support.hosted import processes_in
 from support.lab import Folder, Lab, scratch_environment, until
 from support.model import KEY, Reply, deliver, fail, say, tool_call, use

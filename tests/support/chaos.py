@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import psutil
 
-from perdure.local.config import Config
-from perdure.run.calls import CallId
+from perdure.model.calls import CallId
+from perdure.settings.config import Config
 from perdure.store import calls, runs
 from perdure.store.database import Store
 from support.lab import until

@@ -17,10 +17,10 @@ from temporalio.client import Client as Temporal
 
 from perdure.client import Client
 from perdure.client.workers import uses_local_worker
-from perdure.local.home import Home
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
-from perdure.workspace.trees import remove_folder
+from perdure.settings.home import Home
+from perdure.workspace.git.trees import remove_folder
 from support.model import KEY, Model
 
 PERDURE = str(Path(sys.executable).with_name("perdure"))

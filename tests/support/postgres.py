@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psycopg
 
-from perdure.local.programs import BUBBLEWRAP, Program
+from perdure.settings.programs import BUBBLEWRAP, Program
 from support.lab import free_port
 
 PASSWORD = "dummy-password-for-tests"

@@ -3,24 +3,14 @@
 import random
 
 from perdure.common.values import decode, encode, to_plain
-from perdure.run.calls import Call, Failure, Outcome, Usage
-from perdure.run.messages import (
-    Began,
-    CallReturned,
-    DropCall,
-    DropErrand,
-    Errand,
-    ErrandDone,
-    Input,
-    LoadChild,
-    LoadedChild,
-    Sleep,
-)
-from perdure.run.options import Options
-from perdure.run.plan import AgentType, Checkout, Plan
-from perdure.run.state import Run
+from perdure.model.calls import Call, Failure, Outcome, Usage
+from perdure.model.commands import CancelCall, CancelEffect, LoadChild, LoadedChild, Sleep, StartEffect
+from perdure.model.inputs import Began, CallReturned, EffectDone, Input
+from perdure.model.options import Options
+from perdure.model.plan import AgentType, Checkout, Plan
+from perdure.replay.core.run import Run
 from perdure.script.parse import parse_script
-from perdure.worker.rehearsal import rehearse_chore
+from perdure.simulation.in_process import simulate_effect
 from support.lab import script
 
 
@@ -68,12 +58,12 @@ class World:
                 case Call():
                     self.open["call", command.id.number] = command
                     self.calls.append(command)
-                case Errand():
-                    self.open["errand", command.id] = command
-                case DropCall(number):
+                case StartEffect():
+                    self.open["effect_id", command.id] = command
+                case CancelCall(number):
                     self.open.pop(("call", number), None)
-                case DropErrand(errand):
-                    self.open.pop(("errand", errand), None)
+                case CancelEffect(effect_id):
+                    self.open.pop(("effect_id", effect_id), None)
 
     def step(self):
         assert self.open, "the run has not ended, and waits for nothing"
@@ -81,8 +71,8 @@ class World:
         match self.open.pop(name):
             case Call() as call:
                 self.send(CallReturned(call.id.number, self._answer(call)))
-            case Errand(errand, chore):
-                self.send(ErrandDone(errand, to_plain(self._do(chore))))
+            case StartEffect(effect_id, effect):
+                self.send(EffectDone(effect_id, to_plain(self._do(effect))))
 
     def finish(self):
         while not self.run.has_ended:
@@ -105,18 +95,18 @@ class World:
         return [event["message"] for event in self.events if event["type"] == "log"]
 
     def _due(self, name):
-        chore = getattr(self.open[name], "chore", None)
-        return chore.until if isinstance(chore, Sleep) else -1
+        effect = getattr(self.open[name], "effect", None)
+        return effect.until if isinstance(effect, Sleep) else -1
 
-    def _do(self, chore):
-        match chore:
+    def _do(self, effect):
+        match effect:
             case Sleep(until):
                 self.now = max(self.now, until)
             case LoadChild(_, reference) if reference.name in self._children:
                 return LoadedChild(parse_script(self._children[reference.name], f"{reference.name}.js"))
             case LoadChild():
                 return LoadedChild(error={"code": "unknown_workflow", "message": "no such child"})
-        return rehearse_chore(chore, self.plan)
+        return simulate_effect(effect, self.plan)
 
 
 def play(body, *, answer=None, children=None, seed=None, earlier=(), **options):

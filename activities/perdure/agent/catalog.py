@@ -8,8 +8,8 @@ from perdure.agent.provider import Model, ProviderError
 from perdure.agent.providers import installation_fault, make_provider
 from perdure.common.errors import Refused
 from perdure.common.text import suggestion
-from perdure.run.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, model_id, provider_fault
-from perdure.script.model import Script, Selection
+from perdure.model.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, model_id, provider_fault
+from perdure.script.parsed import Script, Selection
 
 
 async def models_of(name: str) -> Sequence[Model]:

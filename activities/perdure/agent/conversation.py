@@ -18,8 +18,8 @@ import json
 from perdure.agent.prompts import prompt
 from perdure.common.text import without_middle
 from perdure.common.values import JsonObject, from_plain, readable_json
-from perdure.run.calls import Usage
-from perdure.run.detail import result_in_words
+from perdure.model.calls import Usage
+from perdure.views.detail import result_in_words
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
 _BYTES_IN_A_TOKEN = 3

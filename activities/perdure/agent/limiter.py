@@ -15,7 +15,7 @@ def backoff(failures: int) -> float:
 
 
 @dataclass(eq=False)
-class Admission:
+class Permit:
     outage: int
     """Requests that were in flight together count as one failure."""
 
@@ -29,7 +29,7 @@ class Limiter:
         self._failures = 0
         self._until = 0.0
         self._window: int | None = None
-        self._probes: set[Admission] = set()
+        self._probes: set[Permit] = set()
         self._line = asyncio.Lock()
         self._moved = asyncio.Event()
 
@@ -41,7 +41,7 @@ class Limiter:
     def seconds_left(self) -> float:
         return max(0.0, self._until - time.monotonic())
 
-    async def admit(self) -> Admission:
+    async def admit(self) -> Permit:
         async with self._line:
             while self.is_holding:
                 self._moved.clear()
@@ -51,17 +51,17 @@ class Limiter:
                 except TimeoutError:
                     if not pause:
                         self._probes.clear()  # one slow reply must not hold everyone
-            self._probes.add(admission := Admission(self._outage))
-            return admission
+            self._probes.add(permit := Permit(self._outage))
+            return permit
 
-    def answered(self, admission: Admission) -> None:
-        if admission in self._probes and self._window is not None:
+    def answered(self, permit: Permit) -> None:
+        if permit in self._probes and self._window is not None:
             self._failures = 0
             self._window = self._window + 1 if self._window < _WIDE_OPEN else None
-        self.leave(admission)
+        self.leave(permit)
 
-    def failed(self, admission: Admission, cause: str, retry_after: float) -> None:
-        if admission.outage == self._outage:
+    def failed(self, permit: Permit, cause: str, retry_after: float) -> None:
+        if permit.outage == self._outage:
             self._outage += 1
             self._failures += 1
             retry_after = max(retry_after, backoff(self._failures))
@@ -70,7 +70,7 @@ class Limiter:
         self._until = max(self._until, time.monotonic() + retry_after)
         self._moved.set()
 
-    def leave(self, admission: Admission) -> None:
-        if admission in self._probes:
-            self._probes.remove(admission)
+    def leave(self, permit: Permit) -> None:
+        if permit in self._probes:
+            self._probes.remove(permit)
             self._moved.set()

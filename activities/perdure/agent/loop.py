@@ -3,17 +3,17 @@
 from dataclasses import dataclass, replace
 
 from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
-from perdure.agent.hands import Hands
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
 from perdure.agent.prompts import prompt
 from perdure.agent.provider import Request
 from perdure.agent.requester import Requester, TooLong
+from perdure.agent.tool_executor import ToolExecutor
 from perdure.common.text import byte_size
 from perdure.common.values import Json, JsonObject
-from perdure.run.calls import AgentTask, CallFailed
-from perdure.run.providers import PROVIDERS
+from perdure.model.calls import AgentTask, CallFailed
+from perdure.model.providers import PROVIDERS
 from perdure.store.record import CallRecord
 
 REQUEST_OVERHEAD_TOKENS = 1000
@@ -44,9 +44,9 @@ class Agent:
         allowance: Allowance,
         record: CallRecord,
         requester: Requester,
-        hands: Hands,
+        executor: ToolExecutor,
     ) -> None:
-        self._allowance, self._record, self._requester, self._hands = allowance, record, requester, hands
+        self._allowance, self._record, self._requester, self._executor = allowance, record, requester, executor
         self._compacts = not PROVIDERS[task.provider].is_program
         self._conversation = Conversation(record.entries)
         self._traits = traits_of(task.model)
@@ -67,7 +67,7 @@ class Agent:
                 "refusal", f"The model refused. {reply.get('stop_detail') or text_of(reply)[:300]}".strip()
             )
         if stop == "tool_use" and calls:
-            await self._hands.use_all(calls, self._conversation)
+            await self._executor.use_all(calls, self._conversation)
             return next(
                 (Answer(each["output"]) for each in self._conversation.results.values() if "output" in each), None
             )
@@ -81,7 +81,7 @@ class Agent:
             raise CallFailed(
                 "unknown_stop", f"The model stopped for a reason that is new to perdure: {stop!r}. Upgrade it."
             )
-        elif self._hands.output:
+        elif self._executor.output:
             self._add("note", text=prompt("no_output"), miss=True)
         else:
             return Answer(self._conversation.carried_text + text_of(reply))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from perdure.agent.provider import Model
-from perdure.run.options import EFFORTS, Effort
+from perdure.model.options import EFFORTS, Effort
 
 ALIASES = {
     "haiku": "claude-haiku-5-5",

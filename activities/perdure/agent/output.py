@@ -7,7 +7,7 @@ from functools import lru_cache
 from perdure.agent.prompts import prompt
 from perdure.agent.toolbox import NOT_AT_THE_TOP
 from perdure.common.values import Json, JsonObject
-from perdure.run.calls import CallFailed
+from perdure.model.calls import CallFailed
 from perdure.script.schema import InvalidSchema, Schema, subschemas
 
 OUTPUT_TOOL = "StructuredOutput"

@@ -8,9 +8,9 @@ from perdure.agent.output import StructuredOutput
 from perdure.agent.prompts import prompt
 from perdure.agent.toolbox import is_read_only
 from perdure.common.values import JsonObject
-from perdure.run.calls import AgentTask
-from perdure.run.plan import Plan
-from perdure.workspace.bounds import Bounds
+from perdure.model.calls import AgentTask
+from perdure.model.plan import Plan
+from perdure.workspace.sandbox.bounds import Bounds
 
 
 @dataclass(frozen=True)

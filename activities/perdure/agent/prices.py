@@ -7,20 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from perdure.agent.models import traits_of
-from perdure.run.calls import Usage
+from perdure.model.calls import Usage
+from perdure.settings.config import Price
 
 _CACHE_READ_FACTOR, _CACHE_WRITE_FACTOR = 0.1, 1.25
 _KINDS = ("input", "output", "cache_read", "cache_write")
-
-
-@dataclass(frozen=True)
-class Price:
-    """Dollars for a million tokens."""
-
-    input: float
-    output: float
-    cache_read: float | None = None
-    cache_write: float | None = None
 
 
 @dataclass(frozen=True)

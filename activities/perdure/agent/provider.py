@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from perdure.common.values import JsonObject
-from perdure.run.calls import Usage
+from perdure.model.calls import Usage
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Model:
     efforts: tuple[str, ...]
 
 
-class Line(Protocol):
+class ModelSession(Protocol):
     """One agent's connection to its model. Leaving it, also by cancellation, ends whatever it has in flight."""
 
     async def complete(self, request: Request, on_content: Callable[[], None]) -> Reply:
@@ -62,7 +62,7 @@ class Provider(Protocol):
     def web_tools(self) -> Mapping[str, JsonObject]:
         """WebSearch and WebFetch, as far as it runs them itself: what stands for each in `Request.tools`."""
 
-    def open(self, folder: Path) -> AbstractAsyncContextManager[Line]:
+    def open(self, folder: Path) -> AbstractAsyncContextManager[ModelSession]:
         """`folder` may not exist yet. It is this agent's alone, and outlasts a crash or a resume."""
 
     async def models(self) -> Sequence[Model]:

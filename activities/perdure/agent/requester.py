@@ -7,13 +7,13 @@ from functools import partial
 
 from perdure.agent.limiter import Limiter, backoff
 from perdure.agent.prices import Prices
-from perdure.agent.provider import Line, ProviderError, Reply, Request
+from perdure.agent.provider import ModelSession, ProviderError, Reply, Request
 from perdure.common.values import JsonObject, to_plain
-from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
-from perdure.run.options import Options
-from perdure.run.spending import NANO, Quote
+from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
+from perdure.model.options import Options
 from perdure.store.calls import lost_usage
 from perdure.store.record import CallRecord
+from perdure.store.spending import NANO, Quote
 
 
 class TooLong(Exception):
@@ -30,9 +30,9 @@ class Models:
 
 
 class Requester:
-    def __init__(self, models: Models, line: Line, record: CallRecord, call: Call, options: Options) -> None:
+    def __init__(self, models: Models, session: ModelSession, record: CallRecord, call: Call, options: Options) -> None:
         assert isinstance(call.task, AgentTask)
-        self._models, self._line, self._record, self._call, self._options = models, line, record, call, options
+        self._models, self._session, self._record, self._call, self._options = models, session, record, call, options
         self._limiter_key = call.task.provider, call.task.model
 
     async def send(self, request: Request, most_input_tokens: int, entry_type: str) -> JsonObject:
@@ -66,21 +66,21 @@ class Requester:
         limiter = self._models.limiters[self._limiter_key]
         if limiter.is_holding:
             await self._record.note_wait(limiter.cause, limiter.seconds_left)
-        admission = await limiter.admit()
+        permit = await limiter.admit()
         try:
             held = await self._record.reserve(quote)
             try:
                 sized = replace(request, max_tokens=held.tokens)
-                reply = await self._line.complete(sized, partial(limiter.answered, admission))
+                reply = await self._session.complete(sized, partial(limiter.answered, permit))
             except ProviderError as error:
                 if error.kind == "outage":
-                    limiter.failed(admission, str(error), error.retry_after)
+                    limiter.failed(permit, str(error), error.retry_after)
                 self._record.add("error", kind=error.kind, message=str(error))
                 usage = lost_usage(held) if error.may_be_billed else Usage(requests=1)
                 await self._record.settle(held, replace(usage, retries=int(error.kind == "outage")))
                 raise
         finally:
-            limiter.leave(admission)
+            limiter.leave(permit)
         usage = self._models.prices.priced(request.model, reply.usage)
         entry = self._record.add(entry_type, **_described(reply), usage=to_plain(usage))
         await self._record.settle(held, usage)

@@ -4,80 +4,73 @@ import asyncio
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
 from perdure.agent.catalog import unmet_level
-from perdure.agent.hands import Hands
 from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
 from perdure.agent.provider import Provider
 from perdure.agent.providers import installation_fault
 from perdure.agent.requester import Models, Requester
+from perdure.agent.tool_executor import ToolExecutor
 from perdure.agent.toolbox import is_read_only, toolbox_for
 from perdure.common.errors import Refused
 from perdure.common.values import Json, decode, encode
-from perdure.run.calls import AgentTask, Call, CallFailed, CallHeld, Hold
-from perdure.run.providers import PROVIDERS, ceiling_fault
+from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold
+from perdure.model.providers import PROVIDERS, ceiling_fault
 from perdure.store import blobs
 from perdure.store.record import CallRecord
 from perdure.tools.mcp.servers import Servers
-from perdure.tools.sightings import Sightings
-from perdure.tools.tool import Workbench
-from perdure.workspace.files import Files
-from perdure.workspace.grove import Grove
+from perdure.tools.read_tracker import ReadTracker
+from perdure.tools.tool import ToolContext
+from perdure.workspace.call_context import CallContext
 from perdure.workspace.isolation import open_isolated
-from perdure.workspace.places import Gear
+from perdure.workspace.sandbox.files import Files
+from perdure.workspace.worktrees import Worktrees
 
 _SCHEMA_TRIES, _BB_SCHEMA_TRIES = 5, 3
-
-
-@dataclass(frozen=True)
-class Equipment:
-    models: Models
-    gear: Gear
-    ripgrep: Path
-    provider: Callable[[str], Awaitable[Provider]]
 
 
 class AgentRunner:
     """For the agents of one run."""
 
-    def __init__(self, grove: Grove, servers: Servers) -> None:
-        self._grove, self._places, self._plan = grove, grove.places, grove.places.plan
+    def __init__(
+        self, worktrees: Worktrees, servers: Servers, models: Models, provider: Callable[[str], Awaitable[Provider]]
+    ) -> None:
+        self._models, self._provider = models, provider
+        self._worktrees, self._workspace, self._plan = worktrees, worktrees.workspace, worktrees.workspace.plan
         self.servers, self._served = servers, servers.tools()
         options = self._plan.options
         self._has_web = self._plan.has_web_tools and (options.network or options.permissions == "full-access")
         self._stored_preambles: set[str] = set()
 
-    async def run(self, call: Call, task: AgentTask, record: CallRecord, equipment: Equipment) -> Json:
+    async def run(self, call: Call, task: AgentTask, record: CallRecord, context: CallContext) -> Json:
         await self._check(call, task)
         output = None if task.schema is None else structured_output(task.schema)
         read_only = is_read_only(task, self._plan)
         if task.isolated:
-            tree = await open_isolated(self._places, record)
-            shell = await self._places.shell(equipment.gear, tree, read_only=read_only)
+            tree = await open_isolated(self._workspace, record)
+            shell = await self._workspace.shell(context, tree, read_only=read_only)
         else:
-            shell = await self._grove.shell(call.tree, equipment.gear, read_only=read_only)
+            shell = await self._worktrees.shell(call.tree, context, read_only=read_only)
         if read_only and not shell.bounds.confined:  # with no sandbox, the only way to keep it from writing
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
-        provider = await equipment.provider(task.provider)
+        provider = await self._provider(task.provider)
         web = provider.web_tools() if self._has_web else {}
         toolbox = toolbox_for(task, self._plan, self._served, web)
         preamble = await self._preamble(
             task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
         )
         opening = record.latest("opening") or {}
-        bench = Workbench(Files(shell.bounds), shell, equipment.ripgrep, Sightings(opening["at"]))
-        folder = self._places.conversations_folder / opening.get("id", "")
-        async with provider.open(folder) as line:
-            requester = Requester(equipment.models, line, record, call, self._plan.options)
-            hands = Hands(toolbox, bench, output, record)
-            value = await Agent(task, preamble, self._allowance(task), record, requester, hands).run()
+        tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening["at"]))
+        folder = self._workspace.conversations_folder / opening.get("id", "")
+        async with provider.open(folder) as session:
+            requester = Requester(self._models, session, record, call, self._plan.options)
+            executor = ToolExecutor(toolbox, tool_context, output, record)
+            value = await Agent(task, preamble, self._allowance(task), record, requester, executor).run()
         if PROVIDERS[task.provider].is_program:
             await record.flush()
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

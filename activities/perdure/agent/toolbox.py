@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from perdure.common.values import JsonObject, encode
-from perdure.run.calls import AgentTask
-from perdure.run.plan import Plan
+from perdure.model.calls import AgentTask
+from perdure.model.plan import Plan
 from perdure.tools import TOOLS
 from perdure.tools.search import USE_TOOL, search_tool
 from perdure.tools.skill import skill_tool

@@ -3,20 +3,20 @@ import asyncio
 from perdure.common.text import counted, size_in_words, well_formed
 from perdure.common.values import JsonObject
 from perdure.tools.line_ends import replaced
-from perdure.tools.tool import ToolError, Workbench, built_in
+from perdure.tools.tool import ToolContext, ToolError, built_in
 
 _MAX_FILE_BYTES = 64 << 20
 
 
-def _change(bench: Workbench, given: JsonObject) -> str:
+def _change(context: ToolContext, given: JsonObject) -> str:
     """Works on bytes, so that whatever is not replaced stays exactly as it was."""
     path = given["file_path"]
     old, new = (well_formed(given[name]).encode() for name in ("old_string", "new_string"))
     if not old or old == new:
         raise ToolError("old_string must not be empty, and must differ from new_string. Make a new file with Write.")
-    with bench.files.changing(path, create=False):
-        with bench.files.open(path) as file:
-            was_current = bench.sightings.is_current(name := bench.files.name_of(path), file)
+    with context.files.changing(path, create=False):
+        with context.files.open(path) as file:
+            was_current = context.reads.is_current(name := context.files.name_of(path), file)
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise ToolError(f"{path} is larger than {size_in_words(_MAX_FILE_BYTES)}. Change it with a command.")
@@ -25,14 +25,14 @@ def _change(bench: Workbench, given: JsonObject) -> str:
             raise ToolError(f"old_string is not in {path}. Read the file again, and copy the text exactly.")
         if count > 1 and not given.get("replace_all"):
             raise ToolError(f"old_string is in {path} {count} times. Add surrounding lines, or set replace_all.")
-        status = bench.files.replace(path, changed)
+        status = context.files.replace(path, changed)
         if was_current:
-            bench.sightings.note(name, status)
+            context.reads.note(name, status)
     return f"Made {counted(count, 'replacement')} in {path}."
 
 
-async def _edit(bench: Workbench, given: JsonObject) -> str:
-    return await asyncio.to_thread(_change, bench, given)
+async def _edit(context: ToolContext, given: JsonObject) -> str:
+    return await asyncio.to_thread(_change, context, given)
 
 
 EDIT = built_in(

@@ -2,12 +2,12 @@ import os
 
 from perdure.common.values import JsonObject
 from perdure.tools.ripgrep import ripgrep
-from perdure.tools.tool import Workbench, built_in
+from perdure.tools.tool import ToolContext, built_in
 
 _MODES = {"content": "--line-number", "files_with_matches": "--files-with-matches", "count": "--count"}
 
 
-async def _grep(bench: Workbench, given: JsonObject) -> str:
+async def _grep(context: ToolContext, given: JsonObject) -> str:
     options = [
         _MODES[given.get("output_mode", "content")],
         "--with-filename",
@@ -18,8 +18,8 @@ async def _grep(bench: Workbench, given: JsonObject) -> str:
     options += ["--ignore-case"] if given.get("-i") else []
     options += [f"--context={int(given['-C'])}"] if given.get("-C") else []
     operands = [os.path.expanduser(given["path"])] if given.get("path") else []
-    found = await ripgrep(bench, [*options, f"--regexp={given['pattern']}"], operands)
-    return await bench.shortened(found) or "No matches."
+    found = await ripgrep(context, [*options, f"--regexp={given['pattern']}"], operands)
+    return await context.shortened(found) or "No matches."
 
 
 GREP = built_in(

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from perdure.common.values import JsonObject
 from perdure.tools.images import image_block, is_image
-from perdure.tools.tool import Content, ToolError, Workbench, built_in
+from perdure.tools.tool import Content, ToolContext, ToolError, built_in
 
 _DEFAULT_LINES = 2000
 _MAX_LINE = 16_000
@@ -39,9 +39,9 @@ def _numbered(file: BinaryIO, given: JsonObject) -> str:
     return "\n".join(shown) or ("(the file is empty)" if first == 1 else f"(the file has fewer than {first} lines)")
 
 
-def _content(bench: Workbench, given: JsonObject) -> Content:
-    with bench.files.open(path := given["file_path"]) as file:
-        bench.sightings.note(bench.files.name_of(path), status := os.fstat(file.fileno()))
+def _content(context: ToolContext, given: JsonObject) -> Content:
+    with context.files.open(path := given["file_path"]) as file:
+        context.reads.note(context.files.name_of(path), status := os.fstat(file.fileno()))
         start = file.read(8192)
         file.seek(0)
         if is_image(start):
@@ -51,8 +51,8 @@ def _content(bench: Workbench, given: JsonObject) -> Content:
         return _numbered(file, given)
 
 
-async def _read(bench: Workbench, given: JsonObject) -> Content:
-    return await asyncio.to_thread(_content, bench, given)
+async def _read(context: ToolContext, given: JsonObject) -> Content:
+    return await asyncio.to_thread(_content, context, given)
 
 
 READ = built_in(

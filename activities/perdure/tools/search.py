@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from perdure.common.values import JsonObject, readable_json
 from perdure.tools.listing import listing
-from perdure.tools.tool import Tool, ToolError, Workbench, built_in
+from perdure.tools.tool import Tool, ToolContext, ToolError, built_in
 
 _LISTING_CHARACTERS = 4000
 _MOST_FOUND = 5
 
 
 def search_tool(tools: Sequence[Tool]) -> Tool:
-    async def search(bench: Workbench, given: JsonObject) -> str:
+    async def search(context: ToolContext, given: JsonObject) -> str:
         words = set(re.findall(r"[\w-]+", given["query"].lower()))
 
         def score(tool: Tool) -> int:
@@ -21,13 +21,13 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
         named = [tool for tool in tools if tool.name.lower() in words]
         found = named or sorted(filter(score, tools), key=score, reverse=True)[:_MOST_FOUND]
         text = "\n".join(readable_json(tool.definition) for tool in found)
-        return await bench.shortened(text) or "No tool matches. Try other words."
+        return await context.shortened(text) or "No tool matches. Try other words."
 
     names = listing({tool.name: tool.description for tool in tools}, _LISTING_CHARACTERS)
     return built_in("ToolSearch", {"query": {"type": "string"}}, ("query",), search, listing=names)
 
 
-async def _not_found(_bench: Workbench, given: JsonObject) -> str:
+async def _not_found(_bench: ToolContext, given: JsonObject) -> str:
     raise ToolError(f"There is no tool {given['name']!r}. Find its name with ToolSearch.")
 
 

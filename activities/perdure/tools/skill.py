@@ -2,15 +2,15 @@ from collections.abc import Mapping
 
 from perdure.common.text import suggestion
 from perdure.common.values import JsonObject
-from perdure.run.plan import Skill
+from perdure.model.plan import Skill
 from perdure.tools.listing import listing
-from perdure.tools.tool import Tool, ToolError, Workbench, built_in
+from perdure.tools.tool import Tool, ToolContext, ToolError, built_in
 
 _LISTING_CHARACTERS = 6000
 
 
 def skill_tool(skills: Mapping[str, Skill]) -> Tool:
-    async def load(_bench: Workbench, given: JsonObject) -> str:
+    async def load(_bench: ToolContext, given: JsonObject) -> str:
         name, arguments = given["skill"].strip().removeprefix("/"), given.get("args", "")
         if (skill := skills.get(name) or skills.get(name.rpartition(":")[2])) is None:
             raise ToolError(f"There is no skill {name!r}. {suggestion(name, skills)}")

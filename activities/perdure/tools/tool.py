@@ -10,9 +10,9 @@ from pathlib import Path
 from perdure.common.text import well_formed, without_middle
 from perdure.common.values import Json, JsonObject
 from perdure.script.schema import Schema
-from perdure.tools.sightings import Sightings
-from perdure.workspace.files import Files
-from perdure.workspace.sandbox import Shell
+from perdure.tools.read_tracker import ReadTracker
+from perdure.workspace.sandbox.files import Files
+from perdure.workspace.sandbox.shell import Shell
 
 MAX_OUTPUT = 30_000
 """Characters that a model is shown at once."""
@@ -28,11 +28,11 @@ class ToolError(Exception):
 
 
 @dataclass(frozen=True)
-class Workbench:
+class ToolContext:
     files: Files
     shell: Shell
     ripgrep: Path
-    sightings: Sightings
+    reads: ReadTracker
 
     async def shortened(self, output: str) -> str:
         """Long output loses its middle, and is saved whole where the agent can read it."""
@@ -52,7 +52,7 @@ class Tool:
     name: str
     description: str
     input_schema: JsonObject
-    action: Callable[[Workbench, JsonObject], Awaitable[Content]]
+    action: Callable[[ToolContext, JsonObject], Awaitable[Content]]
     writes: bool = False
     checks_input: bool = True
     """False leaves that to whatever the action passes it to."""
@@ -65,14 +65,14 @@ class Tool:
     def _schema(self) -> Schema:
         return Schema(self.input_schema)
 
-    async def use(self, bench: Workbench, given: Json) -> Content:
+    async def use(self, context: ToolContext, given: Json) -> Content:
         """Raises ToolError, and nothing else for whatever a model may send."""
         if self.checks_input:
             given = self._schema.coerce({name: value for name, value in given.items() if value is not None})
             if faults := self._schema.faults(given, "input"):
                 raise ToolError(faults)
         try:
-            return await self.action(bench, given)
+            return await self.action(context, given)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) and error.strerror else error
             raise ToolError(f"{given.get('file_path', self.name)}: {cause}.") from None
@@ -82,7 +82,7 @@ def built_in(
     name: str,
     parameters: dict[str, JsonObject],
     required: tuple[str, ...],
-    action: Callable[[Workbench, JsonObject], Awaitable[Content]],
+    action: Callable[[ToolContext, JsonObject], Awaitable[Content]],
     *,
     writes: bool = False,
     listing: str = "",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from perdure.common.text import well_formed
 from perdure.common.values import JsonObject
 from perdure.tools.line_ends import is_all_crlf, with_crlf
-from perdure.tools.tool import ToolError, Workbench, built_in
+from perdure.tools.tool import ToolContext, ToolError, built_in
 
 _SAMPLE_BYTES = 1 << 20
 _UNREADABLE = "\ufffd".encode()
@@ -16,12 +16,12 @@ def _in_the_style_of(before: bytes, data: bytes) -> bytes:
     return BOM_UTF8 + data.removeprefix(BOM_UTF8) if before.startswith(BOM_UTF8) else data
 
 
-def _replace(bench: Workbench, given: JsonObject) -> str:
+def _replace(context: ToolContext, given: JsonObject) -> str:
     path, data = given["file_path"], well_formed(given["content"]).encode()
-    with bench.files.changing(path, create=True):
-        name = bench.files.name_of(path)
-        with suppress(FileNotFoundError), bench.files.open(path) as file:
-            if not bench.sightings.is_current(name, file):
+    with context.files.changing(path, create=True):
+        name = context.files.name_of(path)
+        with suppress(FileNotFoundError), context.files.open(path) as file:
+            if not context.reads.is_current(name, file):
                 raise ToolError(f"{path} has changed since you last saw it. Read it, and keep what is new in it.")
             before = file.read(_SAMPLE_BYTES)
             if (
@@ -31,12 +31,12 @@ def _replace(bench: Workbench, given: JsonObject) -> str:
             ):
                 raise ToolError(f"{path} is not UTF-8, and this would lose what Read could not show. Use Edit.")
             data = _in_the_style_of(before, data)
-        bench.sightings.note(name, bench.files.replace(path, data))
+        context.reads.note(name, context.files.replace(path, data))
     return f"Wrote {len(data):,} bytes to {path}."
 
 
-async def _write(bench: Workbench, given: JsonObject) -> str:
-    return await asyncio.to_thread(_replace, bench, given)
+async def _write(context: ToolContext, given: JsonObject) -> str:
+    return await asyncio.to_thread(_replace, context, given)
 
 
 WRITE = built_in(

@@ -1,9 +1,9 @@
 """`perdure.exec`: one command, recorded, with no model."""
 
 from perdure.common.values import JsonObject
-from perdure.run.calls import Argv, CallFailed, ExecTask
+from perdure.model.calls import Argv, CallFailed, ExecTask
 from perdure.store.record import CallRecord
-from perdure.workspace.sandbox import Shell
+from perdure.workspace.sandbox.shell import Shell
 
 _KEPT_BYTES = 4 << 20
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from perdure.common.threads import in_thread
 from perdure.common.values import from_plain, to_plain
-from perdure.run.calls import Branch, CallFailed
-from perdure.run.plan import branch_name
+from perdure.model.calls import Branch, CallFailed
+from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
-from perdure.workspace.git import GitError
-from perdure.workspace.places import Places
-from perdure.workspace.trees import Notes, Tree
+from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.trees import Notes, Tree
+from perdure.workspace.run_workspace import RunWorkspace
 
 _FETCH = ("-c", "protocol.version=2", "-c", "protocol.file.allow=always", "fetch", "--quiet", "--no-tags")
 
@@ -21,41 +21,41 @@ class Saved:
     warnings: tuple[str, ...] = ()
 
 
-async def open_isolated(places: Places, record: CallRecord) -> Tree:
+async def open_isolated(workspace: RunWorkspace, record: CallRecord) -> Tree:
     if record.latest("tree") is None:
         record.add("tree", name=f"isolated-{record.lease.call.run_key}-{record.lease.call.number}")
         await record.flush()
-    tree = _recorded_tree(places, record)
+    tree = _recorded_tree(workspace, record)
     if not tree.exists:
         saved = record.latest("tree_saved")
-        await in_thread(_make, places, tree, saved["head"] if saved else places.base_commit)
+        await in_thread(_make, workspace, tree, saved["head"] if saved else workspace.base_commit)
     return tree
 
 
-async def save_isolated(places: Places, record: CallRecord) -> Saved:
+async def save_isolated(workspace: RunWorkspace, record: CallRecord) -> Saved:
     """It needs only the transcript, and may be repeated."""
     warnings: tuple[str, ...] = ()
     try:
-        if (tree := _recorded_tree(places, record)).exists:
-            warnings = await _save(places, tree, record)
+        if (tree := _recorded_tree(workspace, record)).exists:
+            warnings = await _save(workspace, tree, record)
     except (GitError, OSError, CallFailed) as error:
-        warnings = (f"A worktree's changes could not be committed, and are still in {places.trees_folder}: {error}",)
+        warnings = (f"A worktree's changes could not be committed, and are still in {workspace.trees_folder}: {error}",)
     saved = record.latest("tree_saved")
     return Saved(from_plain(saved["branches"], tuple[Branch, ...]) if saved else (), warnings)
 
 
-def _recorded_tree(places: Places, record: CallRecord) -> Tree:
-    return places.tree((record.latest("tree") or {})["name"])
+def _recorded_tree(workspace: RunWorkspace, record: CallRecord) -> Tree:
+    return workspace.tree((record.latest("tree") or {})["name"])
 
 
-def _make(places: Places, tree: Tree, commit: str) -> None:
-    places.make(tree, commit, commit)
+def _make(workspace: RunWorkspace, tree: Tree, commit: str) -> None:
+    workspace.make(tree, commit, commit)
     tree.start_branch()
-    tree.write_notes(Notes(places.base_commit))
+    tree.write_notes(Notes(workspace.base_commit))
 
 
-async def _save(places: Places, tree: Tree, record: CallRecord) -> tuple[str, ...]:
-    number, run_id = record.lease.call.number, places.plan.run_id
+async def _save(workspace: RunWorkspace, tree: Tree, record: CallRecord) -> tuple[str, ...]:
+    number, run_id = record.lease.call.number, workspace.plan.run_id
     earlier = record.latest("tree_saved") or {"head": None, "branches": []}
     head, made, is_whole = await in_thread(publish_work, tree, f"{run_id}-call-{number}", earlier["head"])
     side_branches = [branch for branch in earlier["branches"] if branch["commit"] != earlier["head"]]
@@ -65,7 +65,7 @@ async def _save(places: Places, tree: Tree, record: CallRecord) -> tuple[str, ..
     if not is_whole:
         tree.forget()
         return (f"Call {number} left a git repository of its own in its worktree, which is kept: {tree.path}",)
-    await in_thread(places.release, tree)
+    await in_thread(workspace.release, tree)
     return ()
 
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
-from perdure.run.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
+from perdure.model.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
-from perdure.workspace.branch import Merged
+from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import run_command
-from perdure.workspace.git import GitError
-from perdure.workspace.grove import Grove
-from perdure.workspace.places import Gear
-from perdure.workspace.trees import Notes, Tree
+from perdure.workspace.git.branch import Merged
+from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.trees import Notes, Tree
+from perdure.workspace.worktrees import Worktrees
 
 _KEPT_BYTES = 60_000
 _MARKER = re.compile(r"^(<{7}|>{7}) ", re.M)
@@ -30,7 +30,7 @@ class _Waiting:
     task: MergeTask
     spec: TreeSpec
     record: CallRecord
-    gear: Gear
+    context: CallContext
     work: str
     """The tree's files, as one commit on its base."""
     verdict: asyncio.Future[JsonObject] = field(default_factory=asyncio.Future)
@@ -50,28 +50,30 @@ class _Stacked:
 class MergeQueue:
     """One for each run on a worker. Queues on several workers are kept apart by git, which moves a ref only once."""
 
-    def __init__(self, grove: Grove) -> None:
-        self._grove = grove
+    def __init__(self, worktrees: Worktrees) -> None:
+        self._worktrees = worktrees
         self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
         self._publishing = asyncio.Lock()
 
-    async def merge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, gear: Gear) -> JsonObject:
-        verdict = record.latest("verdict") or await self._recover(record) or await self._judge(task, spec, record, gear)
+    async def merge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> JsonObject:
+        verdict = (
+            record.latest("verdict") or await self._recover(record) or await self._judge(task, spec, record, context)
+        )
         if record.latest("verdict") is None:
             verdict = record.add("verdict", **verdict)
             await record.flush()
         if verdict["value"]["merged"]:
-            await in_thread(self._grove.release, spec)
+            await in_thread(self._worktrees.release, spec)
         elif "content" in verdict:
-            await in_thread(_catch_up, await self._grove.open(spec, gear), verdict)
+            await in_thread(_rebase_tree, await self._worktrees.open(spec, context), verdict)
         return dict(verdict["value"])
 
     async def publish(self) -> tuple[tuple[Branch, ...], tuple[str, ...]]:
         """The branch as it stands, and a warning if it had to stay behind."""
         try:
             async with self._publishing:
-                branch = self._grove.branch
+                branch = self._worktrees.branch
                 warning, tip = await in_thread(lambda: (branch.publish(), branch.tip()))
         except (GitError, CallFailed) as error:
             return (), (f"The run's branch could not be brought up to date: {error}",)
@@ -80,15 +82,15 @@ class MergeQueue:
     async def _recover(self, record: CallRecord) -> JsonObject | None:
         if (landing := record.latest("landing")) is None:
             return None
-        has_landed = await in_thread(self._grove.branch.holds, landing["value"]["commit"])
+        has_landed = await in_thread(self._worktrees.branch.holds, landing["value"]["commit"])
         return {"value": landing["value"]} if has_landed else None
 
-    async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, gear: Gear) -> JsonObject:
+    async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> JsonObject:
         await record.begin("merge_started", writes=True)
-        work, unresolved = await in_thread(self._commit_work, await self._grove.open(spec, gear))
+        work, unresolved = await in_thread(self._commit_work, await self._worktrees.open(spec, context))
         if unresolved:
             return {"value": _result(conflicts=unresolved, notes=f"These still hold markers: {', '.join(unresolved)}")}
-        self._waiting.append(waiting := _Waiting(task, spec, record, gear, work))
+        self._waiting.append(waiting := _Waiting(task, spec, record, context, work))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         try:
@@ -144,7 +146,7 @@ class MergeQueue:
                 await self._land([each.waiting for each in half])
 
     def _stack(self, batch: list[_Waiting]) -> tuple[str, list[_Stacked], list[tuple[_Waiting, Merged]]]:
-        branch, run_id = self._grove.branch, self._grove.places.plan.run_id
+        branch, run_id = self._worktrees.branch, self._worktrees.workspace.plan.run_id
         tip = top = branch.tip()
         stack, conflicted = [], []
         for each in batch:
@@ -160,21 +162,26 @@ class MergeQueue:
 
     async def _check(self, top: _Stacked) -> JsonObject | None:
         """In a tree of its own, which holds the commit and nothing that an agent left lying about."""
-        task, spec, gear, places = top.waiting.task, top.waiting.spec, top.waiting.gear, self._grove.places
+        task, spec, context, workspace = (
+            top.waiting.task,
+            top.waiting.spec,
+            top.waiting.context,
+            self._worktrees.workspace,
+        )
         if task.check is None:
             return None
-        tree = places.tree(f".check-{secrets.token_hex(6)}")
+        tree = workspace.tree(f".check-{secrets.token_hex(6)}")
         try:
-            await in_thread(places.make, tree, top.commit, top.commit)
-            await self._grove.set_up(tree, spec.setup, gear)
-            shell = await places.shell(gear, tree, keeps_installs=bool(spec.setup))
+            await in_thread(workspace.make, tree, top.commit, top.commit)
+            await self._worktrees.set_up(tree, spec.setup, context)
+            shell = await workspace.shell(context, tree, keeps_installs=bool(spec.setup))
             return await run_command(shell, task.check, task.timeout_seconds, _KEPT_BYTES)
         except CallFailed as error:
             if error.failure.code != "setup_failed":
                 raise
             return {"exitCode": 1, "stdout": "", "stderr": f"The setup fails: {error}", "timedOut": False}
         finally:
-            await in_thread(places.release, tree)
+            await in_thread(workspace.release, tree)
 
     async def _advance(self, tip: str, stack: list[_Stacked], check: JsonObject | None) -> None:
         values = [_result(commit=each.commit, check=check) for each in stack]
@@ -187,7 +194,7 @@ class MergeQueue:
                 if not each.waiting.verdict.done():
                     each.waiting.verdict.set_exception(error)
                 return
-        if await in_thread(self._grove.branch.advance, tip, stack[-1].commit):
+        if await in_thread(self._worktrees.branch.advance, tip, stack[-1].commit):
             for each, value in zip(stack, values, strict=True):
                 _decide(each.waiting, {"value": value})
 
@@ -209,7 +216,7 @@ def _decide(waiting: _Waiting, verdict: JsonObject) -> None:
         waiting.verdict.set_result(verdict)
 
 
-def _catch_up(tree: Tree, verdict: JsonObject) -> None:
+def _rebase_tree(tree: Tree, verdict: JsonObject) -> None:
     """Puts the tree's changes on top of the branch, so that an agent there sees what the merge saw."""
     tree.snapshot()
     tree.move_to(verdict["base"], verdict["content"])

@@ -8,17 +8,17 @@ from contextlib import suppress
 
 import click
 
-from perdure.cli import (
+from perdure.cli.commands import (
     authoring,
     completion,
-    following,
-    inspecting,
+    inspect,
     providers,
     questions,
+    run,
     saved,
     schedules,
     services,
-    starting,
+    status,
     steering,
     upkeep,
 )
@@ -30,7 +30,7 @@ def main() -> None:
     """Runs multi-agent workflow scripts durably, on Temporal."""
 
 
-for _module in (starting, following, steering, inspecting, questions, saved, schedules, authoring, services, upkeep):
+for _module in (run, status, steering, inspect, questions, saved, schedules, authoring, services, upkeep):
     for _command in _module.COMMANDS:
         main.add_command(_command)
 main.add_command(providers.providers)

@@ -4,9 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-from click.shell_completion import CompletionItem, get_completion_class
+from click.shell_completion import CompletionItem
 
-from perdure.cli.common import command, show_json
 from perdure.common.errors import PerdureError
 
 _MOST_RUNS = 200
@@ -15,8 +14,8 @@ _MOST_RUNS = 200
 def complete_run(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     import asyncio
 
-    from perdure.local.config import load_config
-    from perdure.local.home import Home
+    from perdure.settings.config import load_config
+    from perdure.settings.home import Home
     from perdure.store import runs
     from perdure.store.database import Store
 
@@ -40,19 +39,3 @@ def _is_plain(name: str) -> bool:
 
 
 run_argument = click.argument("run", shell_complete=complete_run)
-
-
-@command("completion")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str, as_json: bool) -> None:
-    """Print the script that completes commands, runs and workflows.
-
-    For bash, add this to ~/.bashrc: eval "$(perdure completion bash)"
-    """
-    kind = get_completion_class(shell)
-    assert kind is not None
-    script = kind(click.get_current_context().find_root().command, {}, "perdure", "_PERDURE_COMPLETE").source()
-    if as_json:
-        show_json({"script": script})
-    else:
-        click.echo(script)

@@ -11,8 +11,8 @@ from perdure.cli.completion import complete_source
 from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
-from perdure.run.options import EFFORTS, PERMISSIONS
-from perdure.run.providers import PROVIDERS
+from perdure.model.options import EFFORTS, PERMISSIONS
+from perdure.model.providers import PROVIDERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MAX_EXACT_INTEGER = 2**53  # in JavaScript
@@ -49,7 +49,7 @@ model_options = _together(
     click.option("--effort", type=click.Choice(EFFORTS)),
 )
 
-standing_options = _together(
+shared_options = _together(
     click.option(
         "--provider", type=click.Choice(list(PROVIDERS)), help="For calls that select none.  [default: anthropic]"
     ),
@@ -82,7 +82,7 @@ run_options = _together(
     click.option("--ref", help="The branch, tag or commit of --repo.  [default: its HEAD]"),
     click.option("--branch", help="Where perdure.merge lands.  [default: perdure/RUN]"),
     click.option("--fail-on", metavar="POINTER", help="Exit with 7 if the result is not empty there: /findings"),
-    standing_options,
+    shared_options,
 )
 
 

@@ -1,16 +1,17 @@
 """Starts and follows runs from Python. The command line is a thin layer on this."""
 
 from perdure.client.client import Client, RunListing
-from perdure.client.draft import Draft, DraftFailed
+from perdure.client.drafting.draft import Draft, DraftFailed
 from perdure.client.handle import NoResult, RunHandle
-from perdure.client.inspecting import HistoryPage
 from perdure.client.options import RunOptions
-from perdure.client.reader import Update
-from perdure.client.schedule import Schedule, ScheduleHandle
+from perdure.client.reading.details import HistoryPage
+from perdure.client.reading.reader import Update
+from perdure.client.schedules.handle import ScheduleHandle
+from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import PerdureError, Refused, Unreachable
-from perdure.run.detail import CallDetail
-from perdure.run.roster import CallInfo, Roster
-from perdure.run.summary import Summary
+from perdure.model.summary import Summary
+from perdure.views.detail import CallDetail
+from perdure.views.roster import CallInfo, Roster
 
 __all__ = [
     "CallDetail",

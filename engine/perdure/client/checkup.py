@@ -9,12 +9,13 @@ from perdure.client.backend import Backend
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import counted
 from perdure.local.diagnosis import damaged_temporal, trouble_in
-from perdure.local.home import Home
-from perdure.local.programs import RIPGREP, TEMPORAL, working_sandbox
 from perdure.local.services import running_services
+from perdure.settings.home import Home
+from perdure.settings.programs import RIPGREP, TEMPORAL
 from perdure.store import runs, tickets
-from perdure.store.sqlite import MEND_DAMAGE, is_damaged
-from perdure.workspace.git import GitError, run_git
+from perdure.store.sqlite import DAMAGE_REMEDY, is_damaged
+from perdure.workspace.git.repository import GitError, run_git
+from perdure.workspace.sandbox.shell import working_sandbox
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ async def _finding(name: str, check: Callable[[Backend], Awaitable[str]], backen
 
 async def _store(backend: Backend) -> str:
     if backend.store.files and is_damaged(backend.store.files[0]):
-        raise Refused(f"{backend.store.place}: {MEND_DAMAGE}")
+        raise Refused(f"{backend.store.place}: {DAMAGE_REMEDY}")
     return f"{backend.store.place}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
 
 
@@ -63,7 +64,7 @@ async def _temporal(backend: Backend) -> str:
         if is_damaged(backend.home.temporal_file):
             raise Refused(damaged_temporal(backend.home))
         return f"{await TEMPORAL.ensure()}, which starts with the first run"
-    async with backend.workflows.client() as client:
+    async with backend.sdk.client() as client:
         await client.count_workflows()
         return f"answering at {client.service_client.config.target_host}"
 

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from perdure.client.backend import Backend
-from perdure.client.reader import Reader
+from perdure.client.reading.reader import Reader
 from perdure.common.threads import in_thread
-from perdure.run.summary import KeptTree
+from perdure.model.summary import KeptTree
 from perdure.store import runs
 
 
@@ -22,9 +22,9 @@ async def collect_garbage(backend: Backend) -> Collected:
     """Trees are put away as refs, checkouts as bundles, and temporary files deleted. An open run's are left alone."""
     from filelock import Timeout  # slow to import
 
-    from perdure.workspace.clones import Clone
+    from perdure.workspace.git.clones import Clone
 
-    site, collected = backend.home.site(backend.store.files), Collected()
+    paths, collected = backend.home.paths(backend.store.files), Collected()
     for row in await backend.store.read(runs.unended):
         await Reader(backend, row).check()  # it may have been terminated in Temporal
     cloned = {path.name.partition(".")[0] for path in backend.home.checkouts.glob("*") if path.suffix != ".bundle"}
@@ -33,35 +33,35 @@ async def collect_garbage(backend: Backend) -> Collected:
             async with await Clone(backend.home.checkouts / chain).lock().acquire(blocking=False):
                 await _collect(backend, chain, collected, is_cloned=True)
     for chain in sorted(
-        {path.name for folder in (site.trees, site.temp, site.conversations) for path in folder.glob("*")} - cloned
+        {path.name for folder in (paths.trees, paths.temp, paths.conversations) for path in folder.glob("*")} - cloned
     ):
         await _collect(backend, chain, collected, is_cloned=False)
     return collected
 
 
 async def _collect(backend: Backend, chain: str, collected: Collected, *, is_cloned: bool) -> None:
-    from perdure.workspace.clones import Clone
-    from perdure.workspace.grove import Grove
-    from perdure.workspace.places import Places
-    from perdure.workspace.trees import remove_folder
+    from perdure.workspace.git.clones import Clone
+    from perdure.workspace.git.trees import remove_folder
+    from perdure.workspace.run_workspace import RunWorkspace
+    from perdure.workspace.worktrees import Worktrees
 
-    store, site, clone = backend.store, backend.home.site(backend.store.files), Clone(backend.home.checkouts / chain)
+    store, paths, clone = backend.store, backend.home.paths(backend.store.files), Clone(backend.home.checkouts / chain)
     rows = await store.read(runs.in_chain, chain)
     if any(row.ended_at is None for row in rows):
         return
     folders = [
         folder
-        for folder in (site.trees / chain, site.temp / chain, site.conversations / chain, clone.path)
+        for folder in (paths.trees / chain, paths.temp / chain, paths.conversations / chain, clone.path)
         if folder.exists()
     ]
     if rows:
-        if is_cloned or (site.trees / chain).exists():
-            done = await in_thread(Grove(Places(await store.read(runs.plan_of, rows[0].key), site)).put_away)
+        if is_cloned or (paths.trees / chain).exists():
+            done = await in_thread(Worktrees(RunWorkspace(await store.read(runs.plan_of, rows[0].key), paths)).archive)
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])
-        for folder in (site.temp, site.conversations):
+        for folder in (paths.temp, paths.conversations):
             await in_thread(remove_folder, folder / chain)
-    elif not ((site.trees / chain).exists() or (site.temp / chain).exists()):  # its run never began
-        collected.warnings += filter(None, [await in_thread(clone.put_away)])
+    elif not ((paths.trees / chain).exists() or (paths.temp / chain).exists()):  # its run never began
+        collected.warnings += filter(None, [await in_thread(clone.archive)])
     collected.removed += [str(folder) for folder in folders if not folder.exists()]

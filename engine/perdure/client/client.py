@@ -9,21 +9,22 @@ from typing import Self, Unpack
 
 from perdure.client.backend import Backend
 from perdure.client.cleanup import Collected, collect_garbage
-from perdure.client.draft import Draft
+from perdure.client.drafting.draft import Draft
 from perdure.client.handle import RunHandle
+from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
-from perdure.client.reader import Reader
-from perdure.client.requests import plain_request
-from perdure.client.schedule import Overlap, Schedule, ScheduleHandle
-from perdure.client.starting import start_run
+from perdure.client.reading.reader import Reader
+from perdure.client.schedules.handle import ScheduleHandle, schedule_manager
+from perdure.client.schedules.schedule import Overlap, Schedule
 from perdure.common.values import AnyPath
-from perdure.local.home import Home
-from perdure.local.validating import validated_script
-from perdure.run.calls import Usage
-from perdure.run.options import Effort, read_request
-from perdure.run.summary import CallCounts, Summary
+from perdure.model.calls import Usage
+from perdure.model.options import Effort
+from perdure.model.summary import CallCounts, Summary
+from perdure.planning.requests import plain_request, read_request
+from perdure.planning.validation import validated_script
 from perdure.script.find import Saved, saved_workflows
-from perdure.script.model import Meta
+from perdure.script.parsed import Meta
+from perdure.settings.home import Home
 from perdure.store import inbox, runs
 
 
@@ -74,7 +75,7 @@ class Client:
         max_cost: float | None = None,
     ) -> Draft:
         """Has an agent write a script, which is checked and saved, and not run."""
-        from perdure.client.drafting import Drafter  # slow to import
+        from perdure.client.drafting.drafter import Drafter  # slow to import
 
         options = {"model": model, "effort": effort, "max_cost": max_cost}
         return await Drafter(self._backend, task, Path(workspace), Path(output) if output else None, options).draft()
@@ -130,16 +131,16 @@ class Client:
         replace: bool = False,
         **options: Unpack[RunOptions],
     ) -> Schedule:
-        from perdure.client.schedules import Timing
+        from perdure.client.schedules.manager import Timing
 
         timing = Timing(cron, every, time_zone)
-        return await self._backend.schedules.add(schedule, options, timing, overlap, replace=replace)
+        return await schedule_manager(self._backend).add(schedule, options, timing, overlap, replace=replace)
 
     def schedule(self, name: str) -> ScheduleHandle:
         return ScheduleHandle(self._backend, name)
 
     async def schedules(self) -> Sequence[Schedule]:
-        return await self._backend.schedules.list()
+        return await schedule_manager(self._backend).list()
 
     async def gc(self) -> Collected:
         return await collect_garbage(self._backend)

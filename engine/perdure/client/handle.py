@@ -10,23 +10,24 @@ from typing import Unpack
 
 from perdure.client import workers
 from perdure.client.backend import Backend
-from perdure.client.foreign import ForeignReader
-from perdure.client.granting import hand_over_variables
-from perdure.client.inspecting import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
+from perdure.client.handover import hand_over_variables
+from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
-from perdure.client.reader import Reader, Update
-from perdure.client.resuming import resuming_request
-from perdure.client.saving import save_script
-from perdure.client.starting import start_run
+from perdure.client.reading.details import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
+from perdure.client.reading.foreign import ForeignReader
+from perdure.client.reading.reader import Reader, Update
+from perdure.client.resume import resuming_request
+from perdure.client.save import save_script
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.values import Json, JsonObject
-from perdure.run.detail import CallDetail
-from perdure.run.needs import needs_of
-from perdure.run.options import Options, read_request
-from perdure.run.roster import Roster
-from perdure.run.summary import Summary
+from perdure.model.options import Options
+from perdure.model.summary import Summary
+from perdure.planning.requests import read_request
 from perdure.store import inbox, ledger, runs
 from perdure.store.runs import RunRow
+from perdure.views.detail import CallDetail
+from perdure.views.next_steps import needs_of
+from perdure.views.roster import Roster
 
 _PATIENCE_SECONDS = 30
 
@@ -122,10 +123,10 @@ class RunHandle:
         if self._row:
             await self._backend.store.write(ledger.mark_stopping, self._row.key)
         await workers.wake(self._backend, self.id)
-        await self._backend.workflows.cancel(self.id)
+        await self._backend.sdk.cancel(self.id)
         with suppress(TimeoutError):
             return await asyncio.wait_for(self._ended(), _PATIENCE_SECONDS)
-        await self._backend.workflows.terminate(self.id, "It did not stop when asked.")
+        await self._backend.sdk.terminate(self.id, "It did not stop when asked.")
         return await self._ended()
 
     async def pause(self) -> Summary:
@@ -147,7 +148,7 @@ class RunHandle:
     async def answer(self, value: Json, *, question: int | None = None) -> Summary:
         """Raises Refused if the value does not fit the question's schema. The question then stays open."""
         await self._open_summary()
-        number = await self._backend.workflows.answer(self.id, value, question)
+        number = await self._backend.sdk.answer(self.id, value, question)
         async with aclosing(self.updates(from_start=False)) as updates:
             summaries = (update.summary async for update in updates)
             return await anext(
@@ -218,7 +219,7 @@ class RunHandle:
     async def _signal(self, name: str, details: Json) -> Summary:
         """Returns once the run has acted on it."""
         version = await self._controls_version()
-        await self._backend.workflows.signal(self.id, name, details)
+        await self._backend.sdk.signal(self.id, name, details)
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while version is not None and await self._controls_version() == version:
@@ -236,7 +237,7 @@ class RunHandle:
             raise Refused(
                 f"Call {call} is not an agent that has begun, so there is nothing to restart. It can be skipped."
             )
-        await self._backend.workflows.signal(self.id, signal, {"call": call})
+        await self._backend.sdk.signal(self.id, signal, {"call": call})
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while (now := (await self.show(call)).info).is_open and now.restarts == before.restarts:

@@ -1,10 +1,10 @@
 """The keyword arguments that describe a run. `run/options.py` checks them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from perdure.common.values import AnyPath, Json, JsonObject
-from perdure.run.options import Effort, Permissions
+from perdure.common.values import AnyPath, Json
+from perdure.model.options import Effort, Permissions
 
 
 class RunOptions(TypedDict, total=False):
@@ -48,7 +48,3 @@ class RunOptions(TypedDict, total=False):
     writable: Sequence[AnyPath] | None
     env: Sequence[str] | None
     mcp_config: AnyPath | Sequence[AnyPath] | None
-
-
-def stated(options: Mapping[str, Json]) -> JsonObject:
-    return {name: value for name, value in options.items() if value is not None or name == "args"}

@@ -7,15 +7,13 @@ from pathlib import Path
 
 from perdure.client import workers
 from perdure.client.backend import Backend
-from perdure.client.options import stated
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
-from perdure.run import markdown
-from perdure.run.addresses import repo_folder
-from perdure.run.admission import check_request
-from perdure.run.options import Request, read_request
-from perdure.script.find import project_folders, resolve_script
-from perdure.script.model import Script
+from perdure.planning.checks import check_request
+from perdure.planning.requests import Request, plain_request, read_request
+from perdure.script.find import resolve_script
+from perdure.script.parsed import Script
+from perdure.views import markdown
 
 MAX_INLINE_BYTES = 1_000_000
 
@@ -53,32 +51,3 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
         if options.repo and not is_local:  # its workers share no disk with this machine
             plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}
     return Checked(plain, request, script, is_local)
-
-
-def plain_request(given: Mapping[str, Json]) -> JsonObject:
-    """With absolute paths."""
-
-    def absolute(path: Json) -> Json:
-        return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
-
-    plain = stated(given)
-    plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
-    if "repo" not in plain:
-        plain["workspace"] = absolute(plain.get("workspace", "."))
-    elif isinstance(repo := plain["repo"], str) and repo and repo_folder(repo) == repo:
-        plain["repo"] = absolute(repo)
-    if "file" in plain and not _is_in_the_repository(plain):
-        plain["file"] = absolute(plain["file"])
-    if "mcp_config" in plain:
-        plain["mcp_config"] = absolute(plain["mcp_config"])
-    for name in ("writable", "mcp_config"):
-        if isinstance(plain.get(name), list | tuple):
-            plain[name] = [absolute(path) for path in plain[name]]
-    return plain
-
-
-def _is_in_the_repository(plain: JsonObject) -> bool:
-    """In a checkout, the file of that name may be the very one that --config-ref is to keep out."""
-    if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
-        return False
-    return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())

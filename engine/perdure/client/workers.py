@@ -2,15 +2,15 @@
 
 import os
 
-from perdure.agent.credentials import NO_KEY, provider_variables
 from perdure.client.backend import Backend
-from perdure.client.reader import Reader
+from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused
 from perdure.local.services import ensure_up, hand_over, running_services, shut_down
 from perdure.local.state import Services, endpoint_of, fingerprint, this_version
+from perdure.model import names
+from perdure.settings.credentials import NO_KEY, provider_variables
 from perdure.store import runs
 from perdure.store.runs import RunRow
-from perdure.temporal import names
 
 
 async def uses_local_worker(backend: Backend) -> bool:
@@ -20,7 +20,7 @@ async def uses_local_worker(backend: Backend) -> bool:
     services = running_services(backend.home)
     if services and services.address == backend.existing["target_host"]:
         return True
-    if set(await backend.workflows.workers()) - {backend.home.worker_identity}:
+    if set(await backend.sdk.workers()) - {backend.home.worker_identity}:
         return False
     if services:
         address = backend.existing["target_host"]
@@ -32,8 +32,8 @@ async def uses_local_worker(backend: Backend) -> bool:
 
 async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
     """One on another task queue is for a worker with the plugin."""
-    standing = await backend.standing(run_id) if backend.existing else None
-    return (standing is None or standing.task_queue == names.TASK_QUEUE) and await uses_local_worker(backend)
+    described = await backend.describe(run_id) if backend.existing else None
+    return (described is None or described.task_queue == names.TASK_QUEUE) and await uses_local_worker(backend)
 
 
 async def wake(backend: Backend, run_id: str) -> None:

@@ -1,1 +1,1 @@
-"""The home, its configuration, and the local services with the programs that they need."""
+"""The local services: a supervisor that keeps a Temporal server and a worker running."""

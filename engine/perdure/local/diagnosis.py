@@ -10,7 +10,7 @@ from datetime import datetime
 
 from perdure.common.text import one_line
 from perdure.common.values import JsonObject
-from perdure.local.home import Home
+from perdure.settings.home import Home
 from perdure.store.disk import full_disk
 from perdure.store.sqlite import DAMAGED, LOCKED
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from perdure.agent.credentials import has_credentials
 from perdure.common.errors import Refused
 from perdure.common.values import digest
-from perdure.local.config import Config
-from perdure.local.home import Home
+from perdure.settings.config import Config
+from perdure.settings.credentials import has_credentials
+from perdure.settings.home import Home
 
 # Never a key: the service gets that from api_key_command.
 _KEPT_VARIABLES = (

@@ -8,7 +8,7 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
 from perdure.common.errors import Unreachable
-from perdure.local.search_attributes import is_searchable
+from perdure.settings.search_attributes import is_searchable
 
 
 async def prepare(client: Client, retention: timedelta) -> None:

@@ -1,21 +1,13 @@
 """The Temporal server: the user's own if one is configured, or else a file-backed one on loopback."""
 
 import json
-import os
 import socket
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from perdure.common.errors import Refused, Unreachable
-from perdure.local.home import Home
-from perdure.temporal.names import SEARCH_ATTRIBUTES
-
-if TYPE_CHECKING:  # the SDK is slow to import, and most commands can do without it
-    from temporalio.client import Client
-    from temporalio.envconfig import ClientConnectConfig
+from perdure.model.names import SEARCH_ATTRIBUTES
+from perdure.settings.home import Home
 
 LOOPBACK = "127.0.0.1"
 _TUNING = {
@@ -41,31 +33,6 @@ class Ports:
     @property
     def ui_url(self) -> str:
         return f"http://{LOOPBACK}:{self.ui}"
-
-
-def configured_temporal() -> "ClientConnectConfig | None":
-    """From Temporal's own variables and profiles."""
-    folder = "~/Library/Application Support" if sys.platform == "darwin" else os.environ.get("XDG_CONFIG_HOME")
-    has_profiles = any(Path(each or "~/.config", "temporalio").expanduser().exists() for each in (folder, None))
-    if not (has_profiles or any(name.startswith("TEMPORAL_") for name in os.environ)):
-        return None
-    from temporalio.envconfig import ClientConfig
-
-    try:
-        config = ClientConfig.load_client_connect_config()
-    except RuntimeError as error:
-        raise Refused(f"Temporal's client configuration is not valid: {error}") from None
-    return config if config.get("target_host") else None
-
-
-async def connect(config: "ClientConnectConfig", **more: Any) -> "Client":
-    from temporalio.client import Client
-
-    try:
-        return await Client.connect(**config, **more)
-    except (RuntimeError, ValueError) as error:
-        message = f"Temporal at {config['target_host']} did not answer. Check it, or TEMPORAL_ADDRESS. ({error})"
-        raise Unreachable(message) from None
 
 
 def choose_ports(last: Ports | None) -> Ports:

@@ -14,11 +14,11 @@ from itertools import takewhile
 from perdure.common.errors import Unreachable
 from perdure.common.values import JsonObject
 from perdure.local.diagnosis import trouble_in
-from perdure.local.home import Home
 from perdure.local.processes import end_processes
-from perdure.local.programs import TEMPORAL
-from perdure.local.server import configured_temporal
 from perdure.local.state import Services, read_services, send_handover, write_services
+from perdure.settings.home import Home
+from perdure.settings.programs import TEMPORAL
+from perdure.settings.temporal import configured_temporal
 from perdure.store.disk import full_disk
 
 _ANSWER_SECONDS = 90

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from perdure.agent.credentials import has_credentials, provider_variables
 from perdure.common.values import JsonObject, decode, digest, encode
-from perdure.local.home import Home
 from perdure.local.server import Ports
+from perdure.settings.credentials import has_credentials, provider_variables
+from perdure.settings.home import Home
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 

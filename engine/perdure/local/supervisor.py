@@ -20,17 +20,14 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.service import RPCError
 
-from perdure.agent.credentials import PROGRAM_PREFIXES, adopt
 from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
+from perdure.common.quantities import seconds_in
 from perdure.local import namespace
-from perdure.local.config import load_config
 from perdure.local.diagnosis import RECENT_SECONDS, trouble_in
-from perdure.local.home import Home
 from perdure.local.processes import end_processes
-from perdure.local.programs import TEMPORAL
-from perdure.local.server import choose_ports, configured_temporal, connect, server_command
+from perdure.local.server import choose_ports, server_command
 from perdure.local.state import (
     Process,
     Services,
@@ -41,7 +38,11 @@ from perdure.local.state import (
     this_version,
     write_services,
 )
-from perdure.run.options import seconds_in
+from perdure.settings.config import load_config
+from perdure.settings.credentials import PROGRAM_PREFIXES, adopt
+from perdure.settings.home import Home
+from perdure.settings.programs import TEMPORAL
+from perdure.settings.temporal import configured_temporal, connect
 
 IDLE_SECONDS = 30 * 60
 _START_SECONDS, _TRIES_TO_START = 60, 3

@@ -13,7 +13,7 @@ from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import suggestion, well_formed, without_middle
 from perdure.common.values import JsonObject, readable_json
 from perdure.local.state import this_version
-from perdure.mcp.desk import MAX_REPLY_BYTES, Desk
+from perdure.mcp.handlers import MAX_REPLY_BYTES, Handlers
 from perdure.script.schema import Schema
 
 _DESCRIBED = yaml.safe_load(Path(__file__).with_name("tools.yaml").read_text(encoding="utf-8"))
@@ -34,7 +34,7 @@ _TOOLS = {
 
 
 async def serve(client: Client, flags: JsonObject) -> None:
-    desk = Desk(client, flags)
+    handlers = Handlers(client, flags)
 
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(_TOOLS.values()))
@@ -42,7 +42,7 @@ async def serve(client: Client, flags: JsonObject) -> None:
     async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
             given = _checked(params.name, params.arguments or {})
-            reply = await getattr(desk, params.name)(given)
+            reply = await getattr(handlers, params.name)(given)
         except PerdureError as error:
             return _result(without_middle(str(error), MAX_REPLY_BYTES // 4), is_error=True)
         return _result(reply if isinstance(reply, str) else readable_json(reply), is_error=False)

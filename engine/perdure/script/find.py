@@ -11,8 +11,8 @@ from pathlib import Path
 
 from perdure.common.errors import Refused
 from perdure.common.text import read_text, suggestion
-from perdure.script.model import MAX_SCRIPT_BYTES, Reference, Script, ScriptError
 from perdure.script.parse import load_script, parse_script
+from perdure.script.parsed import MAX_SCRIPT_BYTES, Reference, Script, ScriptError
 
 _BUNDLED_PREFIX = "bundled:"
 _MAX_FAULTS_SHOWN = 3

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
-from perdure.script.model import Location, Script
+from perdure.script.parsed import Location, Script
 
 
 class SourceLines:

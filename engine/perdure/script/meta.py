@@ -6,7 +6,7 @@ from tree_sitter import Node
 
 from perdure.common.values import Json
 from perdure.script.literals import NodeFault, literal_value, parts_of
-from perdure.script.model import Meta, Phase
+from perdure.script.parsed import Meta, Phase
 
 _GRANTS = ("network", "exec")
 

@@ -13,7 +13,7 @@ from perdure.common.text import HIDDEN_CHARACTER, byte_size, plain_newlines, rea
 from perdure.script.literals import NodeFault, literal_value, parts_of
 from perdure.script.locations import BodyMap, SourceLines
 from perdure.script.meta import meta_literal, read_meta
-from perdure.script.model import MAX_SCRIPT_BYTES, Edit, Notice, Reference, Script, ScriptError
+from perdure.script.parsed import MAX_SCRIPT_BYTES, Edit, Reference, Script, ScriptError, ScriptWarning
 from perdure.script.selections import selections_in
 from perdure.script.survey import Survey, survey
 from perdure.script.vm import SPREAD_HOOK, THROW_HOOK, syntax_error
@@ -125,6 +125,6 @@ def _children(found: Survey) -> tuple[Reference, ...]:
     return tuple(references)
 
 
-def _warnings(lines: SourceLines, found: Survey) -> tuple[Notice, ...]:
+def _warnings(lines: SourceLines, found: Survey) -> tuple[ScriptWarning, ...]:
     message = "The clock and Math.random() throw, because a run must replay. Pass the value in args."
-    return tuple(Notice(message, lines.at(node.start_byte)) for node in found.unrepeatable[:_MAX_WARNINGS])
+    return tuple(ScriptWarning(message, lines.at(node.start_byte)) for node in found.unrepeatable[:_MAX_WARNINGS])

@@ -4,7 +4,7 @@ from tree_sitter import Node
 
 from perdure.script.literals import NodeFault, literal_value, parts_of
 from perdure.script.locations import SourceLines
-from perdure.script.model import Selection
+from perdure.script.parsed import Selection
 
 _KEYS = ("provider", "model", "reasoningLevel")
 _MAX_SELECTIONS = 200

@@ -11,7 +11,7 @@ from typing import Any
 import quickjs
 
 from perdure.common.values import JsonObject
-from perdure.script.model import Script
+from perdure.script.parsed import Script
 
 THROW_HOOK = "$perdureThrow"
 """Wraps every thrown value, so that one which is not an Error still has a place."""

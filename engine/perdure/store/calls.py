@@ -13,10 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from perdure.common.values import JsonObject, decode, encode
-from perdure.run.calls import Call, CallId, Outcome, Usage
-from perdure.run.spending import NANO, Amount, Quote, allot
+from perdure.model.calls import Call, CallId, Outcome, Usage
 from perdure.store import ledger
 from perdure.store.connection import Connection
+from perdure.store.spending import NANO, Amount, Quote, allot
 
 LEASE_SECONDS = 6.0
 

@@ -1,8 +1,7 @@
 """Reads what earlier runs leave to one that resumes them. It needs nothing from Temporal."""
 
 from perdure.common.values import JsonObject, decode, from_plain
-from perdure.run.calls import CallId, Outcome
-from perdure.run.reuse import Earlier
+from perdure.model.calls import CallId, Earlier, Outcome
 from perdure.store import events, runs
 from perdure.store.connection import Connection
 

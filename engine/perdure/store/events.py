@@ -4,22 +4,22 @@ import json
 from collections.abc import Iterator
 
 from perdure.common.values import JsonObject
-from perdure.run.messages import EventBatch
-from perdure.run.summary import Summary
-from perdure.run.tally import Tally
-from perdure.store import ledger, runs, tallies
+from perdure.model.commands import EventBatch
+from perdure.model.summary import Summary
+from perdure.replay.core.summary_fold import SummaryFold
+from perdure.store import ledger, runs, summary_folds
 from perdure.store.connection import Connection
 
 PAGE = 5000
-_EVENTS_BETWEEN_TALLIES = 1000
+_EVENTS_BETWEEN_FOLDS = 1000
 
 
 def record(connection: Connection, batch: EventBatch) -> None:
     if batch.events:
         rows = [(batch.run_key, event["seq"], event.get("call"), json.dumps(event)) for event in batch.events]
         connection.run_for_each("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
-        if any(event["seq"] % _EVENTS_BETWEEN_TALLIES == 0 for event in batch.events):
-            tallies.save(connection, batch.run_key, tally(connection, batch.run_key))
+        if any(event["seq"] % _EVENTS_BETWEEN_FOLDS == 0 for event in batch.events):
+            summary_folds.save(connection, batch.run_key, fold(connection, batch.run_key))
     if batch.controls.version and ledger.set_controls(connection, batch.run_key, batch.controls):
         runs.set_open_status(connection, batch.run_key, "paused" if batch.controls.paused else "running")
 
@@ -42,9 +42,9 @@ def of_call(connection: Connection, run_key: str, number: int) -> list[JsonObjec
     return [json.loads(body) for (body,) in connection.rows(query, run_key, number)]
 
 
-def tally(connection: Connection, run_key: str) -> Tally:
+def fold(connection: Connection, run_key: str) -> SummaryFold:
     """Of every event so far."""
-    found = tallies.latest(connection, run_key) or Tally(Summary(""))
+    found = summary_folds.latest(connection, run_key) or SummaryFold(Summary(""))
     for event in all_after(connection, run_key, found.seq):
         found.add(event)
     return found

@@ -7,10 +7,10 @@ import json
 from dataclasses import dataclass, field, replace
 
 from perdure.common.values import JsonObject, decode, encode
-from perdure.run.calls import CallId
-from perdure.run.history import from_entry, from_event
+from perdure.model.calls import CallId
 from perdure.store import calls, events, runs
 from perdure.store.connection import Connection
+from perdure.views.history import from_entry, from_event
 
 _EVENTS_IN_A_STEP = 1000
 

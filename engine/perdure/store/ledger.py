@@ -1,9 +1,9 @@
 """What a run has spent and reserved, and the controls that say whether it may spend more."""
 
-from perdure.run.calls import Controls
-from perdure.run.plan import Plan
-from perdure.run.spending import Account, Amount
+from perdure.model.calls import Controls
+from perdure.model.plan import Plan
 from perdure.store.connection import Connection
+from perdure.store.spending import Account, Amount
 
 
 def open_account(connection: Connection, plan: Plan) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from perdure.common.values import JsonObject
-from perdure.run.calls import CallHeld, Outcome, Usage
-from perdure.run.spending import NANO, Amount, Quote
+from perdure.model.calls import CallHeld, Outcome, Usage
 from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.connection import Connection
 from perdure.store.database import Store
+from perdure.store.spending import NANO, Amount, Quote
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from perdure.common.errors import Refused
 from perdure.common.text import printable, suggestion
 from perdure.common.values import Json, decode, encode
-from perdure.run.plan import Plan
-from perdure.run.summary import Summary
+from perdure.model.plan import Plan
+from perdure.model.summary import Summary
 from perdure.store import blobs, ledger
 from perdure.store.connection import Connection
 

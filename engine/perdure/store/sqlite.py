@@ -9,7 +9,7 @@ from perdure.store.disk import full_disk
 
 LOCKED = "database is locked"
 DAMAGED = ("file is not a database", "database disk image is malformed", "malformed database schema")
-MEND_DAMAGE = (
+DAMAGE_REMEDY = (
     "It is damaged. After perdure down, move it aside with its -wal and -shm files. Then put a backup in its place, "
     "or what sqlite3's .recover saves of it. With neither, perdure starts an empty one."
 )
@@ -55,5 +55,5 @@ class Sqlite:
         if LOCKED in str(error):
             return "Close the other program that is writing to it."
         if any(words in str(error) for words in DAMAGED):
-            return MEND_DAMAGE
+            return DAMAGE_REMEDY
         return full_disk(Path(self.place)) or "Check that its folder exists, has room, and can be written to."

@@ -9,10 +9,10 @@ from enum import Enum
 from typing import Literal
 
 from perdure.common.values import Json
-from perdure.run import calls
-from perdure.run.perdure_tasks import command_in_words
+from perdure.model import calls
+from perdure.model.calls import command_in_words
 from perdure.script.schema import Schema
-from perdure.worker.rehearsal import Question, stub_outcome
+from perdure.simulation.in_process import Question, stub_outcome
 
 
 @dataclass(frozen=True)

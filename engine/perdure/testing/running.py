@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Unpack
 
 from perdure.client.options import RunOptions
-from perdure.client.requests import plain_request
 from perdure.common.errors import Refused
 from perdure.common.values import AnyPath, Json
-from perdure.run import calls
-from perdure.run.summary import RunError, Status, Summary
+from perdure.model import calls
+from perdure.model.summary import RunError, Status, Summary
+from perdure.planning.requests import plain_request
+from perdure.simulation.in_process import Question, Simulation, simulation_plan
 from perdure.testing.answers import AnswerBook, Answers, Call, described
-from perdure.worker.rehearsal import Question, Rehearsal, rehearsal_plan
 
 _NOT_FOR_TESTS = ("repo", "config_ref", "resume", "stub")
 
@@ -75,7 +75,7 @@ def run_script(
         answered.append(replace(call, value=outcome.value))
         return outcome
 
-    plan = rehearsal_plan(plain_request({**options, **({} if path is None else {"file": path})}))
-    summary = (rehearsal := Rehearsal(plan, answer, seed=seed, tokens=tokens)).finish()
-    logs = [event["message"] for event in rehearsal.events if event["type"] == "log"]
+    plan = simulation_plan(plain_request({**options, **({} if path is None else {"file": path})}))
+    summary = (simulation := Simulation(plan, answer, seed=seed, tokens=tokens)).finish()
+    logs = [event["message"] for event in simulation.events if event["type"] == "log"]
     return Played(summary, sorted(answered, key=lambda call: call.number), logs, book.unused)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 
 from perdure.agent.provider import Provider
-from perdure.run.providers import PROVIDERS
+from perdure.model.providers import PROVIDERS
 
 
 def installation_fault(name: str) -> str | None:
@@ -16,13 +16,13 @@ def installation_fault(name: str) -> str | None:
 def make_provider(name: str, api_key_command: str | None, environment: Mapping[str, str]) -> Provider:
     match name:
         case "claude-code":
-            from perdure.agent.providers.claude_code import ClaudeCodeProvider
+            from perdure.agent.providers.claude_code.provider import ClaudeCodeProvider
 
             return ClaudeCodeProvider(api_key_command, environment)
         case "codex":
-            from perdure.agent.providers.codex import CodexProvider
+            from perdure.agent.providers.codex.provider import CodexProvider
 
             return CodexProvider(environment)
-    from perdure.agent.providers.messages_api import AnthropicProvider
+    from perdure.agent.providers.anthropic.provider import AnthropicProvider
 
     return AnthropicProvider(api_key_command)

@@ -1,7 +1,7 @@
 """A transcript as one message, for a program that has lost its session and cannot be handed earlier turns."""
 
 from perdure.agent.prompts import prompt
-from perdure.agent.providers.program_line import result_blocks
+from perdure.agent.providers.program_session import result_blocks
 from perdure.common.text import without_middle
 from perdure.common.values import JsonObject, readable_json
 

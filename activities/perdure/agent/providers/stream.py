@@ -2,7 +2,7 @@
 
 from perdure.agent.provider import Reply
 from perdure.common.values import Json, JsonObject, parse_json
-from perdure.run.calls import Usage
+from perdure.model.calls import Usage
 
 _WEB_SEARCH_USD = 0.01
 _PIECES = {

@@ -19,7 +19,7 @@ from perdure.common.clock import awake_timeout
 from perdure.common.text import one_line
 from perdure.tools.mcp.config import Server
 from perdure.tools.tool import ToolError
-from perdure.workspace.process import basic_variables
+from perdure.workspace.sandbox.process import basic_variables
 
 T = TypeVar("T")
 _START_SECONDS = 120.0  # npx and uvx fetch a server the first time

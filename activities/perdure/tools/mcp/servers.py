@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from perdure.common.errors import Refused
 from perdure.common.text import well_formed
 from perdure.common.values import JsonObject, digest, readable_json
-from perdure.run.plan import McpTool, Plan
+from perdure.model.plan import McpTool, Plan
 from perdure.tools.images import image_block
 from perdure.tools.mcp.config import Server, expanded, read_servers, variables_in
-from perdure.tools.tool import Content, Tool, ToolError, Workbench
+from perdure.tools.tool import Content, Tool, ToolContext, ToolError
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -84,7 +84,7 @@ class Servers:
         connections, self._connections, self._replaced = [*self._connections.values(), *self._replaced], {}, []
         await asyncio.gather(*(connection.close() for connection in connections))
 
-    async def _call(self, tool: McpTool, bench: Workbench, given: JsonObject) -> Content:
+    async def _call(self, tool: McpTool, context: ToolContext, given: JsonObject) -> Content:
         if self._idle:
             self._idle.cancel()
         self._calls += 1
@@ -97,7 +97,7 @@ class Servers:
                     _IDLE_SECONDS, lambda: asyncio.ensure_future(self.close())
                 )
         text, images = await asyncio.to_thread(_read_result, result)
-        text = await bench.shortened(text)
+        text = await context.shortened(text)
         if result.is_error:
             raise ToolError(text)
         return (

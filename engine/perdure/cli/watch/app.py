@@ -10,14 +10,14 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Static
 
-from perdure.cli.questions import typed_value
+from perdure.cli.answers import typed_value
 from perdure.cli.watch.cells import in_columns
 from perdure.cli.watch.pages import Page, PhasesPage, RunsPage, Watched
 from perdure.cli.watch.prompts import Ask, Confirm
 from perdure.cli.watch.rows import Rows
 from perdure.client import CallInfo, Client, PerdureError, Refused, RunHandle
 from perdure.common.text import one_line, printable
-from perdure.run.needs import question_in_words
+from perdure.views.next_steps import question_in_words
 
 _REFRESH_SECONDS = 0.5
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from perdure.client import Summary
 from perdure.common.text import one_line
-from perdure.run.summary import CallCounts
-from perdure.run.words import cost_of, progress_of, troubles_of
+from perdure.model.summary import CallCounts
+from perdure.views.wording import cost_of, progress_of, troubles_of
 
 _COLOURS = {
     "green": ("completed", "succeeded"),
@@ -54,7 +54,7 @@ def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: in
     return line
 
 
-def standing(summary: Summary) -> Text:
+def status_lines(summary: Summary) -> Text:
     """The lines that say how far a run is and what it needs."""
     spent = "stub answers" if summary.stub else cost_of(summary.usage)
     facts = filter(None, [f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent])

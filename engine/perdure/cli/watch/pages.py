@@ -9,12 +9,12 @@ from typing import ClassVar
 from rich.console import Console
 from rich.text import Text
 
-from perdure.cli.transcript import heading_of, passages_of
-from perdure.cli.watch.cells import Column, bar, in_columns, standing, status_cell
+from perdure.cli.render.transcript import heading_of, passages_of
+from perdure.cli.watch.cells import Column, bar, in_columns, status_cell, status_lines
 from perdure.client import CallDetail, CallInfo, Client, Roster, RunHandle, RunListing, Summary
 from perdure.common.text import one_line, printable
-from perdure.run.summary import PhaseSummary
-from perdure.run.words import NO_PHASE, cost_of, duration, progress_of, troubles_of
+from perdure.model.summary import PhaseSummary
+from perdure.views.wording import NO_PHASE, cost_of, duration, progress_of, troubles_of
 
 _MOST_RUNS, _MOST_FAILURES, _MOST_LOGS = 100, 5, 5
 _STYLES = {"heading": "bold", "text": "", "tool": "cyan", "output": "dim", "note": "yellow", "error": "red"}
@@ -117,7 +117,7 @@ class PhasesPage(Page):
         await self.run.load()
 
     def heading(self) -> Text:
-        return standing(self.run.summary)
+        return status_lines(self.run.summary)
 
     def count(self, width: int) -> int:
         return 1 + len(self.run.summary.phases)
@@ -182,7 +182,7 @@ class CallsPage(Page):
     def heading(self) -> Text:
         title = one_line(self._phase.title or NO_PHASE, 60) if self._phase else "All calls"
         return Text.assemble(
-            standing(self.run.summary), "\n", (title, "bold"), f"  {len(self._calls):,} {self.filter or 'in all'}"
+            status_lines(self.run.summary), "\n", (title, "bold"), f"  {len(self._calls):,} {self.filter or 'in all'}"
         )
 
     def count(self, width: int) -> int:
@@ -233,7 +233,7 @@ class CallPage(Page):
 
     def heading(self) -> Text:
         title, _, facts = heading_of(self._detail).partition("\n")
-        return Text.assemble(standing(self.run.summary), "\n", (title, "bold"), "\n", facts)
+        return Text.assemble(status_lines(self.run.summary), "\n", (title, "bold"), "\n", facts)
 
     def count(self, width: int) -> int:
         if width and width != self._lines[0]:

@@ -13,14 +13,14 @@ import jinja2
 from perdure.client.report.timeline import timeline
 from perdure.common.text import one_line, printable, without_middle
 from perdure.common.values import Json, readable_json
-from perdure.run import words
-from perdure.run.calls import Usage
-from perdure.run.needs import needs_of
-from perdure.run.plan import Plan
-from perdure.run.roster import CallInfo, Roster
-from perdure.run.summary import Summary
+from perdure.model.calls import Usage
+from perdure.model.plan import Plan
+from perdure.model.summary import Summary
+from perdure.views import wording
+from perdure.views.next_steps import needs_of
+from perdure.views.roster import CallInfo, Roster
 
-_MOST_CAUSES, _MOST_LOGS, _DEAREST = 100, 200, 10
+_MOST_CAUSES, _MOST_LOGS, _MOST_EXPENSIVE = 100, 200, 10
 
 
 @dataclass
@@ -36,8 +36,8 @@ def render(plan: Plan, summary: Summary, roster: Roster, started_at: float, ende
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        "cost": words.cost_of,
-        "duration": words.duration,
+        "cost": wording.cost_of,
+        "duration": wording.duration,
         "figure": "{:,}".format,
         "line": one_line,
         "cut": without_middle,
@@ -57,7 +57,9 @@ def render(plan: Plan, summary: Summary, roster: Roster, started_at: float, ende
         spending=_spending(calls, end),
         causes=_causes(calls),
         most_causes=_MOST_CAUSES,
-        dearest=heapq.nlargest(_DEAREST, paid, key=lambda call: call.usage.cost_usd) if len(calls) > _DEAREST else [],
+        dearest=heapq.nlargest(_MOST_EXPENSIVE, paid, key=lambda call: call.usage.cost_usd)
+        if len(calls) > _MOST_EXPENSIVE
+        else [],
         logs=roster.logs[-_MOST_LOGS:],
         log_count=len(roster.logs),
     )
@@ -71,7 +73,7 @@ def _value(value: Json) -> str:
 def _spending(calls: Iterable[CallInfo], now: float) -> dict[tuple[str, str], _Spending]:
     by_phase: defaultdict[str, defaultdict[str, _Spending]] = defaultdict(lambda: defaultdict(_Spending))
     for call in calls:
-        group = by_phase[call.phase or words.NO_PHASE][call.model or call.kind]
+        group = by_phase[call.phase or wording.NO_PHASE][call.model or call.kind]
         group.calls += 1
         group.reused += call.reused
         group.work_seconds += call.seconds_at(now)[1]

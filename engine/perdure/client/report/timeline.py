@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from perdure.run.roster import CallInfo
-from perdure.run.words import NO_PHASE, duration
+from perdure.views.roster import CallInfo
+from perdure.views.wording import NO_PHASE, duration
 
 _MOST_ROWS, _MOST_TRACKS = 40, 100
 _MOST_SINGLE_BARS = 5000

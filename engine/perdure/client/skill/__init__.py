@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from perdure.client.saving import claude_folder, write_new
+from perdure.client.save import claude_folder, write_new
 
 SKILL, TYPES = Path(__file__).with_name("SKILL.md"), Path(__file__).with_name("perdure.d.ts")
 

@@ -1,0 +1,1 @@
+"""The provider `anthropic`, which calls the Messages API."""

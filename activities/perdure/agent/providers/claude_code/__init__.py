@@ -1,0 +1,1 @@
+"""The provider `claude-code`, which drives the Claude Code program."""

@@ -1,0 +1,1 @@
+"""The provider `codex`, which drives the Codex program."""

@@ -1,0 +1,72 @@
+"""Carries out a reply's tool calls, and records each so that none that can write is ever repeated."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import groupby
+
+from perdure.agent.conversation import Conversation
+from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
+from perdure.agent.prompts import prompt
+from perdure.agent.toolbox import Toolbox
+from perdure.common.text import suggestion
+from perdure.common.values import JsonObject
+from perdure.store.record import CallRecord
+from perdure.tools.tool import ToolContext, ToolError
+
+_READS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class ToolExecutor:
+    toolbox: Toolbox
+    context: ToolContext
+    output: StructuredOutput | None
+    record: CallRecord
+
+    async def use_all(self, calls: list[JsonObject], conversation: Conversation) -> None:
+        """Calls that only read, and stand next to each other, run at once. Results are recorded in order."""
+        waiting = [self.toolbox.unwrapped(call) for call in calls if call["id"] not in conversation.results]
+        for writes, alike in groupby(waiting, self._writes):
+            group, size = list(alike), 1 if writes else _READS_AT_ONCE
+            for batch in (group[at : at + size] for at in range(0, len(group), size)):
+                uses = [self._use(call, was_cut_off=conversation.started.get(call["id"], False)) for call in batch]
+                results = await asyncio.gather(*uses) if len(uses) > 1 else [await uses[0]]
+                for call, result in zip(batch, results, strict=True):
+                    self.record.add("tool_result", id=call["id"], **result)
+                conversation.catch_up()
+                if writes:
+                    await self.record.flush()
+
+    def _writes(self, call: JsonObject) -> bool:
+        return (tool := self.toolbox.tools.get(call["name"])) is not None and tool.writes
+
+    async def _use(self, call: JsonObject, *, was_cut_off: bool) -> JsonObject:
+        name = call["name"]
+        if self.output and name == OUTPUT_TOOL:
+            return await _deliver(self.output, call["input"])
+        if (tool := self.toolbox.tools.get(name)) is None:
+            offered = [*self.toolbox.tools, *([OUTPUT_TOOL] if self.output else [])]
+            return _error(f"There is no tool {name!r}. {suggestion(name, offered)}")
+        if call["input"] is None:
+            return _error("The input was not a JSON object.")
+        if was_cut_off:
+            return _error(prompt("unknown_outcome"))
+        if tool.writes:
+            await self.record.begin("tool_started", id=call["id"], name=name, writes=True)
+        else:
+            self.record.add("tool_started", id=call["id"], name=name, writes=False)
+        try:
+            return {"content": await tool.use(self.context, call["input"])}
+        except ToolError as error:
+            return _error(str(error) or "It failed.")
+
+
+def _error(text: str) -> JsonObject:
+    return {"content": text, "is_error": True}
+
+
+async def _deliver(output: StructuredOutput, given: JsonObject | None) -> JsonObject:
+    value, faults = (None, "it is not a JSON object") if given is None else await asyncio.to_thread(output.read, given)
+    if faults:
+        return _error(prompt("bad_output").format(faults=faults)) | {"miss": True, "faults": faults}
+    return {"content": "Delivered.", "output": value}

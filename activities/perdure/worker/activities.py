@@ -1,0 +1,167 @@
+"""perdure's activities. Each is a thin door to the keeper, the store or the script checks."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from perdure.common.errors import Refused
+from perdure.common.threads import in_thread
+from perdure.common.values import Json, JsonObject, from_plain
+from perdure.model import names
+from perdure.model.calls import AgentTask, Call, CallFailed, CallId, Hold, Outcome
+from perdure.model.commands import (
+    ArchiveTrees,
+    CheckQuestion,
+    CheckValue,
+    EventBatch,
+    ListMerged,
+    LoadChild,
+    RevokeCalls,
+)
+from perdure.planning import effects
+from perdure.replay.workflow.payloads import Closing, Delivery, Job, Start, pack, unpack
+from perdure.store import events, inbox, runs
+from perdure.store.connection import Connection
+from perdure.worker.admission.admit import admit, cause_of_refusal
+from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.calls.leases import LeasedCalls
+from perdure.worker.context import WorkerContext
+from perdure.worker.inbox_notes import scheduled_note
+from perdure.worker.webhooks import deliver
+from perdure.workspace.git.repository import GitError
+
+HEARTBEAT_SECONDS = 0.5
+
+
+class Activities:
+    def __init__(self, worker: WorkerContext, leased_calls: LeasedCalls, policy: WorkerPolicy) -> None:
+        self._worker, self.leased_calls, self._policy = worker, leased_calls, policy
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [
+            *(self.prepare, self.agent, self.exec, self.merge, self.revoke, self.record, self.close, self.notify),
+            *(self.load_child, self.check_value, self.check_question, self.list_merged, self.archive_trees),
+        ]
+
+    @activity.defn(name=names.PREPARE)
+    async def prepare(self, start: RawValue) -> RawValue:
+        try:
+            return await _answer(
+                admit(unpack(start, Start), activity.client(), self._policy, self._worker, self.leased_calls)
+            )
+        except Exception as error:  # nothing has been paid for yet, and a start must not hang
+            cause = None if isinstance(error, Refused) else error
+            raise ApplicationError(cause_of_refusal(error), type=names.REFUSED, non_retryable=True) from cause
+
+    @activity.defn(name=names.AGENT)
+    async def agent(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attach(job)
+
+    @activity.defn(name=names.EXEC)
+    async def exec(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attach(job)
+
+    @activity.defn(name=names.MERGE)
+    async def merge(self, job: Json, _heading: Json = None) -> RawValue:
+        return await self._attach(job)
+
+    @activity.defn(name=names.CHECK_QUESTION)
+    async def check_question(self, raw: RawValue) -> RawValue:
+        return await _answer(asyncio.to_thread(effects.check_question, unpack(raw, CheckQuestion)))
+
+    @activity.defn(name=names.LIST_MERGED)
+    async def list_merged(self, raw: RawValue) -> RawValue:
+        return await _answer(self._list_merged(unpack(raw, ListMerged)))
+
+    @activity.defn(name=names.ARCHIVE_TREES)
+    async def archive_trees(self, raw: RawValue) -> RawValue:
+        run = await self._worker.run_context(unpack(raw, ArchiveTrees).run_key)
+        return await _answer(in_thread(run.worktrees.archive))
+
+    async def _list_merged(self, effect: ListMerged) -> JsonObject:
+        run = await self._worker.run_context(effect.run_key)
+        try:
+            return {"value": [] if run.plan.options.stub else await in_thread(run.worktrees.branch.keys)}
+        except (CallFailed, GitError) as error:
+            return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
+
+    async def _attach(self, plain: Json) -> RawValue:
+        job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
+        progress = partial(self.leased_calls.progress, job.call.id) if isinstance(job.call.task, AgentTask) else None
+        return await _answer(self._outcome(job.call, job.batch), progress)
+
+    async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
+        plan = (await self._worker.run_context(call.id.run_key)).plan
+        if not self._policy.is_local:  # the worker that admitted the run may have had a higher ceiling
+            try:
+                most = call.controls.max_cost
+                self._policy.limits.check_grants(replace(plan.options, max_cost=math.inf if most is None else most))
+                self._policy.limits.check_places(plan.options, None, self._worker.home.scripts)
+            except Refused as refused:
+                await self._worker.store.write(events.record, batch)
+                return Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version))
+        return await self.leased_calls.attach(call, batch, plan.run_id)
+
+    @activity.defn(name=names.LOAD_CHILD)
+    async def load_child(self, raw: RawValue) -> RawValue:
+        effect = unpack(raw, LoadChild)
+        plan = (await self._worker.run_context(effect.run_key)).plan
+        return await _answer(asyncio.to_thread(effects.load_child, effect.reference, plan))
+
+    @activity.defn(name=names.CHECK_VALUE)
+    async def check_value(self, raw: RawValue) -> RawValue:
+        return await _answer(asyncio.to_thread(effects.faults_in, unpack(raw, CheckValue)))
+
+    @activity.defn(name=names.REVOKE)
+    async def revoke(self, raw: RawValue) -> RawValue:
+        effect = unpack(raw, RevokeCalls)
+        return await _answer(self.leased_calls.revoke([CallId(effect.run_key, number) for number in effect.numbers]))
+
+    @activity.defn(name=names.RECORD)
+    async def record(self, batch: RawValue) -> RawValue:
+        return await _answer(self._worker.store.write(events.record, unpack(batch, EventBatch)))
+
+    @activity.defn(name=names.CLOSE)
+    async def close(self, closing: RawValue) -> RawValue:
+        return await _answer(self._close(unpack(closing, Closing)))
+
+    @activity.defn(name=names.NOTIFY)
+    async def notify(self, delivery: RawValue) -> RawValue:
+        return await _answer(deliver(unpack(delivery, Delivery), activity.info().attempt, self._worker))
+
+    async def _close(self, closing: Closing) -> None:
+        def write(connection: Connection) -> None:
+            events.record(connection, closing.batch)
+            runs.close(connection, key, closing.summary)
+            if note := scheduled_note(closing.summary, run.plan.options.fail_on):
+                inbox.add(connection, key, "schedule", note)
+
+        key = closing.batch.run_key
+        run = await self._worker.run_context(key)
+        await in_thread(run.worktrees.workspace.tidy)
+        await self._worker.store.write(write)
+        await self._worker.forget(key)
+
+
+async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None = None) -> RawValue:
+    """Heartbeats meanwhile, which is also how an attempt learns that it has ended."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        activity.heartbeat(*([progress()] if progress else []))
+        timer = loop.call_later(HEARTBEAT_SECONDS, beat)
+
+    timer = loop.call_later(2 * HEARTBEAT_SECONDS, beat)
+    try:
+        return pack(await work)
+    finally:
+        timer.cancel()

@@ -1,0 +1,194 @@
+"""A run's first step, whoever started it: checks the request, makes the plan, and records both."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from urllib.parse import quote
+
+from temporalio.client import Client
+
+from perdure.agent.catalog import models_of
+from perdure.agent.providers import installation_fault
+from perdure.common.errors import Refused
+from perdure.common.threads import in_thread
+from perdure.common.values import digest
+from perdure.model.options import Options
+from perdure.model.plan import Plan
+from perdure.planning.checks import check_resumable, needs_anthropic_key, providers_of
+from perdure.planning.grant_limits import GrantLimits
+from perdure.planning.planner import claim_branch, plan_on_machine, with_real_paths
+from perdure.planning.requests import Request, read_request
+from perdure.replay.workflow.payloads import Prepared, Start
+from perdure.script.parsed import Meta, Script
+from perdure.settings.search_attributes import is_searchable
+from perdure.store import calls, earlier, inbox, runs, tickets
+from perdure.store.connection import Connection
+from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.calls.leases import LeasedCalls
+from perdure.worker.context import WorkerContext
+from perdure.workspace.git.clones import Clone
+
+
+async def admit(
+    start: Start, client: Client, policy: WorkerPolicy, worker: WorkerContext, leased_calls: LeasedCalls
+) -> Prepared:
+    """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
+    store = worker.store
+    if row := await store.read(runs.by_key, start.run_key):
+        resumed_key = row.resumed_from
+    else:
+        async with AsyncExitStack() as until_recorded:
+            try:
+                plan, resumed_key = await _plan(start, policy, worker, until_recorded)
+            except Exception as error:
+                if start.schedule is None:
+                    raise
+                plan, resumed_key = _refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None
+            if resumed_key:  # a terminated run can leave calls running, and trees unsaved
+                await leased_calls.revoke(await store.read(calls.unfinished, resumed_key))
+            plan = replace(
+                plan,
+                ui_url=_link(policy.ui_url or worker.config.ui_url, client.namespace, start.run_id),
+                is_searchable=await is_searchable(client),
+                cost_ceiling=policy.limits.max_cost,
+                schedule=start.schedule,
+            )
+            await store.write(_record, plan, start, resumed_key)
+    run = await worker.run_context(start.run_key)
+    return Prepared(run.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
+
+
+def cause_of_refusal(error: Exception) -> str:
+    return str(error) if isinstance(error, Refused) else f"The run could not be prepared: {error!r}"
+
+
+def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
+    return ui_url and f"{ui_url.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(run_id, safe='')}"
+
+
+async def _plan(
+    start: Start, policy: WorkerPolicy, worker: WorkerContext, held: AsyncExitStack
+) -> tuple[Plan, str | None]:
+    """With the key of the run that it resumes."""
+    request, shell = await _allowed(start, policy, worker)
+    options = request.options
+    before = await _resumed(options, worker) if options.resume is not None else None
+    if options.repo:
+        clone = Clone(worker.home.checkouts / (before.chain if before else start.run_key))
+        await held.enter_async_context(clone.lock())
+        held.push_async_callback(_archive_if_unused, clone, worker)
+        ref = before.checkout.base_commit if before and before.checkout else options.ref
+        await in_thread(clone.make, options.repo, ref)
+        request = replace(request, options=replace(options, workspace=str(clone.path)))
+    config = worker.reload_config()
+    if options.provider == "codex" and options.model in (None, "inherit"):
+        model = (await models_of("codex"))[0].id
+        request = replace(request, options=replace(request.options, model=model))
+    plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, worker.home, config, shell)
+    if not options.stub:
+        plan = await _equipped(replace(plan, schedule=start.schedule), worker)
+    if before:
+        return _following(plan, before), before.key
+    await asyncio.to_thread(claim_branch, plan)
+    return plan, None
+
+
+async def _equipped(plan: Plan, worker: WorkerContext) -> Plan:
+    """Whatever its agents would find missing is refused now, before anything is paid for."""
+    if needs_anthropic_key(plan.script, plan.options):
+        worker.check_credentials()
+    for name in providers_of(plan.script, plan.options):
+        if fault := installation_fault(name):
+            raise Refused(fault)
+    await worker.call_context(plan)
+    if not plan.options.mcp_config:
+        return plan
+    servers = worker.servers_for(plan)
+    settings = servers.settings()
+    ignored = [
+        f"These settings of the MCP server {name} have no effect here: {', '.join(server.ignored)}."
+        for name, server in settings.items()
+        if server.ignored
+    ]
+    tools = await servers.discover()
+    return replace(plan, mcp_tools=tools, mcp_digest=digest(settings), warnings=(*plan.warnings, *ignored))
+
+
+async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:
+    for row in await worker.store.read(runs.in_chain, clone.path.name):
+        if row.ended_at is None and (await worker.store.read(runs.plan_of, row.key)).refusal is None:
+            return
+    if not (worker.paths.trees / clone.path.name).exists():  # those of a terminated run borrow its objects
+        await in_thread(clone.archive)
+
+
+async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) -> tuple[Request, dict[str, str]]:
+    """With the variables of the shell that asked for it, or else the worker's own."""
+    request, store = read_request(start.request), worker.store
+    if policy.is_local and not (request.options.repo or os.path.isabs(request.options.workspace)):
+        raise Refused('Give "workspace", as an absolute path, or "repo".')
+    options, shell = with_real_paths(request.options), None
+    if start.schedule is not None and start.request.get("unattended") is None:
+        options = replace(options, unattended=True)
+    if policy.is_local and start.schedule is not None:
+        shell = await store.read(tickets.shell_for_schedule, start.schedule, start.request)
+    elif policy.is_local:
+        shell = await store.read(tickets.shell_for, start.run_id, start.request)
+    if shell is None:
+        limits = policy.limits
+        if policy.is_local:
+            folders, repos = await store.read(tickets.served_folders), await store.read(tickets.served_repositories)
+            limits = replace(limits, workspaces=tuple(folders), repos=tuple(repos))
+        limits.check_grants(options)
+        limits.check_places(options, request.source.file, worker.home.scripts)
+        options = replace(options, max_cost=limits.max_cost) if options.max_cost is None else options
+    return replace(request, options=options), shell or dict(os.environ)
+
+
+async def _resumed(options: Options, worker: WorkerContext) -> Plan:
+    row = await worker.store.read(runs.find, options.resume or "")
+    before, also = await worker.store.read(runs.plan_of, row.key), "and so must a run that resumes it."
+    check_resumable(before)
+    if _place(options) != _place(before.options):
+        raise Refused(f"{row.run_id} worked in {_place(before.options)}, {also}")
+    if options.branch not in (None, before.options.branch):
+        raise Refused(f"{row.run_id} merged into {before.options.branch}, {also}")
+    if open_runs := [row.run_id for row in await worker.store.read(runs.in_chain, before.chain) if not row.ended_at]:
+        raise Refused(
+            f"{open_runs[0]} is still open, and a resume would share its trees. End it: perdure stop {open_runs[0]}"
+        )
+    return before
+
+
+def _place(options: Options) -> str:
+    return f"{options.repo} at {options.ref or 'HEAD'}" if options.repo else options.workspace
+
+
+def _following(plan: Plan, before: Plan) -> Plan:
+    checkout = plan.checkout
+    if checkout and before.checkout and before.checkout.base_commit:
+        checkout = replace(checkout, base_commit=before.checkout.base_commit)
+    return replace(
+        plan,
+        chain=before.chain,
+        checkout=checkout,
+        options=replace(plan.options, resume=before.run_id, branch=before.options.branch),
+    )
+
+
+def _refusing_plan(start: Start, schedule: str, refusal: str, limits: GrantLimits) -> Plan:
+    options = Options()
+    with suppress(Refused):
+        asked = read_request(start.request).options
+        limits.check_grants(only_notifying := Options(workspace=asked.workspace, notify=asked.notify))
+        options = only_notifying
+    script = Script("", "", Meta(schedule, "A scheduled run that could not begin"))
+    return Plan(start.run_id, start.run_key, start.run_key, script, options, refusal=refusal)
+
+
+def _record(connection: Connection, plan: Plan, start: Start, resumed_key: str | None) -> None:
+    runs.create(connection, plan, start.request, resumed_key)
+    tickets.spend(connection, start.run_id)
+    if resumed_key:
+        inbox.dismiss(connection, resumed_key)

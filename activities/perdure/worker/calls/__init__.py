@@ -1,0 +1,1 @@
+"""Runs calls on a worker, each under a lease in the store."""

@@ -1,0 +1,178 @@
+"""The calls that this worker is running.
+
+A sleep, a retry or a rollover each end an activity attempt while its call is healthy. So a call runs in a task
+of the worker's own, under a lease in the store, and attempts only attach to it.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import structlog
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from perdure.common.values import JsonObject
+from perdure.model.calls import Call, CallId, Outcome
+from perdure.model.commands import EventBatch
+from perdure.store import calls, events
+from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
+from perdure.store.connection import Connection
+from perdure.store.record import CallRecord, Draining
+from perdure.worker.calls.perform import conclude, perform
+from perdure.worker.context import WorkerContext
+from perdure.worker.run_slots import is_open
+
+_TICK_SECONDS = 1.0
+_HAND_BACK_SECONDS = 4.0
+_GRACE_SECONDS = 2.0
+"""How long an overdue lease is watched before it is taken: its holder may just have woken from the same sleep."""
+
+log = structlog.get_logger()
+
+
+class WorkerStopping(ApplicationError):
+    def __init__(self) -> None:
+        super().__init__("Its worker is stopping.", category=ApplicationErrorCategory.BENIGN)
+
+
+@dataclass
+class _LeasedCall:
+    task: asyncio.Task[Outcome]
+    restarts: int
+    record: CallRecord | None = None
+    work: asyncio.Task[Outcome] | None = None
+    """The part that can be interrupted."""
+    interrupted: Literal["revoked", "lost", "stopping"] | None = None
+    attempts: int = 0
+    watch: asyncio.Task[None] | None = None
+
+    def interrupt(self, why: Literal["revoked", "lost", "stopping"]) -> None:
+        if self.interrupted is None:
+            self.interrupted = why
+            if self.work:
+                self.work.cancel()
+
+
+class LeasedCalls:
+    def __init__(self, worker: WorkerContext, client: Client) -> None:
+        self._worker, self._store, self._client = worker, worker.store, client
+        self._is_draining = False
+        self._owner = f"{client.identity}/{secrets.token_hex(4)}"
+        self._calls: dict[CallId, _LeasedCall] = {}
+
+    async def attach(self, call: Call, batch: EventBatch, run_id: str) -> Outcome:
+        while (stale := self._calls.get(call.id)) and stale.restarts < call.restarts:
+            await asyncio.wait([stale.task])
+        is_new = call.id not in self._calls
+        leased = self._ensure_task(call.id, call, batch)
+        leased.attempts += 1
+        try:
+            if not is_new:
+                await self._store.write(events.record, batch)
+            return await asyncio.shield(leased.task)
+        finally:
+            leased.attempts -= 1
+            if not leased.task.done() and (leased.watch is None or leased.watch.done()):
+                leased.watch = asyncio.create_task(self._watch_unattached(call.id, leased, run_id))
+
+    def progress(self, call_id: CallId) -> JsonObject | None:
+        leased = self._calls.get(call_id)
+        return leased.record.progress if leased and leased.record else None
+
+    async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
+        """Returns when each has stopped, on whichever worker, and has been cleared up after."""
+        await self._store.write(calls.revoke, call_ids)
+
+        async def stopped(call_id: CallId) -> Outcome:
+            while True:
+                leased = self._ensure_task(call_id, None, None)
+                leased.interrupt("revoked")
+                if (outcome := await asyncio.shield(leased.task)).status != "held":
+                    return outcome
+
+        return await asyncio.gather(*map(stopped, call_ids))
+
+    async def renew_leases(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            if held := [(leased, leased.record.lease) for leased in self._calls.values() if leased.record]:
+                revoked = await self._store.write(calls.renew, self._owner)
+                for leased, lease in held:
+                    if lease not in revoked:
+                        leased.interrupt("lost")
+                    elif revoked[lease]:
+                        leased.interrupt("revoked")
+
+    async def drain(self, seconds: float) -> None:
+        """Lets requests and commands in flight finish, and frees each lease, so that no worker need wait for it."""
+        self._is_draining, deadline = True, time.monotonic() + seconds
+        while self._calls and time.monotonic() < deadline + _HAND_BACK_SECONDS:
+            for leased in self._calls.values():
+                if leased.record:
+                    leased.record.is_draining = True
+                if leased.record is None or leased.record.is_waiting or time.monotonic() >= deadline:
+                    leased.interrupt("stopping")
+            await asyncio.sleep(0.05)
+
+    def _ensure_task(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> _LeasedCall:
+        if call_id not in self._calls:
+            self._calls[call_id] = _LeasedCall(
+                asyncio.create_task(self._hold(call_id, call, batch)), call.restarts if call else 0
+            )
+            self._calls[call_id].task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._calls[call_id]
+
+    async def _hold(self, call_id: CallId, call: Call | None, batch: EventBatch | None) -> Outcome:
+        leased = self._calls[call_id]
+        try:
+            acquired = await self._acquire(call_id, call, batch, leased)
+            if isinstance(acquired, Outcome):
+                return acquired
+            leased.record = record = CallRecord(self._store, acquired)
+            record.is_draining = self._is_draining
+            outcome = Outcome("cancelled")
+            if call and not acquired.is_revoked and leased.interrupted is None:
+                leased.work = asyncio.create_task(perform(call, record, self._worker, self._client))
+                await asyncio.wait([leased.work])
+                try:
+                    outcome = leased.work.result()
+                except Draining:
+                    leased.interrupt("stopping")
+                except (Revoked, asyncio.CancelledError):
+                    pass
+            if outcome.status == "cancelled" and leased.interrupted == "lost":
+                raise LeaseLost
+            if outcome.status == "cancelled" and leased.interrupted == "stopping":
+                await record.release(None)
+                raise WorkerStopping
+            return await conclude(outcome, record, self._worker)
+        finally:
+            del self._calls[call_id]
+
+    async def _acquire(
+        self, call_id: CallId, call: Call | None, batch: EventBatch | None, leased: _LeasedCall
+    ) -> Acquired | Outcome:
+        def attempt(connection: Connection, overdue: float | None) -> Acquired | HeldElsewhere | Outcome:
+            if batch:
+                events.record(connection, batch)
+            return calls.acquire(connection, call_id, call, self._owner, overdue=overdue)
+
+        overdue = None
+        while isinstance(found := await self._store.write(attempt, overdue), HeldElsewhere):
+            if leased.interrupted == "stopping":
+                raise WorkerStopping
+            overdue = found.lease_until if found.lease_until < time.time() else None
+            await asyncio.sleep(_GRACE_SECONDS if overdue else _TICK_SECONDS / 4)
+        return found
+
+    async def _watch_unattached(self, call_id: CallId, leased: _LeasedCall, run_id: str) -> None:
+        """An attempt is not told why it ends. If no other follows, the run may have been terminated."""
+        while not leased.task.done() and leased.attempts == 0 and leased.interrupted is None:
+            if not await is_open(self._client, run_id, call_id.run_key):
+                log.info("call.orphaned", run=call_id.run_key, call=call_id.number)
+                await self.revoke([call_id])
+            await asyncio.wait([leased.task], timeout=_TICK_SECONDS / 2)

@@ -1,0 +1,105 @@
+"""Does one call's work, and turns however it ends into an outcome."""
+
+import msgspec
+import structlog
+from temporalio.client import Client
+
+from perdure.agent.output import structured_output
+from perdure.common.errors import Refused
+from perdure.common.text import byte_size, size_in_words
+from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
+from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
+from perdure.simulation.stubs import stub_answer
+from perdure.store.calls import LeaseLost, Revoked
+from perdure.store.record import CallRecord, Draining
+from perdure.worker.context import RunContext, WorkerContext
+from perdure.workspace.call_context import CallContext
+from perdure.workspace.commands import execute
+from perdure.workspace.git.repository import GitError
+from perdure.workspace.isolation import save_isolated
+from perdure.workspace.sandbox.policy import CAN_REMAP
+
+log = structlog.get_logger()
+
+
+async def perform(call: Call, record: CallRecord, worker: WorkerContext, client: Client) -> Outcome:
+    run = await worker.run_context(call.id.run_key)
+    plan, task, warnings = run.plan, call.task, []
+    try:
+        if most := worker.config.max_active_runs:
+            await run.slot.wait(client, most, record)
+        if isinstance(task, AgentTask) and task.schema is not None:
+            warnings += structured_output(task.schema).warnings
+        if plan.options.stub:
+            if isinstance(task, AgentTask):
+                record.add("stub", prompt=task.prompt)
+            return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
+        context = await worker.call_context(plan)
+        warnings += _warnings(call, worker, run, context)
+        value = await _value(call, record, run, context)
+    except CallHeld as held:
+        return Outcome("held", hold=held.hold)
+    except CallFailed as failed:
+        return Outcome("failed", failure=failed.failure, warnings=tuple(warnings))
+    except (GitError, OSError) as error:
+        message = f"{error}\nCheck the repository, and that the disk has room. Then resume the run."
+        return Outcome(
+            "failed", failure=Failure("merge_failed" if isinstance(task, MergeTask) else "worktree_failed", message)
+        )
+    except Refused as refused:
+        return Outcome("failed", failure=Failure("internal", str(refused)))
+    except (Revoked, LeaseLost, Draining):
+        raise
+    except Exception as error:  # trying again would most likely meet it again, for ever and in silence
+        log.exception("call.crashed", run=plan.run_id, call=call.id.number)
+        return Outcome(
+            "failed", failure=Failure("internal", f"The worker met an error: {error!r}. Its log has the trace.")
+        )
+    return Outcome("succeeded", value, warnings=tuple(warnings))
+
+
+async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) -> Outcome:
+    """Clears up after a call that has ended in any way. The outcome is in the store before anyone hears of it."""
+    changes: dict[str, object] = {}
+    if outcome.status != "held":
+        run = await worker.run_context(record.lease.call.run_key)
+        if record.latest("tree"):
+            saved = await save_isolated(run.worktrees.workspace, record)
+            changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
+        else:
+            changes = {"wrote": any(entry.get("writes") for entry in record.own_entries)}
+        if record.latest("landing"):
+            branches, warnings = await run.merges.publish()
+            changes |= {"branches": branches, "warnings": outcome.warnings + warnings}
+    outcome = msgspec.structs.replace(outcome, **changes)
+    return await record.release(outcome) or outcome
+
+
+async def _value(call: Call, record: CallRecord, run: RunContext, context: CallContext) -> Json:
+    match call.task:
+        case ExecTask() as command:
+            return await execute(command, await run.worktrees.shell(call.tree, context), record)
+        case MergeTask() as merge:
+            assert call.tree is not None, "the core makes no merge without a tree"
+            return await run.merges.merge(merge, call.tree, record, context)
+        case AgentTask() as agent:
+            value = await run.agents.run(call, agent, record, context)
+    if byte_size(value if isinstance(value, str) else readable_json(value)) > MAX_VALUE_BYTES:
+        limit = size_in_words(MAX_VALUE_BYTES)
+        raise CallFailed(
+            "result_limit", f"The result is larger than the limit of {limit}. Have the agent write a file."
+        )
+    return value
+
+
+def _warnings(call: Call, worker: WorkerContext, run: RunContext, context: CallContext) -> list[str]:
+    task = call.task
+    missing = [name for name in run.plan.options.env if name not in context.granted]
+    warnings = [f"--env {name} has no value on the worker." for name in missing]
+    if isinstance(task, AgentTask) and worker.models.prices.rates(task.model, 0).is_estimate:
+        warnings.append(f"{task.model} has no known price, so its cost is estimated high. Set [prices] in config.toml.")
+    if call.tree and call.tree.setup is None and not (CAN_REMAP and context.sandbox):
+        warnings.append(
+            "Worktrees cannot borrow the checkout's dependencies here. Give them a setup that installs their own."
+        )
+    return warnings

@@ -1,0 +1,142 @@
+"""What a worker's activities share. The costly parts are made when first needed."""
+
+import asyncio
+import os
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from perdure.agent.prices import Prices
+from perdure.agent.provider import Provider
+from perdure.agent.providers import make_provider
+from perdure.agent.providers.anthropic.provider import AnthropicProvider
+from perdure.agent.requester import Models
+from perdure.agent.runner import AgentRunner
+from perdure.common.errors import Refused
+from perdure.local.caller_variables import CallerVariables
+from perdure.model.plan import Plan
+from perdure.model.providers import DEFAULT_PROVIDER
+from perdure.settings.config import NOTIFY_SECRET, Config, load_config
+from perdure.settings.credentials import NO_KEY, adopt, has_credentials
+from perdure.settings.home import Home
+from perdure.settings.programs import RIPGREP
+from perdure.store import runs
+from perdure.store.database import Store
+from perdure.tools.mcp.servers import Servers
+from perdure.worker.run_slots import RunSlot
+from perdure.workspace.call_context import CallContext
+from perdure.workspace.merges import MergeQueue
+from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.sandbox.shell import Sandbox, working_sandbox
+from perdure.workspace.worktrees import Worktrees
+
+_CACHED_RUNS = 200
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What the calls of one run share on this worker. It is dropped when the run ends."""
+
+    plan: Plan
+    slot: RunSlot
+    worktrees: Worktrees
+    agents: AgentRunner
+    merges: MergeQueue
+
+
+class WorkerContext:
+    """What all runs on a worker share, for as long as its process lives."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.config = load_config(home)
+        self.store = Store(
+            self.config.store_url(home), on_outage=lambda error: log.warning("store.waiting", cause=str(error))
+        )
+        self.paths = home.paths(self.store.files)
+        self._runs: OrderedDict[str, RunContext] = OrderedDict()
+        self.variables = CallerVariables()
+        self._provider = AnthropicProvider(self.config.api_key_command)
+        self.models = Models(Prices(self.config.prices))
+        self._sandbox: Sandbox | None = None
+        self._sandbox_failed = False
+        self._ripgrep: Path | None = None
+        self._setting_up = asyncio.Lock()
+
+    def reload_config(self) -> Config:
+        """For each new run, so that a changed price or alias needs no restart."""
+        if (config := load_config(self.home)) != self.config:
+            self.config, self.models.prices = config, Prices(config.prices)
+            self._forget_account()
+        return config
+
+    def take_credentials(self, variables: Mapping[str, str]) -> None:
+        """Running calls change over too."""
+        adopt(variables)
+        with suppress(Refused):  # the client has reported it
+            self.reload_config()
+        self._forget_account()
+
+    def _forget_account(self) -> None:
+        """What was learnt about outages may not hold for the next account."""
+        self._provider.forget_credentials(self.config.api_key_command)
+        self.models.limiters.clear()
+
+    async def disconnect(self) -> None:
+        """From the model and the MCP servers. It connects again if it has to."""
+        await asyncio.gather(
+            self._provider.disconnect(), *(each.agents.servers.close() for each in self._runs.values())
+        )
+
+    def servers_for(self, plan: Plan) -> Servers:
+        return Servers(plan, partial(self.variables.all_for, plan))
+
+    def notify_secret(self, plan: Plan) -> str | None:
+        return self.variables.given_to(plan).get(NOTIFY_SECRET) or self.config.notify_secret
+
+    def check_credentials(self) -> None:
+        if not (has_credentials(os.environ) or self.config.api_key_command):
+            raise Refused(NO_KEY)
+
+    async def run_context(self, run_key: str) -> RunContext:
+        if run_key not in self._runs:
+            plan = await self.store.read(runs.plan_of, run_key)
+            worktrees, slot = Worktrees(RunWorkspace(plan, self.paths)), RunSlot(self.store, run_key)
+            agents = AgentRunner(worktrees, self.servers_for(plan), self.models, partial(self._provider_for, plan))
+            self._runs.setdefault(run_key, RunContext(plan, slot, worktrees, agents, MergeQueue(worktrees)))
+            if len(self._runs) > _CACHED_RUNS:
+                self._runs.popitem(last=False)
+        return self._runs[run_key]
+
+    async def forget(self, run_key: str) -> None:
+        if run := self._runs.pop(run_key, None):
+            await run.agents.servers.close()
+
+    async def _provider_for(self, plan: Plan, name: str) -> Provider:
+        if name == DEFAULT_PROVIDER:
+            return self._provider
+        environment = self.variables.for_programs(plan)
+        return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # it imports
+
+    async def call_context(self, plan: Plan) -> CallContext:
+        """Raises Refused if the run needs a sandbox and there is none."""
+        async with self._setting_up:
+            self._ripgrep = self._ripgrep or await RIPGREP.ensure()
+            needs_sandbox = plan.options.permissions != "full-access"
+            if self._sandbox is None and (needs_sandbox or not self._sandbox_failed):
+                try:
+                    self._sandbox = await working_sandbox()
+                except Refused:
+                    self._sandbox_failed = True
+                    if needs_sandbox:
+                        raise
+            return CallContext(
+                self._sandbox, self._ripgrep, self.variables.for_agents(plan), self.variables.logins(plan)
+            )

@@ -1,0 +1,148 @@
+"""The engine as a plugin of a Temporal worker: perdure's own, or a user's."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.converter import DataConverter
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig
+
+from perdure.common.errors import Refused
+from perdure.common.values import AnyPath
+from perdure.local.state import this_version
+from perdure.model.options import PERMISSIONS, Permissions
+from perdure.planning.grant_limits import GrantLimits
+from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
+from perdure.replay.workflow.run_workflow import PerdureRun
+from perdure.replay.workflow.webhook_workflow import PerdureNotification
+from perdure.script.vm import THREAD_STACK_BYTES
+from perdure.settings.home import Home
+from perdure.settings.large_payloads import data_converter
+from perdure.store.database import Store
+from perdure.worker.activities import HEARTBEAT_SECONDS, Activities
+from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.calls.leases import LeasedCalls
+from perdure.worker.context import WorkerContext
+
+# Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
+_ACTIVITY_SLOTS = 4000
+_WORKFLOW_THREADS = 32
+_HAND_BACK = timedelta(seconds=10)
+
+
+class Engine(SimplePlugin):
+    def __init__(self, context: WorkerContext, policy: WorkerPolicy) -> None:
+        super().__init__(
+            "perdure",
+            version=this_version(),
+            data_converter=partial(_with_store, context.store),
+            workflows=[PerdureRun, PerdureNotification],
+        )
+        self._context, self._policy = context, policy
+        self._leased_calls: list[LeasedCalls] = []
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        config = super().configure_worker(config)
+        settings: dict[str, Any] = dict(config["client"].config(active_config=True))
+        if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
+            config["client"] = Client(**{**settings, "data_converter": converter, "plugins": []})
+        activities = Activities(self._context, LeasedCalls(self._context, config["client"]), self._policy)
+        config["activities"] = [*config["activities"], *activities.all()]
+
+        # QuickJS recurses on the stack of the workflow's thread.
+        threading.stack_size(max(threading.stack_size(), THREAD_STACK_BYTES))
+        if config["workflow_task_executor"] is None:
+            config["workflow_task_executor"] = ThreadPoolExecutor(_WORKFLOW_THREADS, "perdure-workflow")
+        # With an executor, the slots are what keeps the user's own activities from queueing in it.
+        if not (config["tuner"] or config["max_concurrent_activities"] or config["activity_executor"]):
+            config["max_concurrent_activities"] = _ACTIVITY_SLOTS
+        throttle = timedelta(seconds=2 * HEARTBEAT_SECONDS)  # an attempt hears that it has ended only with a heartbeat
+        config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
+        if patience := config["plugin_shutdown_timeout"]:
+            drain = timedelta(seconds=self._context.config.drain_seconds) + _HAND_BACK
+            config["plugin_shutdown_timeout"] = max(patience, drain)
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        # The SDK calls 2 s without a yield a deadlock, and offers no public setting. Scripts have limits of their own.
+        assert worker._workflow_worker is not None
+        worker._workflow_worker._deadlock_timeout_seconds = int(3 * REPLAY_CPU_SECONDS)
+        self._leased_calls.append(leased_calls := _leased_calls_of(worker))
+        renewing = asyncio.create_task(leased_calls.renew_leases())
+        renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))
+        try:
+            await next(worker)
+        finally:
+            try:
+                await leased_calls.drain(self._context.config.drain_seconds)
+            finally:
+                self._leased_calls.remove(leased_calls)
+                if not renewing.cancel():
+                    renewing.result()
+                if not self._leased_calls:
+                    await self._context.disconnect()
+
+    async def drain(self, seconds: float) -> None:
+        await asyncio.gather(*(leased_calls.drain(seconds) for leased_calls in self._leased_calls))
+
+
+class PerdurePlugin(Engine):
+    """Adds the engine to a worker. Give it to the worker or to its client.
+
+    The options are a ceiling on what runs may ask for, as the flags of `perdure worker` are.
+    """
+
+    def __init__(
+        self,
+        *,
+        permissions: Permissions = "workspace-write",
+        network: bool = False,
+        allow_exec: bool = False,
+        writable: Iterable[AnyPath] = (),
+        env: Iterable[str] = (),
+        mcp_config: Iterable[AnyPath] = (),
+        workspaces: Iterable[AnyPath] | None = None,
+        repos: Iterable[AnyPath] | None = None,
+        notify: Iterable[str] | None = None,
+        max_cost: float | None = None,
+        home: AnyPath | None = None,
+    ) -> None:
+        if permissions not in PERMISSIONS:
+            raise Refused(f"permissions is {permissions!r}. Give one of {', '.join(PERMISSIONS)}.")
+        limits = GrantLimits(
+            permissions=permissions,
+            network=network,
+            allow_exec=allow_exec,
+            writable=_listed(writable) or (),
+            env=_listed(env) or (),
+            mcp_config=_listed(mcp_config) or (),
+            workspaces=_listed(workspaces),
+            repos=_listed(repos),
+            notify=_listed(notify),
+            max_cost=max_cost,
+        )
+        super().__init__(WorkerContext(Home.open(home)), WorkerPolicy(limits))
+
+
+def _leased_calls_of(worker: Worker) -> LeasedCalls:
+    """Each has its own, since a client gives its plugins to all of its workers."""
+    owners = (getattr(each, "__self__", None) for each in worker.config(active_config=True)["activities"])
+    return next(owner.leased_calls for owner in owners if isinstance(owner, Activities))
+
+
+def _listed(given: Iterable[AnyPath] | AnyPath | None) -> tuple[str, ...] | None:
+    """A lone path is one item. Taken letter by letter, it would allow all of /."""
+    if given is None:
+        return None
+    return tuple(os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given))
+
+
+def _with_store(store: Store, theirs: DataConverter | None) -> DataConverter:
+    return data_converter(store, theirs or DataConverter.default)

@@ -1,0 +1,49 @@
+"""The worker that the supervisor starts. Handovers arrive on its standard input."""
+
+import asyncio
+import json
+import sys
+
+from temporalio.envconfig import ClientConnectConfig
+
+from perdure.common.errors import Unreachable
+from perdure.common.logs import configure_logs
+from perdure.common.pipes import lines_of
+from perdure.local.state import read_services
+from perdure.planning.grant_limits import GrantLimits
+from perdure.settings.home import Home
+from perdure.settings.large_payloads import data_converter
+from perdure.settings.temporal import configured_temporal, connect
+from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.context import WorkerContext
+from perdure.worker.recovery import take_over_from_predecessor
+from perdure.worker.serve import serve
+
+
+async def _take_handovers(worker: WorkerContext) -> None:
+    async for line in lines_of(sys.stdin.fileno()):
+        message = json.loads(line)
+        if "credentials" in message:
+            worker.take_credentials(message["credentials"])
+        if "env" in message:
+            worker.variables.take(message["run_id"], message["env"])
+
+
+async def work() -> None:
+    configure_logs()
+    worker = WorkerContext(Home.open())
+    handovers = asyncio.create_task(_take_handovers(worker))
+    services = read_services(worker.home)
+    assert services is not None, "the supervisor writes this before it starts a worker"
+    temporal = configured_temporal() or ClientConnectConfig(target_host=services.address)
+    while True:
+        try:
+            client = await connect(
+                temporal, data_converter=data_converter(worker.store), identity=worker.home.worker_identity
+            )
+            break
+        except Unreachable:
+            await asyncio.sleep(0.05)
+    await take_over_from_predecessor(client, worker.store)
+    await serve(client, worker, WorkerPolicy(GrantLimits(), is_local=True, ui_url=services.ui_url))
+    handovers.cancel()

@@ -1,0 +1,65 @@
+"""The work in a checkout, as a git bundle that needs only the base commit, and back again."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.git.snapshots import scratch_git, snapshot_of
+
+_STATE, _UNCOMMITTED, _STRAYS = "refs/perdure/state", "refs/perdure/uncommitted", "refs/perdure/strays"
+_STASH = "refs/stash"
+
+
+def save_work(repository: Repository, bundle: Path, base: str, fetched: Collection[str]) -> bool:
+    """`fetched` is what the remote's refs pointed at. Gives whether all of the work could be saved."""
+
+    def listed(*arguments: str, new: Collection[str], old: Collection[str]) -> list[str]:
+        revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
+        return repository.git(*arguments, "--stdin", stdin=revisions).splitlines()
+
+    if (head := repository.commit_of("HEAD")) is None:
+        raise GitError("Its HEAD is no commit.")
+    with scratch_git(repository, repository.root) as git:
+        git("read-tree", head)
+        content, is_whole = snapshot_of(repository.root, git)
+    for stale in (_STATE, _UNCOMMITTED):
+        repository.delete_ref(stale)
+    if content != repository.git("rev-parse", f"{head}^{{tree}}"):
+        repository.set_ref(_UNCOMMITTED, repository.commit(content, head, "Uncommitted work\n"))
+
+    # The checkout begins detached, so it is easy to leave a commit on no branch.
+    named = [head, *fetched, *_refs(repository).values()]
+    strays = [line.split() for line in listed("rev-list", "--parents", "--reflog", new=(), old=named)]
+    for tip in {commit for commit, *_ in strays} - {parent for _, *parents in strays for parent in parents}:
+        repository.set_ref(f"{_STRAYS}/{tip}", tip)
+
+    refs = _refs(repository)
+    changed = [ref for ref, target in refs.items() if target not in fetched]
+    if not listed("rev-list", "--max-count=1", new=[head, *changed], old=fetched):
+        bundle.unlink(missing_ok=True)
+        return is_whole
+    # A bundle has no room for a ref that points at or below the base, or for the stash's log. This commit lists both.
+    stashes = repository.git("rev-list", "--walk-reflogs", _STASH).split() if repository.commit_of(_STASH) else []
+    lines = [*(f"{target} {ref}" for ref, target in refs.items() if ref in changed or not ref.startswith("refs/tags/"))]
+    lines += (f"{commit} {_STASH}" for commit in reversed(stashes))
+    branch = repository.git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
+    repository.set_ref(_STATE, repository.commit(content, head, "\n".join([branch, "", *lines, ""])))
+    listed("bundle", "create", "--quiet", str(bundle), new=[_STATE, *changed], old=[base])
+    return is_whole
+
+
+def restore_refs(repository: Repository, bundle: Path) -> tuple[str, str]:
+    """Gives a commit of the files as they were, whose parent was HEAD, and the branch that HEAD was on."""
+    repository.git("fetch", "--quiet", str(bundle), "+refs/*:refs/*")
+    branch, _, refs = repository.git("log", "--no-show-signature", "-1", "--format=%B", _STATE).partition("\n\n")
+    for target, ref in (line.split(" ") for line in refs.split("\n") if line):
+        if repository.commit_of(target):  # a branch that the run did not change may be gone from the remote
+            repository.git("update-ref", "--create-reflog", ref, target)
+    return _STATE, branch
+
+
+def _refs(repository: Repository) -> dict[str, str]:
+    found = repository.git(
+        "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags", "refs/perdure"
+    )
+    return {ref: target for ref, _, target in (line.partition(" ") for line in found.split("\n") if line)}

@@ -1,0 +1,116 @@
+"""The checkout of `--repo`. It is removed when its run ends, and the work in it is kept as a git bundle."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from perdure.common.errors import Refused
+from perdure.workspace.git.bundles import restore_refs, save_work
+from perdure.workspace.git.repository import GitError, Repository, run_git
+from perdure.workspace.git.revisions import full_names, only_meaning
+from perdure.workspace.git.trees import remove_folder
+
+_ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
+_LIMITS = {
+    "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file",  # none that runs a command
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+    "GIT_HTTP_LOW_SPEED_TIME": "300",
+}
+
+
+@dataclass(frozen=True)
+class Clone:
+    path: Path
+
+    @property
+    def bundle(self) -> Path:
+        return self._beside("bundle")
+
+    def lock(self) -> AsyncFileLock:
+        """For while it is made or cleared away, and no open run in the store says that it is in use."""
+        self.path.parent.mkdir(exist_ok=True)
+        return AsyncFileLock(self._beside("lock"))
+
+    def make(self, url: str, ref: str | None) -> None:
+        """As an earlier run of its chain left it, if there was one. Raises Refused."""
+        if self.path.exists():
+            return
+        (draft := self._part()).mkdir(parents=True)
+        try:
+            # With hard links, an agent could write the objects of the repository that was cloned.
+            _with_remote("clone", "--quiet", "--no-checkout", "--no-local", "--template=", "--", url, ".", cwd=draft)
+            base, repository = Clone(draft).commit_at("--ref", ref or "HEAD"), _repository_at(draft)
+            self._beside("fetched").write_text(f"{base}\n{repository.git('for-each-ref', '--format=%(objectname)')}")
+            if not self.bundle.exists():
+                _with_remote("checkout", "--quiet", "--detach", base, cwd=draft)
+            else:
+                files, branch = restore_refs(repository, self.bundle)
+                _with_remote("checkout", "--quiet", "--detach", files, cwd=draft)
+                repository.git("reset", "--quiet", "HEAD^")
+                if branch != "HEAD":
+                    repository.git("symbolic-ref", "HEAD", branch)
+                (draft / ".git/logs/HEAD").unlink(missing_ok=True)  # or that commit would look like stray work
+            draft.rename(self.path)
+        except (GitError, OSError) as error:
+            raise Refused(
+                f"{url} could not be checked out: {error}\nCheck it, and the worker's access to it."
+            ) from None
+        finally:
+            remove_folder(draft)
+
+    def commit_at(self, flag: str, ref: str) -> str:
+        """As the remote now has it. No ref of the checkout's counts, since agents can write those. Raises Refused."""
+        repository = _repository_at(self.path)
+        names = {
+            *full_names(ref),
+            *([f"refs/heads/{ref.removeprefix('origin/')}"] if ref.startswith("origin/") else []),
+        }
+        try:
+            listed = _with_remote("ls-remote", "origin", *names, cwd=self.path)
+            targets = {name: target for target, _, name in (line.partition("\t") for line in listed.split("\n"))}
+            meant = only_meaning(flag, ref, repository, sorted(names & targets.keys())) or ""
+            if (target := targets.get(meant, meant)) and not repository.commit_of(target):
+                _with_remote("fetch", "--quiet", "origin", "--", meant, cwd=self.path)
+                target = "FETCH_HEAD"
+            found, cause = target and repository.commit_of(target), ""
+        except GitError as error:
+            found, cause = None, f" ({error})"
+        if not found:
+            raise Refused(f"{flag} {ref} is not in the repository. Give a branch, tag or commit that is.{cause}")
+        return found
+
+    def archive(self) -> str | None:
+        """Gives a warning if it had to stay."""
+        try:
+            if self.path.exists():
+                fetched = self._beside("fetched").read_text().split()
+                if not save_work(_repository_at(self.path), self.bundle, fetched[0], set(fetched)):
+                    return f"The checkout holds a git repository of its own, and is kept: {self.path}"
+                self.path.rename(self._part())
+        except (GitError, OSError) as error:
+            return f"The checkout could not be put away, and is kept at {self.path}: {error}"
+        for leftover in (*self.path.parent.glob(f"{self.path.name}.*.part"), *map(self._beside, ("fetched", "lock"))):
+            remove_folder(leftover)
+        return None
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{ending}")
+
+    def _part(self) -> Path:
+        """A crash must not leave half a checkout under its name."""
+        return self._beside(f"{secrets.token_hex(4)}.part")
+
+
+def _repository_at(path: Path) -> Repository:
+    return Repository(path, path / ".git", path / ".git")
+
+
+def _with_remote(*arguments: str, cwd: Path) -> str:
+    """With the worker's own credentials."""
+    access = {name: os.environ[name] for name in _ACCESS_VARIABLES if name in os.environ}
+    return run_git(*arguments, cwd=cwd, env=access | _LIMITS, may_prompt=True)

@@ -1,0 +1,144 @@
+"""Where one run's calls work: its workspace and its trees, each with bounds and a shell."""
+
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from perdure.common.threads import in_thread
+from perdure.model.calls import CallFailed
+from perdure.model.plan import Plan
+from perdure.settings.home import WorkerPaths
+from perdure.workspace.call_context import CallContext
+from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.git.trees import Tree, remove_folder
+from perdure.workspace.sandbox.bounds import Bounds
+from perdure.workspace.sandbox.git_guard import GitGuard
+from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_for, temp_folder
+from perdure.workspace.sandbox.shell import Shell
+
+_DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
+
+
+class RunWorkspace:
+    def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
+        self.plan, self.paths = plan, paths
+        self.trees_folder = paths.trees / plan.chain
+        self.conversations_folder = paths.conversations / plan.chain
+        self._in_workspace: dict[bool, tuple[Bounds, GitGuard]] = {}
+
+    @cached_property
+    def _found_repository(self) -> Repository | None:
+        return Repository.around(Path(self.plan.options.workspace)) if self.plan.checkout else None
+
+    @property
+    def repository(self) -> Repository:
+        if self._found_repository is None:
+            raise CallFailed("no_repository", f"{self.plan.options.workspace} is not in a git repository.")
+        return self._found_repository
+
+    @property
+    def base_commit(self) -> str:
+        if not (self.plan.checkout and self.plan.checkout.base_commit):
+            raise CallFailed("no_repository", f"{self.plan.options.workspace} had no commit when the run began.")
+        return self.plan.checkout.base_commit
+
+    async def shell(
+        self, context: CallContext, tree: Tree | None, *, read_only: bool = False, keeps_installs: bool = False
+    ) -> Shell:
+        if not Path(workspace := self.plan.options.workspace).is_dir():
+            raise CallFailed("no_workspace", f"The workspace {workspace} is gone. Restore it, and resume.")
+
+        def build() -> tuple[Bounds, GitGuard]:
+            view = TreeView(tree, self._borrowed_by(tree), keeps_installs) if tree else None
+            has_sandbox = context.sandbox is not None
+            paths = replace(self.paths, private=(*self.paths.private, *context.logins))
+            bounds = bounds_for(
+                self.plan, paths, self._found_repository, view, read_only=read_only, has_sandbox=has_sandbox
+            )
+            guard = GitGuard(bounds, self._found_repository if bounds.confined and not (tree or read_only) else None)
+            guard.sweep()
+            return bounds, guard
+
+        if tree:
+            bounds, guard = await in_thread(build)
+        else:
+            built = self._in_workspace.get(read_only) or await in_thread(build)
+            bounds, guard = self._in_workspace.setdefault(read_only, built)
+        # Python tells a stale cache by a file's size and second, and trees are rewritten faster than that.
+        extra = {"PYTHONDONTWRITEBYTECODE": "1"} if tree else {}
+        return Shell(context.sandbox, bounds, environment_for(self.plan, bounds, {**extra, **context.granted}), guard)
+
+    def tree(self, name: str) -> Tree:
+        return Tree(self.repository, self.trees_folder / name)
+
+    def make(self, tree: Tree, base: str, content: str) -> None:
+        """From the pool, if it has one."""
+        tree.remove()  # what a crash left half made
+        self._pool.mkdir(parents=True, exist_ok=True)
+        for spare in self._pool.iterdir():
+            with suppress(FileNotFoundError):  # another call took it
+                spare.rename(tree.folder)
+                break
+        try:
+            tree.create(base, content, self._included)
+        except (GitError, OSError):  # its last user may have left what git cannot clear
+            tree.remove()
+            tree.create(base, content, self._included)
+
+    def release(self, tree: Tree) -> None:
+        if tree.folder.exists():
+            tree.forget()
+            self._pool.mkdir(exist_ok=True)
+            tree.folder.rename(self._pool / secrets.token_hex(6))
+
+    def tidy(self) -> None:
+        """For when the run has ended. The temporary folder stays if agents left anything in it."""
+        for leftover in self.trees_folder.glob(".*"):  # the pool, and checks that a crash cut short
+            remove_folder(leftover)
+        for leftover in self.trees_folder.glob("*.lock"):
+            leftover.unlink(missing_ok=True)
+        for folder in (self.trees_folder, self.conversations_folder, temp_folder(self.plan, self.paths)):
+            with suppress(OSError):
+                folder.rmdir()
+
+    @property
+    def _pool(self) -> Path:
+        return self.trees_folder / ".pool"
+
+    @cached_property
+    def _ignored(self) -> list[str]:
+        return self.repository.git(
+            "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+        ).split("\0")
+
+    @cached_property
+    def _included(self) -> list[str]:
+        """The ignored files that .worktreeinclude names."""
+        if not (patterns := self.repository.root / ".worktreeinclude").is_file():
+            return []
+        lines = patterns.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+        wanted = [f"--exclude={line.rstrip()}" for line in lines if line.strip() and not line.startswith("#")]
+        named = self.repository.git("ls-files", "-z", "--others", "--ignored", *wanted).split("\0") if wanted else []
+        ignored = {PurePosixPath(name) for name in self._ignored if name}
+        files = [PurePosixPath(name) for name in named if name and not name.endswith("/") and "\n" not in name]
+        return [str(file) for file in files if not ignored.isdisjoint((file, *file.parents))]
+
+    def _borrowed_by(self, tree: Tree) -> tuple[str, ...]:
+        """The checkout's installed dependencies. Its build output is left out: that would be tested in the tree's place."""
+        root, folders = self.repository.root, []
+        for name in (name.rstrip("/") for name in self._ignored if name.endswith("/")):
+            is_dependency = (
+                Path(name).name in _DEPENDENCY_FOLDERS
+                or name.endswith(".egg-info")
+                or (root / name / "pyvenv.cfg").exists()
+            )
+            # A link, on either side, could lead anywhere.
+            is_plain = all(os.path.realpath(path) == str(path) for path in (root / name, tree.path / name))
+            if is_dependency and is_plain and (root / name).is_dir() and (tree.path / name).parent.is_dir():
+                with suppress(FileExistsError):
+                    (tree.path / name).mkdir(exist_ok=True)
+                    folders.append(name)
+        return tuple(folders)

@@ -1,0 +1,54 @@
+"""Undoes, after each command, the two ways into the user's git that a mount cannot close."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.sandbox.bounds import Bounds
+
+
+class GitGuard:
+    """Nothing is deleted, since the user may have made the same change meanwhile."""
+
+    def __init__(self, bounds: Bounds, repository: Repository | None) -> None:
+        guarded = [rule.source or rule.path for rule in bounds.guarded_in_writable()]
+        self._forbidden = {path for path in guarded if not os.path.lexists(path)}
+        self._repository = repository
+        if repository:
+            self._forbidden.add(repository.common_dir / "commondir")  # a crash may have left one
+            self._index_stamp, self._submodules = self._stamp(repository), set(repository.submodules())
+
+    def sweep(self) -> list[str]:
+        """Gives what it did, in words."""
+        return [*self._move_forbidden_files(), *self._unstage_nested_repositories()]
+
+    def _move_forbidden_files(self) -> list[str]:
+        """What does not exist cannot be mounted over."""
+        notes = []
+        for path in self._forbidden:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                aside = path.rename(path.with_name(f"{path.name}.refused-{secrets.token_hex(3)}"))
+                notes.append(f"{path.name} was renamed {aside.name}: git's configuration may not be changed.")
+        return notes
+
+    def _unstage_nested_repositories(self) -> list[str]:
+        """`git status` obeys the configuration of any repository that the index names."""
+        if self._repository is None or (stamp := self._stamp(self._repository)) == self._index_stamp:
+            return []
+        try:
+            added = sorted(set(self._repository.submodules()) - self._submodules)
+            if added:
+                self._repository.git("update-index", "--force-remove", "--", *added)
+        except GitError:
+            return []  # a sibling holds the index; the sweep after its command will see to it
+        self._index_stamp = stamp
+        return [f"{path} was unstaged: a repository may not be added inside this one." for path in added]
+
+    @staticmethod
+    def _stamp(repository: Repository) -> tuple[int, int] | None:
+        index: Path = repository.git_dir / "index"
+        with suppress(FileNotFoundError):
+            return (found := index.stat()).st_ino, found.st_ctime_ns
+        return None

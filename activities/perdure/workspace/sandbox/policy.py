@@ -1,0 +1,174 @@
+"""Turns a run's grants into bounds and an environment for its agents."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.common.values import digest
+from perdure.model.calls import CallFailed
+from perdure.model.plan import Plan
+from perdure.settings.home import WorkerPaths
+from perdure.workspace.git.controls import trusted_paths
+from perdure.workspace.git.repository import Repository
+from perdure.workspace.git.trees import Tree
+from perdure.workspace.sandbox.bounds import Access, Bounds, Rule
+
+CAN_REMAP = sys.platform == "linux"
+"""Whether the sandbox can show one folder at another's path."""
+
+_SECRETS_IN_HOME = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".pgpass"),
+    *(".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml", ".vault-token"),
+    *(".config/gh", ".config/gcloud", ".config/anthropic", ".config/temporalio", ".config/op", ".anthropic"),
+    *(".claude.json", ".claude/.credentials.json", ".claude/settings.json", ".codex", ".cache/huggingface/token"),
+    *(".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains"),
+    "Library/Application Support/temporalio",
+    # Keys are exported in these, and typed into those.
+    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish"),
+    *(".bash_history", ".zsh_history", ".local/share/fish"),
+)
+LOGIN_FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
+_SECRET_PATH_VARIABLES = (
+    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", *LOGIN_FOLDER_VARIABLES),
+    *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
+)
+# Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
+_MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
+_KEY_VARIABLES = (
+    "ANTHROPIC_",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "CODEX_API_KEY",
+    "PERDURE_STORE",
+    "PERDURE_NOTIFY_SECRET",
+)
+_PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
+_NETWORK_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+)
+_BORROWED_OBJECTS = Path("/run/perdure/objects")
+
+
+@dataclass(frozen=True)
+class TreeView:
+    tree: Tree
+    borrowed: tuple[str, ...]
+    """The checkout's folders that are shown on top of it."""
+    keeps_installs: bool
+    """Whether what a command writes to those is there for the next, as a `setup` needs."""
+
+
+def temp_folder(plan: Plan, paths: WorkerPaths) -> Path:
+    """Shared by a run's agents and its resumes, because scripts pass files through /tmp."""
+    return paths.temp / plan.chain
+
+
+def bounds_for(
+    plan: Plan,
+    paths: WorkerPaths,
+    repository: Repository | None,
+    view: TreeView | None,
+    *,
+    read_only: bool,
+    has_sandbox: bool,
+) -> Bounds:
+    options = plan.options
+    workspace, temp = Path(options.workspace), temp_folder(plan, paths)
+    temp.mkdir(parents=True, exist_ok=True)
+    read_only |= options.permissions == "read-only"
+    is_remapped = CAN_REMAP and has_sandbox
+    if view:
+        inside = view.tree.path / workspace.relative_to(view.tree.origin.root)
+        if inside.resolve() != inside or not inside.is_dir():
+            raise CallFailed(
+                "worktree_failed", f"The workspace {workspace} is not in the worktree. Commit a file in it."
+            )
+        workspace = workspace if is_remapped else inside
+    if options.permissions == "full-access" and not (read_only and has_sandbox):
+        mounts = _tree_rules(view, "write", view.tree.folder / "objects") if view and is_remapped else []
+        return Bounds(workspace, temp, mounts, network=True, confined=False)
+
+    access: Access = "read" if read_only else "write"
+    seen_temp = Path("/tmp") if CAN_REMAP else temp
+    rules = [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
+    rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in _needed(plan, paths))]
+    rules += [Rule(Path(path), access) for path in options.writable]
+    rules += _tree_rules(view, access, _BORROWED_OBJECTS) if view else _workspace_rules(workspace, repository, access)
+    rules += [Rule(path, "hidden") for path in _secrets(paths)]
+    rules += _mcp_config_rules(plan, repository, view)
+    return Bounds(workspace, seen_temp, rules, network=options.network or options.permissions == "full-access")
+
+
+def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
+    """`granted` holds the values of `--env`."""
+    if bounds.confined:
+        names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
+        inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
+    else:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
+    unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+    return {**inherited, **plan.shell, **unattended, **granted}
+
+
+def _workspace_rules(workspace: Path, repository: Repository | None, access: Access) -> list[Rule]:
+    if repository is None:
+        return [Rule(workspace, access)]
+    rules = [Rule(repository.root, "read"), Rule(workspace, access), Rule(repository.common_dir, access)]
+    if access == "read":
+        return rules
+    rules.append(Rule(repository.common_dir / "objects", access))  # trees mount it, so it may not become a link
+    below_root = [] if workspace == repository.root else [workspace / ".git"]
+    return rules + [Rule(path, "read") for path in (*trusted_paths(repository), *below_root)]
+
+
+def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
+    """The tree stands at the checkout's path, so that editable installs and workspace links lead into it."""
+    tree = view.tree
+    root = tree.origin.root if CAN_REMAP else tree.path
+    rules = [Rule(root, access, tree.path)]
+    rules += [Rule(root / path.relative_to(tree.path), "read", path) for path in tree.trusted_paths()]
+    if CAN_REMAP:
+        # That hides the objects which the tree borrows, so they are shown elsewhere.
+        rules.append(Rule(objects, "read", tree.origin.common_dir / "objects"))
+        rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(objects)))
+        for name in view.borrowed:
+            layer = tree.folder / "layers" / digest(name) if view.keeps_installs else None
+            rules.append(Rule(root / name, "scratch", root / name, layer))
+    return rules
+
+
+def _mcp_config_rules(plan: Plan, repository: Repository | None, view: TreeView | None) -> list[Rule]:
+    """It names commands that run outside the sandbox. In the project it is not hidden, or git would see a change."""
+    root = repository.root if repository else Path(plan.options.workspace)
+    files = [Path(file) for file in plan.options.mcp_config]
+    outside = [Rule(file, "hidden") for file in files if not file.is_relative_to(root)]
+    return outside + [Rule(file, "read") for file in files if file.is_relative_to(root) and not view]
+
+
+def is_secret(path: Path) -> bool:
+    return any(path.is_relative_to(os.path.realpath(Path.home() / name)) for name in _SECRETS_IN_HOME)
+
+
+def _needed(plan: Plan, paths: WorkerPaths) -> list[Path]:
+    """What commands need, and a masked folder would hide."""
+    listed = [
+        *plan.shell.get("PATH", "").split(os.pathsep),
+        *(plan.shell.get(n, "") for n in ("VIRTUAL_ENV", "CONDA_PREFIX")),
+    ]
+    folders = [Path(path) for path in listed if os.path.isabs(path)]
+    folders += [folder.parent for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
+    files = [Path.home() / ".gitconfig", Path("/etc/resolv.conf").resolve()]
+    masked = [Path(path) for path in ("/tmp", "/var/tmp", "/run")] if CAN_REMAP else []
+    hidden = [path for path in (*folders, *files) if any(path.is_relative_to(top) and path != top for top in masked)]
+    granted = (plan.checkout.root if plan.checkout else plan.options.workspace, *plan.options.writable)
+    outside = [path for path in hidden if not any(path.is_relative_to(folder) for folder in granted)]
+    return [path for path in (*outside, paths.programs.resolve()) if path.exists()]
+
+
+def _secrets(paths: WorkerPaths) -> list[Path]:
+    named = [Path(os.environ[name]) for name in _SECRET_PATH_VARIABLES if os.environ.get(name)]
+    secrets = (*(Path.home() / name for name in _SECRETS_IN_HOME), *named, *paths.private)
+    return [Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)]

@@ -1,0 +1,114 @@
+"""The trees of `perdure.worktree()`: made at first use, released once merged, and put away as refs when a run ends."""
+
+import json
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from perdure.common.threads import in_thread
+from perdure.model.calls import Argv, CallFailed, TreeSpec, command_in_words
+from perdure.model.commands import ArchivedTrees
+from perdure.model.summary import KeptTree
+from perdure.workspace.call_context import CallContext
+from perdure.workspace.git.branch import RunBranch
+from perdure.workspace.git.clones import Clone
+from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.trees import Notes, Tree
+from perdure.workspace.isolation import publish_work
+from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.sandbox.shell import Shell
+
+_SETUP_SECONDS = 3600
+
+
+class Worktrees:
+    def __init__(self, workspace: RunWorkspace) -> None:
+        self.workspace = workspace
+        self._refs = f"refs/perdure/trees/{workspace.plan.chain[-12:]}"
+
+    @property
+    def branch(self) -> RunBranch:
+        return RunBranch(
+            self.workspace.repository, self.workspace.plan.options.branch or "", self.workspace.base_commit
+        )
+
+    async def open(self, spec: TreeSpec, context: CallContext) -> Tree:
+        tree = self.workspace.tree(spec.name)
+        if not tree.exists:
+            self.workspace.trees_folder.mkdir(parents=True, exist_ok=True)
+            async with AsyncFileLock(f"{tree.folder}.lock"):
+                if not tree.exists:
+                    notes = await in_thread(self._make, tree, spec)
+                    await self.set_up(tree, spec.setup, context)
+                    tree.write_notes(notes)
+        return tree
+
+    async def shell(self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False) -> Shell:
+        """In the tree, or else in the workspace."""
+        tree = await self.open(spec, context) if spec else None
+        return await self.workspace.shell(context, tree, read_only=read_only, keeps_installs=bool(spec and spec.setup))
+
+    async def set_up(self, tree: Tree, setup: Argv | None, context: CallContext) -> None:
+        if setup:
+            shell = await self.workspace.shell(context, tree, keeps_installs=True)
+            if (finished := await shell.run(setup, timeout=_SETUP_SECONDS, keep=2000)).exit_code:
+                said = f"{finished.stdout}\n{finished.stderr}".strip()
+                raise CallFailed("setup_failed", f"{command_in_words(setup)} exited with {finished.exit_code}: {said}")
+
+    def release(self, spec: TreeSpec) -> None:
+        self.workspace.repository.delete_ref(f"{self._refs}/{spec.name}")
+        self.workspace.release(self.workspace.tree(spec.name))
+
+    def archive(self) -> ArchivedTrees:
+        """For when none of the chain's runs is open. No work is lost, and a resume brings it all back."""
+        options = self.workspace.plan.options
+        if options.repo is None:
+            return self._archive_trees()
+        clone = Clone(Path(options.workspace))
+        done = self._archive_trees() if clone.path.exists() else ArchivedTrees()
+        is_borrowed_from = self.workspace.trees_folder.exists()
+        warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.archive()
+        warnings = (*done.warnings, *filter(None, [warning]))
+        return ArchivedTrees(done.kept, warnings, str(clone.bundle) if clone.bundle.exists() else None)
+
+    def _archive_trees(self) -> ArchivedTrees:
+        folder, warnings = self.workspace.trees_folder, []
+        for notes in sorted(folder.glob("*/notes")):
+            try:
+                warnings += self._archive(self.workspace.tree(notes.parent.name))
+            except (GitError, OSError, CallFailed) as error:
+                warnings.append(f"The worktree in {notes.parent} could not be put away: {error}")
+        try:
+            warnings += filter(None, [self.branch.publish()])
+            listed = self.workspace.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
+        except (GitError, OSError, CallFailed) as error:
+            return ArchivedTrees(warnings=(*warnings, f"The run's refs could not be brought up to date: {error}"))
+        self.workspace.tidy()
+        refs = (line.partition(" ") for line in listed.splitlines() if line)
+        return ArchivedTrees(tuple(KeptTree(json.loads(body)["key"], ref) for ref, _, body in refs), tuple(warnings))
+
+    def _make(self, tree: Tree, spec: TreeSpec) -> Notes:
+        repository = self.workspace.repository
+        if kept := repository.commit_of(f"{self._refs}/{spec.name}"):
+            base, _, body = repository.git("log", "--no-show-signature", "-1", "--format=%P %b", kept).partition(" ")
+            notes = Notes(base, spec.key, tuple(json.loads(body)["conflicts"]))
+        else:
+            notes = Notes(self.branch.tip(), spec.key)
+        self.workspace.make(tree, notes.base, kept or notes.base)
+        return notes
+
+    def _archive(self, tree: Tree) -> list[str]:
+        repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
+        if tree.folder.name.startswith("isolated-"):  # its call was never heard of again, and a resume may want it
+            _, branches, _ = publish_work(tree, tree.folder.name, None)
+            return [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
+        content, is_whole = tree.snapshot()
+        if content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
+            repository.delete_ref(ref)
+        else:
+            body = json.dumps({"key": notes.key, "conflicts": notes.conflicts})
+            repository.set_ref(ref, repository.commit(content, notes.base, f"Unmerged work\n\n{body}\n"))
+        if not is_whole:
+            return [f"A worktree holds a git repository of its own, and is kept: {tree.path}"]
+        tree.remove()
+        return []

@@ -1,0 +1,1 @@
+"""The commands, grouped in files by what they are for."""

@@ -1,0 +1,88 @@
+"""The commands that look inside a run: watch, history, show and report."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from perdure.cli.command import command, connect
+from perdure.cli.completion import complete_run, run_argument
+from perdure.cli.render.terminal import show, show_json, tell
+from perdure.common.errors import Refused
+
+
+@command("watch")
+@click.argument("run", required=False, shell_complete=complete_run)
+async def watch(run: str | None, as_json: bool) -> None:
+    """Follow and steer runs, live. Leaving stops nothing.
+
+    Without a terminal it prints one line for each change to RUN, or to the last run.
+    """
+    from perdure.cli.foreground import narrate
+
+    client = await connect()
+    if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return await narrate(client.run(run or "last"), as_json=as_json)
+    from perdure.cli.watch.app import Watch
+
+    if handle := client.run(run) if run else None:
+        await handle.status()  # an unknown run is refused before the screen is taken
+    return await Watch(client, handle).run_async()
+
+
+@command("history")
+@run_argument
+@click.option("--cursor", type=int, default=0, help="Begin after the event with this seq.")
+@click.option("--limit", type=int, default=1000, show_default=True, help="Events in the page.")
+@click.option("--follow", is_flag=True, help="Print every event as it happens, until the run ends.")
+async def history(run: str, cursor: int, limit: int, follow: bool, as_json: bool) -> None:
+    """Print a run's events as JSON Lines. The last line gives the next page's cursor."""
+    handle, next_cursor = (await connect()).run(run), None
+    if follow:
+        async for event in handle.events(cursor=cursor):
+            click.echo(json.dumps(event))
+    else:
+        await handle.status()  # it may have been terminated in Temporal
+        page = await handle.history(cursor=cursor, limit=limit)
+        click.echo("".join(f"{json.dumps(event)}\n" for event in page.events), nl=False)
+        next_cursor = page.next_cursor
+    click.echo(json.dumps({"type": "page", "next_cursor": next_cursor}))
+
+
+@command("show")
+@run_argument
+@click.argument("call", type=int)
+@click.option("--full", is_flag=True, help="Cut nothing short.")
+async def show_call(run: str, call: int, full: bool, as_json: bool) -> None:
+    """Show one call: its prompt, turns, tool calls, result and cost. CALL is its number, from 1."""
+    from perdure.cli.render.transcript import heading_of, passages_of
+    from perdure.common.values import to_plain
+
+    detail = await (await connect()).run(run).show(call)
+    if as_json:
+        plain = to_plain(detail)
+        return show_json(plain.pop("info") | plain)
+    return show("\n".join([heading_of(detail), *(text for _, text in passages_of(detail, whole=full))]))
+
+
+@command("report")
+@run_argument
+@click.option(
+    "-o", "--output", metavar="FILE", help="Where to write it, or - for standard output.  [default: RUN.html]"
+)
+async def report(run: str, output: str | None, as_json: bool) -> None:
+    """Write one HTML page with a run's timeline, cost, failures and result."""
+    handle = (await connect()).run(run)
+    page = await handle.report()
+    if output == "-":
+        return show_json({"html": page}) if as_json else click.echo(page.encode())
+    path = Path(output or f"{handle.id.replace('/', '-')}.html").expanduser().absolute()
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise Refused(f"Cannot write {path}: {error.strerror}. Give another file, with -o.") from None
+    return show_json({"path": str(path)}) if as_json else tell(f"Wrote {path}")
+
+
+COMMANDS = (watch, history, show_call, report)

@@ -1,0 +1,97 @@
+"""run, resume and validate."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from perdure.cli.command import command, connect
+from perdure.cli.completion import complete_run
+from perdure.cli.exit_codes import EXIT_CODES
+from perdure.cli.options import plain_input, run_options, source_options, start_options
+from perdure.cli.render.terminal import show, show_json, tell
+
+
+@command("run")
+@source_options
+@start_options
+@run_options
+@click.option("--resume", "earlier", metavar="RUN", help="The same as: perdure resume RUN")
+async def run(earlier: str | None, **flags: Any) -> int:
+    """Start a run, show its progress, and print its result.
+
+    SOURCE is a file, or the name of a saved or bundled workflow.
+    """
+    return await _start(earlier, **flags)
+
+
+@command("resume")
+@click.argument("earlier", metavar="RUN", shell_complete=complete_run)
+@source_options
+@start_options
+@run_options
+async def resume(earlier: str, **flags: Any) -> int:
+    """Start a new run that reuses an ended run's work.
+
+    It has RUN's options, unless you give others, and RUN's script file as it now is.
+    """
+    return await _start(earlier, **flags)
+
+
+async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: str | None, **flags: Any) -> int:
+    from perdure.cli.foreground import announce, follow, interrupts, unless
+
+    given = None if earlier else plain_input(flags)
+    client = await connect()
+    with interrupts() as interrupted:
+        if given is not None:
+            starting, clones = client.start(id=run_id, **given), "repo" in given
+        else:
+            before = client.run(earlier or "")
+            request = await before.request()
+            given = plain_input(flags, earlier_args=request.get("args"), needs_source=False)
+            starting, clones = before.resume(id=run_id, **given), "repo" in request
+        # Any other start is over in a moment, and then has a summary to show.
+        if (handle := await (unless(interrupted, starting) if clones else starting)) is None:
+            tell("The run was stopped before it began.")
+            return EXIT_CODES["stopped"]
+        if detach and not interrupted.is_set():
+            return await announce(handle, as_json=as_json)
+        return await follow(handle, as_json=as_json, stop_on=interrupted)
+
+
+@command("validate")
+@source_options
+@click.option("--config-ref", metavar="REF", help="Take the script from this commit.")
+def validate(as_json: bool, **flags: Any) -> None:
+    """Make every static check of a script. It needs no server and no key."""
+    from perdure.planning.requests import read_request
+    from perdure.planning.validation import validated_script
+
+    given = plain_input(flags)
+    request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
+    script = validated_script(request)
+    if script.selections:
+        import asyncio
+
+        from perdure.agent.catalog import check_selections
+        from perdure.settings.config import load_config
+        from perdure.settings.home import Home
+
+        asyncio.run(check_selections(script, load_config(Home.open()).aliases))
+    meta = script.meta
+    if as_json:
+        show_json(
+            {
+                "valid": True,
+                "name": meta.name,
+                "description": meta.description,
+                "phases": meta.phases,
+                "script_path": script.path,
+            }
+        )
+    else:
+        show(f"{meta.name} is valid: {script.path}")
+
+
+COMMANDS = (run, resume, validate)

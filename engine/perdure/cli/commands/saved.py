@@ -1,0 +1,46 @@
+"""workflows and save."""
+
+from pathlib import Path
+
+import click
+
+from perdure.cli.command import command, connect
+from perdure.cli.completion import run_argument
+from perdure.cli.render.terminal import show, show_json, show_table, tell
+from perdure.common.text import one_line
+
+
+@command("workflows")
+@click.option("--workspace", type=click.Path(exists=True, file_okay=False), default=".", help="Look from this folder.")
+def workflows(workspace: str, as_json: bool) -> None:
+    """List the saved and bundled workflows that can be run by name."""
+    from perdure.script.find import saved_workflows
+
+    found = saved_workflows(Path(workspace).resolve())
+    if as_json:
+        return show_json(found)
+    show_table(
+        [
+            one_line(each.name, 40),
+            each.scope + " (hidden)" * each.hidden,
+            "(not valid)" if each.error else one_line(each.description, 100),
+        ]
+        for each in found
+    )
+    for each in found:
+        if each.error:
+            tell(each.error)
+    return None
+
+
+@command("save")
+@run_argument
+@click.option("--user", is_flag=True, help="Save it to ~/.claude/workflows, for every project.")
+@click.option("--force", is_flag=True, help="Replace a different script of the same name.")
+async def save(run: str, user: bool, force: bool, as_json: bool) -> None:
+    """Save the script that a run ran to the project's .claude/workflows, so that its name runs it."""
+    path = await (await connect()).run(run).save(user=user, force=force)
+    return show_json({"path": str(path)}) if as_json else show(f"Saved {path}")
+
+
+COMMANDS = (workflows, save)

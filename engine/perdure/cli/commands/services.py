@@ -1,0 +1,141 @@
+"""up, down and worker."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perdure.cli.command import command
+from perdure.cli.render.terminal import show, show_json, tell
+from perdure.common.errors import Refused
+from perdure.model.options import PERMISSIONS
+
+if TYPE_CHECKING:
+    from perdure.local.state import Services
+
+
+@command("up")
+@click.option("--foreground", is_flag=True, help="Stay here, and stop the services on Ctrl-C.")
+@click.option("--restart", is_flag=True, help="Replace them, with this shell's credentials and version.")
+@click.option("--install", "as_service", is_flag=True, help="Have systemd or launchd start them after a reboot.")
+async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -> None:
+    """Start the local Temporal server and worker, and bring back every open run."""
+    from perdure.client import workers
+    from perdure.client.backend import Backend
+    from perdure.local import install, services
+    from perdure.settings.home import Home
+    from perdure.store import tickets
+
+    home = Home.open()
+    backend = Backend(home, tell)
+    await backend.store.write(tickets.serve_folder, os.getcwd())
+    if as_service:
+        install.check_installable(home, backend.config)
+        path, advice = install.install(home)
+        tell("\n".join(filter(None, [f"Installed {path}", advice])))
+    if restart or as_service:
+        await services.shut_down(home)
+    if as_service:
+        install.start(home)
+        await services.await_up(home)
+    elif foreground:
+        from perdure.local.supervisor import supervise
+
+        return await supervise(home, implicit=False)
+    running = await services.ensure_up(home, implicit=False)
+    try:
+        running = await workers.up_to_date_worker(backend, needs_key=not as_service)
+    except Refused as error:  # they are up all the same
+        tell(str(error))
+    if running.is_implicit:
+        await services.hand_over(home, {"stay": True})
+    return _show_services(running, as_json)
+
+
+def _show_services(running: "Services", as_json: bool) -> None:
+    from perdure.model.names import TASK_QUEUE
+
+    pids = dict.fromkeys(("supervisor", "server", "worker")) | {
+        name: each.pid for name, each in running.processes.items()
+    }
+    if as_json:
+        where = {"address": running.address, "namespace": running.namespace, "task_queue": TASK_QUEUE}
+        show_json({**where, "ui_url": running.ui_url, "pids": pids})
+    else:
+        show(
+            f"Up: Temporal at {running.address}, task queue {TASK_QUEUE}"
+            + (f", UI at {running.ui_url}" if running.ui_url else "")
+        )
+
+
+@command("down")
+async def down(as_json: bool) -> None:
+    """Stop the local services. Open runs go on at the next start."""
+    from perdure.local.services import shut_down
+    from perdure.settings.home import Home
+
+    was_up = await shut_down(Home.open())
+    if as_json:
+        show_json({"was_up": was_up})
+    else:
+        show("The local services are down. Any open runs go on with: perdure up" if was_up else "Nothing was running.")
+
+
+@command("worker")
+@click.option(
+    "--permissions",
+    type=click.Choice(PERMISSIONS),
+    default="workspace-write",
+    show_default=True,
+    help="The most that a run may have.",
+)
+@click.option("--network", is_flag=True, help="Allow runs that ask for the network.")
+@click.option("--allow-exec", is_flag=True, help="Allow runs whose scripts run commands of their own.")
+@click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
+@click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
+@click.option("--mcp-config", metavar="FILE", multiple=True, help="Allow runs that ask for the servers in this file.")
+@click.option(
+    "--workspace",
+    "workspaces",
+    metavar="DIR",
+    multiple=True,
+    help="Serve only this folder. With neither this nor --repo, any is served.",
+)
+@click.option("--repo", "repos", metavar="URL", multiple=True, help="Serve only repositories at or below this URL.")
+@click.option("--notify", metavar="URL", multiple=True, help="Post notices only at or below this URL.  [default: any]")
+@click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
+@click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics there, at /metrics.")
+@click.option("--traces", is_flag=True, help="Send OpenTelemetry traces where the OTEL_* variables say.")
+def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> None:
+    """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
+    import uvloop
+
+    from perdure.common.logs import configure_logs
+    from perdure.planning.grant_limits import GrantLimits
+    from perdure.settings.home import Home
+    from perdure.settings.large_payloads import data_converter
+    from perdure.settings.temporal import configured_temporal, connect
+    from perdure.worker.admission.policy import WorkerPolicy
+    from perdure.worker.context import WorkerContext
+    from perdure.worker.serve import serve
+    from perdure.worker.telemetry import metrics_runtime, tracing
+
+    if (temporal := configured_temporal()) is None:
+        raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
+    configure_logs(as_json=as_json)
+    grants |= {name: grants[name] or None for name in ("workspaces", "repos", "notify")}
+
+    async def work() -> None:
+        worker = WorkerContext(Home.open())
+        client = await connect(
+            temporal,
+            data_converter=data_converter(worker.store),
+            runtime=metrics_runtime(metrics) if metrics else None,
+            interceptors=[tracing()] if traces else [],
+        )
+        await serve(client, worker, WorkerPolicy(GrantLimits(**grants)))
+
+    uvloop.run(work())
+
+
+COMMANDS = (up, down, worker)

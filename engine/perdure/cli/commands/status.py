@@ -1,0 +1,79 @@
+"""status, result and list."""
+
+import time
+from datetime import UTC, datetime
+
+import click
+
+from perdure.cli.command import command, connect
+from perdure.cli.completion import run_argument
+from perdure.cli.exit_codes import EXIT_CODES
+from perdure.cli.render.terminal import show_json, show_table, tell
+from perdure.common.quantities import seconds_in
+from perdure.common.text import one_line
+
+
+@command("status")
+@run_argument
+async def status(run: str, as_json: bool) -> None:
+    """Show how far a run is, what it has cost and what it needs.
+
+    RUN is an id, a unique prefix of one, or "last".
+    """
+    from perdure.cli.render.summary import show_summary
+
+    show_summary(await (await connect()).run(run).status(), as_json)
+
+
+@command("result")
+@run_argument
+@click.option("--wait", is_flag=True, help="Follow the run until it ends or pauses. Ctrl-C only leaves.")
+async def result(run: str, wait: bool, as_json: bool) -> int:
+    """Print a run's result."""
+    from perdure.cli.foreground import follow
+    from perdure.cli.render.summary import report
+
+    handle = (await connect()).run(run)
+    if (summary := await handle.status()).has_ended or not wait:
+        return report(summary, as_json=as_json)
+    return await follow(handle, as_json=as_json)
+
+
+@command("list")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+@click.option(
+    "--status",
+    type=click.Choice(list(EXIT_CODES)),
+    multiple=True,
+    help="Only runs with this status. It can be repeated.",
+)
+@click.option("--name", help="Only runs of this workflow.")
+@click.option("--since", metavar="TIME", help="Only runs started within this long, such as 12h.")
+async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since: str | None, as_json: bool) -> None:
+    """List recent runs, newest first."""
+    from perdure.views.wording import cost_of, progress_of
+
+    earliest = datetime.fromtimestamp(max(time.time() - seconds_in("--since", since), 0), UTC) if since else None
+    listed = await (await connect()).list(limit=limit, status=status, name=name, since=earliest)
+    if as_json:
+        return show_json(listed)
+    if not listed:
+        return tell(
+            "No run matches."
+            if status or name or since
+            else "There are no runs yet. Try: perdure run branch-summary --stub"
+        )
+    return show_table(
+        [
+            each.run_id,
+            each.status,
+            f"{each.started_at.astimezone():%Y-%m-%d %H:%M}",
+            progress_of(each.calls),
+            cost_of(each.usage),
+            one_line(each.name, 60),
+        ]
+        for each in listed
+    )
+
+
+COMMANDS = (status, result, list_runs)

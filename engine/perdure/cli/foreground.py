@@ -1,0 +1,126 @@
+"""Stays with a run: shows its progress, stops it on Ctrl-C, and reports how it ended."""
+
+import asyncio
+import select
+import signal
+import sys
+from collections.abc import Awaitable, Iterator
+from contextlib import aclosing, contextmanager
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from perdure.cli.answers import answer_typed
+from perdure.cli.render.progress import Narrator, progress
+from perdure.cli.render.summary import described, report
+from perdure.cli.render.terminal import show, show_json, tell
+from perdure.client import RunHandle, Summary
+from perdure.common.values import JsonObject
+from perdure.views.next_steps import question_in_words
+
+_WORTH_WAITING = timedelta(minutes=1)
+
+
+@contextmanager
+def interrupts() -> Iterator[asyncio.Event]:
+    """The first Ctrl-C sets the event, so that a run which is just starting is not left behind. A second one leaves."""
+    loop, interrupted = asyncio.get_running_loop(), asyncio.Event()
+
+    def first() -> None:
+        loop.remove_signal_handler(signal.SIGINT)
+        tell("Stopping the run. Press Ctrl-C again to leave at once.")
+        interrupted.set()
+
+    loop.add_signal_handler(signal.SIGINT, first)
+    try:
+        yield interrupted
+    finally:
+        loop.remove_signal_handler(signal.SIGINT)
+
+
+async def unless(interrupted: asyncio.Event, starting: Awaitable[RunHandle]) -> RunHandle | None:
+    work, watch = asyncio.ensure_future(starting), asyncio.ensure_future(interrupted.wait())
+    await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
+    for task in (work, watch):
+        task.cancel()
+    await asyncio.wait([work])
+    return None if work.cancelled() else work.result()
+
+
+async def announce(handle: RunHandle, *, as_json: bool) -> int:
+    summary = await handle.status()
+    if as_json:
+        show_json(summary)
+    else:
+        show(handle.id)
+    tell(
+        f"Started. {summary.ui_url or ''}\nTo follow it: perdure watch {handle.id}\nFor its result: perdure result {handle.id} --wait"
+    )
+    return 0
+
+
+async def narrate(handle: RunHandle, *, as_json: bool) -> None:
+    """To the run's end, however long it is paused."""
+    narrator = Narrator(routine=True)
+    async with aclosing(handle.updates()) as updates:
+        async for update in updates:
+            if lines := narrator.lines(update):
+                tell("\n".join(lines))
+    if as_json:
+        show_json(update.summary)
+    else:
+        show(described(update.summary))
+
+
+async def follow(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:
+    """With `stop_on`, the run is the caller's own, and is followed from its start."""
+    can_ask = sys.stdin.isatty() and sys.stderr.isatty()
+    asked: set[int] = set()
+
+    def needs_attention(summary: Summary) -> bool:
+        if stop_on and stop_on.is_set():
+            return True
+        if can_ask and summary.status in ("running", "waiting"):
+            return any(question["id"] not in asked for question in summary.questions)
+        return summary.status != "running" and not _expires_soon(summary)
+
+    async with aclosing(handle.updates(from_start=stop_on is not None)) as updates:
+        narrator = Narrator(routine=not sys.stderr.isatty())
+        while True:
+            with progress(narrator) as display:
+                async for update in updates:
+                    display(update)
+                    if needs_attention(summary := update.summary):
+                        break
+            if stop_on and stop_on.is_set():
+                return report(await handle.stop(), as_json=as_json)
+            if not can_ask or summary.status not in ("running", "waiting"):
+                return report(summary, as_json=as_json)
+            question = next(each for each in summary.questions if each["id"] not in asked)
+            can_ask = await _ask(handle, question, stop_on)
+            asked.add(question["id"])
+
+
+def _expires_soon(summary: Summary) -> bool:
+    """Such a run needs nobody, so there is no point in leaving it."""
+    soon = datetime.now(UTC) + _WORTH_WAITING
+    return summary.status == "waiting" and any(
+        each["expires"] and datetime.fromisoformat(each["expires"]) < soon for each in summary.questions
+    )
+
+
+async def _ask(handle: RunHandle, question: JsonObject, stop_on: asyncio.Event | None) -> bool:
+    """Until the question is closed, here or elsewhere. False once the terminal has no more input."""
+    tell(question_in_words(question))
+    click.echo("> ", nl=False, err=True)
+    while not (stop_on and stop_on.is_set()):
+        if (await asyncio.to_thread(select.select, [sys.stdin], [], [], 0.5))[0]:
+            if not (line := sys.stdin.readline()):
+                return False
+            if await answer_typed(handle, question, line.strip()):
+                break
+            click.echo("> ", nl=False, err=True)
+        elif question not in (await handle.status()).questions:
+            tell("\nThe question is no longer open.")
+            break
+    return True

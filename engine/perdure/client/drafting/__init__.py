@@ -1,0 +1,1 @@
+"""Has an agent write a script."""

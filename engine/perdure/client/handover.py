@@ -1,0 +1,62 @@
+"""Gives the local worker what a run needs of its caller: programs, credentials, variables and leave."""
+
+import os
+
+from perdure.client import workers
+from perdure.client.backend import Backend
+from perdure.client.requests import Checked
+from perdure.common.errors import Refused
+from perdure.local.services import hand_over
+from perdure.model.plan import shell_variables
+from perdure.planning.checks import needs_anthropic_key
+from perdure.planning.requests import Request
+from perdure.settings.config import NOTIFY_SECRET
+from perdure.settings.credentials import program_variables
+from perdure.settings.programs import RIPGREP
+from perdure.store import tickets
+from perdure.store.connection import Connection
+from perdure.workspace.sandbox.shell import sandbox_program
+
+
+async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:
+    """`holder` is whom the caller's variables are for: a run, or a schedule."""
+    options = ready.request.options
+    if needs_anthropic_key(ready.script, options):
+        workers.check_key(backend)
+    if not options.stub:
+        # The worker would fetch these too, but with nobody to see its progress.
+        await RIPGREP.ensure()
+        if options.permissions != "full-access":
+            await sandbox_program()
+    for name in options.env:
+        if name not in os.environ:
+            raise Refused(f"--env {name}: there is no such variable here. Export it first.")
+    await workers.up_to_date_worker(backend, needs_key=not options.stub)
+    await hand_over_variables(backend, holder, ready.request)
+
+
+async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
+    wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
+    if not request.options.stub:
+        wanted += program_variables(os.environ)
+    if request.options.mcp_config and not request.options.stub:
+        from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
+
+        wanted += variables_in(read_servers(request.options.mcp_config))
+    if values := {name: os.environ[name] for name in wanted if name in os.environ}:
+        await hand_over(backend.home, {"run_id": holder, "env": values})
+
+
+async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:
+    """In one commit with the leave to serve its place, since every start waits for it."""
+
+    def write(connection: Connection) -> None:
+        issue(connection, holder, ready.plain, shell_variables(os.environ))
+        if not ready.is_local:
+            return
+        if (options := ready.request.options).repo:
+            tickets.serve_repository(connection, options.repo)
+        else:
+            tickets.serve_folder(connection, os.path.realpath(options.workspace))
+
+    await backend.store.write(write)

@@ -1,0 +1,104 @@
+"""Starts a run, and waits until a worker has accepted or refused it."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from perdure.client.backend import Backend
+from perdure.client.handover import issue_ticket, ready_local_worker
+from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked
+from perdure.client.transport import http
+from perdure.common.errors import Refused, Unreachable
+from perdure.common.values import Json, encode
+from perdure.model import names
+from perdure.store import runs, tickets
+from perdure.store.runs import RunRow
+
+_PATIENCE_SECONDS, _CLONING_SECONDS, _ASKING_SECONDS = 30, 10, 0.4
+
+
+async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str | None) -> RunRow | str:
+    """Gives only the id if the run is not in this store, as when its worker has another."""
+    if chosen_id is not None:
+        check_id(chosen_id, "a run's id")
+        if started := await _started_before(backend, chosen_id):
+            return started
+    ready = await checked(backend, given)
+    run_id = chosen_id or _new_id(ready.name)
+    if ready.is_local:
+        await ready_local_worker(backend, run_id, ready)
+        # That can take long enough for a twin to begin and fail, which would leave the id free in Temporal.
+        if chosen_id and (started := await _started_before(backend, chosen_id)):
+            return started
+        await issue_ticket(backend, tickets.issue, run_id, ready)
+    await _start_workflow(backend, run_id, ready)
+    if ready.request.options.repo is None:
+        return await _accepted(
+            backend, run_id, _PATIENCE_SECONDS, f"No worker has taken {run_id} yet. Check with: perdure doctor"
+        )
+    try:
+        return await _accepted(backend, run_id, _CLONING_SECONDS, f"{run_id} begins once its repository is cloned.")
+    except asyncio.CancelledError:  # the caller has no handle by which to stop it
+        await backend.sdk.cancel(run_id)
+        raise
+
+
+def check_id(text: str, what: str) -> None:
+    if not re.fullmatch(r"\w[\w.:@+=-]{0,199}", text, re.A) or text == "last":
+        raise Refused(f"{text!r} cannot be {what}. Use up to 200 letters, digits, dots and dashes, and not 'last'.")
+
+
+async def _started_before(backend: Backend, run_id: str) -> RunRow | str | None:
+    if (row := await backend.store.read(runs.by_id, run_id)) or backend.existing is None:
+        return row
+    if (described := await backend.describe(run_id)) and described.workflow_type != names.WORKFLOW:
+        raise Refused(f"{run_id} is the id of a {described.workflow_type} workflow. Give another.")
+    if described and not described.is_open:
+        with suppress(Refused):  # a start that was refused leaves its id free
+            return (await backend.sdk.last_summary(run_id)).run_id
+    return None
+
+
+def _new_id(name: str) -> str:
+    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower())[:48].strip('-') or 'run'}-{secrets.token_hex(3)}"
+
+
+async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None:
+    is_large = len(encode(ready.plain)) > MAX_INLINE_BYTES
+    if not (backend.existing or is_large):
+        with suppress(Unreachable):  # the SDK waits for a server that is being restarted
+            return await http.start(backend.local_services(), run_id, ready.plain, *ready.headings)
+    return await backend.sdk.start(run_id, ready.plain, *ready.headings, is_large=is_large)
+
+
+async def _accepted(backend: Backend, run_id: str, patience: float, notice: str) -> RunRow | str:
+    asked = time.monotonic()
+    deadline, told = asked + patience, None
+    while not (row := await backend.store.read(runs.by_id, run_id)):
+        if time.monotonic() - asked > _ASKING_SECONDS:
+            if await _has_begun(backend, run_id):
+                return await backend.store.read(runs.by_id, run_id) or run_id
+            if (trouble := backend.local_trouble) and trouble != told:
+                backend.notify(f"{run_id} is waiting to begin. {(told := trouble)}")
+            asked = time.monotonic()
+        if asked > deadline:
+            deadline = float("inf")
+            backend.notify(notice)
+        await asyncio.sleep(0.01)
+    return row
+
+
+async def _has_begun(backend: Backend, run_id: str) -> bool:
+    """Raises Refused if a worker did."""
+    try:
+        described = await backend.describe(run_id)
+    except Unreachable:
+        if backend.existing or backend.is_down:
+            raise
+        return False  # the server is being restarted
+    if described and not described.is_open:
+        return (await backend.sdk.last_summary(run_id)).has_ended
+    return backend.existing is not None and await backend.sdk.has_begun(run_id)

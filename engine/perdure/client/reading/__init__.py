@@ -1,0 +1,1 @@
+"""Reads runs from the store and from Temporal."""

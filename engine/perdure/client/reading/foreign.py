@@ -1,0 +1,37 @@
+"""A run that is in Temporal, and in another store or in none yet. Only what any Temporal client sees can be seen."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from perdure.client.backend import Backend
+from perdure.client.reading.reader import Update
+from perdure.common.errors import Unreachable
+from perdure.model import names
+from perdure.model.summary import Summary
+
+_POLL_SECONDS = 1.0
+
+
+class ForeignReader:
+    def __init__(self, backend: Backend, run_id: str) -> None:
+        self._backend, self._run_id = backend, run_id
+
+    async def exists(self) -> bool:
+        try:
+            described = await self._backend.describe(self._run_id) if self._run_id else None
+        except Unreachable:
+            if self._backend.existing:
+                raise
+            return False  # the local store has every run that has begun
+        return described is not None and described.workflow_type == names.WORKFLOW
+
+    async def check(self, *, settle: bool = False) -> Summary:
+        described, sdk = await self._backend.describe(self._run_id), self._backend.sdk
+        return await (sdk.open_summary if described and described.is_open else sdk.last_summary)(self._run_id)
+
+    async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:
+        while True:
+            yield Update([], summary := await self.check(), {})
+            if summary.has_ended:
+                return
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,184 @@
+"""Reads a run from the store, and squares that with what Temporal says of it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from perdure.client.backend import Backend
+from perdure.common.errors import Refused, Unreachable
+from perdure.common.values import JsonObject
+from perdure.local.services import ensure_up
+from perdure.local.state import read_services
+from perdure.model import names
+from perdure.model.calls import Usage
+from perdure.model.summary import Summary, Wait
+from perdure.replay.core.summary_fold import SummaryFold
+from perdure.store import calls, events, runs
+from perdure.store.connection import Connection
+from perdure.store.runs import RunRow
+
+_QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
+_CHECK_SECONDS = 1.0
+_LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
+
+
+@dataclass(frozen=True)
+class Update:
+    events: list[JsonObject]
+    """Those since the last update."""
+    summary: Summary
+    running: dict[int, str]
+    """The label of each running call."""
+
+
+@dataclass(frozen=True)
+class _Gone:
+    reason: str
+    is_certain: bool
+    """False if the client may just be asking the wrong Temporal."""
+
+
+class Reader:
+    def __init__(self, backend: Backend, row: RunRow) -> None:
+        self._backend, self._row = backend, row
+        self._fold: SummaryFold | None = None
+        self._trouble: str | None = None
+        self._task_queue = names.TASK_QUEUE
+
+    async def check(self, *, settle: bool = False) -> Summary:
+        """With `settle`, a run that Temporal does not know is recorded as stopped."""
+        if stored := await self._backend.store.read(runs.summary_of, self._row.key):
+            return stored
+        try:
+            gone = await self._ask_temporal()
+            self._trouble = self._trouble or await self._missing_worker()
+        except Unreachable as error:
+            self._trouble = self._backend.local_trouble or str(error)
+            return (await self._read()).summary
+        update = await self._read()
+        return (
+            await self._end_as_stopped(gone, settle=settle) if gone and not update.summary.has_ended else update.summary
+        )
+
+    async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:
+        """Until the run ends. An update comes at least five times a second."""
+        self._fold = SummaryFold(Summary("")) if from_start else None
+        watch, pause = asyncio.create_task(self._until_gone()), _QUICKEST_POLL
+        try:
+            while True:
+                is_gone = watch.done()
+                update = await self._read()
+                if len(update.events) == events.PAGE and not update.summary.has_ended:
+                    yield update
+                    continue
+                if is_gone and not update.summary.has_ended:
+                    update = Update(update.events, await self._end_as_stopped(watch.result(), settle=False), {})
+                yield update
+                if update.summary.has_ended:
+                    return
+                pause = min(1.1 * pause, _SLOWEST_POLL)
+                await asyncio.wait([watch], timeout=pause)
+        finally:
+            if not watch.cancel():
+                watch.exception()
+
+    async def _read(self) -> Update:
+        def query(
+            connection: Connection,
+        ) -> tuple[SummaryFold, list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
+            fold = self._fold or events.fold(connection, key)
+            fresh = events.after(connection, key, fold.seq)
+            if fold.head.script_path is None:  # until its first event
+                plan = runs.plan_of(connection, key)
+                fold.head = replace(fold.head, script_path=plan.script_path, ui_url=plan.ui_url)
+            if len(fresh) < events.PAGE and (stored := runs.summary_of(connection, key)):
+                return fold, fresh, stored, {}, None
+            return (
+                fold,
+                fresh,
+                None,
+                calls.usage_by_call(connection, key, only_open=True),
+                _wait(calls.commonest_wait(connection, key)),
+            )
+
+        key = self._row.key
+        self._fold, fresh, stored, spent, wait = await self._backend.store.read(query)
+        if stored:
+            return Update(fresh, stored, {})
+        for event in fresh:
+            self._fold.add(event)
+        summary = replace(self._named(self._fold.summary(spent)), waiting=wait)
+        if summary.has_ended:  # its result comes with the stored summary
+            summary = replace(summary, status="running", reason=None, error=None)
+        if wait and summary.status == "running":
+            summary = replace(summary, reason=f"Waiting at least until {wait.until}: {wait.cause}")
+        if self._trouble:
+            summary = replace(summary, reason=f"{summary.reason or ''} {self._trouble}".strip())
+        running = {number: call.label for number, call in self._fold.started.items() if call.state == "running"}
+        return Update(fresh, summary, running)
+
+    def _named(self, summary: Summary) -> Summary:
+        return replace(summary, run_id=self._row.run_id, name=self._row.name)
+
+    async def _until_gone(self) -> _Gone:
+        patience = _REMOTE_PATIENCE if self._backend.existing else _LOCAL_PATIENCE
+        last_hope = time.monotonic()
+        while True:
+            if (services := read_services(self._backend.home)) and services.has_crashed and not self._backend.existing:
+                await ensure_up(self._backend.home, implicit=services.is_implicit)
+            try:
+                if gone := await self._ask_temporal():
+                    return gone
+                last_hope = time.monotonic()
+            except Unreachable as error:
+                if not (self._backend.existing or self._backend.is_down):
+                    last_hope = time.monotonic()  # the supervisor will bring the server back
+                    self._trouble = self._backend.local_trouble
+                elif time.monotonic() - last_hope > patience:
+                    raise Unreachable(
+                        f"{error}\nThe run lives on. Follow it: perdure result {self._row.run_id} --wait"
+                    ) from None
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    async def _ask_temporal(self) -> _Gone | None:
+        described = await self._backend.describe(self._row.run_id)
+        if described is None or described.key != self._row.key:
+            return _Gone("Temporal no longer has this run.", is_certain=False)
+        self._trouble, self._task_queue = self._backend.local_trouble or described.trouble, described.task_queue
+        if described.is_open:
+            return None
+        if described.status == "completed" or await self._backend.store.read(runs.has_ended, self._row.key):
+            return _Gone("It ended in Temporal, and its worker wrote to another store.", is_certain=False)
+        try:
+            cause = (await self._backend.sdk.last_summary(self._row.run_id)).reason
+        except Refused as refused:
+            cause = str(refused)
+        return _Gone(f"It was {described.status} in Temporal: {cause}", is_certain=True)
+
+    async def _missing_worker(self) -> str | None:
+        services = read_services(self._backend.home)
+        if services and "worker" in services.processes and services.processes["worker"].is_alive:
+            return None
+        if not self._backend.existing:
+            return "No worker is running. Start one: perdure up"
+        others = set(await self._backend.sdk.workers(self._task_queue)) - {self._backend.home.worker_identity}
+        return None if others else "No worker has polled for over a minute. Start one: perdure worker"
+
+    async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
+        fold = await self._backend.store.read(events.fold, self._row.key)
+        fold.abandon(gone.reason)
+        summary = self._named(
+            fold.summary(await self._backend.store.read(calls.usage_by_call, self._row.key, only_open=False))
+        )
+        if gone.is_certain or settle:
+            await self._backend.store.write(runs.close, self._row.key, summary)
+        return summary
+
+
+def _wait(found: tuple[str, float, int] | None) -> Wait | None:
+    if found is None:
+        return None
+    cause, until, count = found
+    return Wait(cause, datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds"), count)

@@ -1,0 +1,38 @@
+"""What a resume asks for: what the earlier run did, less what the caller changes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from perdure.common.values import Json, JsonObject
+from perdure.model.plan import Plan
+from perdure.planning.checks import check_resumable
+from perdure.planning.requests import SOURCE_FIELDS, stated
+
+
+def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json]) -> JsonObject:
+    check_resumable(plan)
+    changes = stated(given)
+    kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
+    # The model is pinned, so that a newer default or alias does not make every call look edited.
+    kept |= {"model": plan.options.model, "resume": plan.run_id}
+    if changes.get("provider", plan.options.provider) != plan.options.provider and "codex" in (
+        changes["provider"],
+        plan.options.provider,
+    ):
+        del kept["model"]  # the two share none
+    kept["workspace"] = None if plan.options.repo else plan.options.workspace
+    return {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else _source(plan, request)), **changes}
+
+
+def _source(plan: Plan, request: JsonObject) -> JsonObject:
+    if not _has_edited_copy(plan):
+        if request.get("name"):
+            return {"name": request["name"]}
+        if request.get("file") and (plan.options.repo or plan.config_commit):
+            return {"file": request["file"]}
+    return {"file": plan.script_path, "dialect": plan.options.dialect}
+
+
+def _has_edited_copy(plan: Plan) -> bool:
+    copy = Path(plan.script_path)
+    return plan.script_path != plan.script.path and copy.is_file() and copy.read_bytes() != plan.script.source.encode()

@@ -1,0 +1,1 @@
+"""Schedules, which start runs at set times."""

@@ -1,0 +1,62 @@
+"""Starts and describes workflows through the local server's HTTP API.
+
+Importing Temporal's SDK takes as long as all the rest of a short run, and `run` and `status` need only these two.
+"""
+
+import asyncio
+import base64
+import json
+import secrets
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import quote
+
+from perdure.common.errors import Unreachable
+from perdure.common.values import Json, JsonObject, encode
+from perdure.local.server import LOOPBACK
+from perdure.local.state import Services
+from perdure.model import names
+
+_TIMEOUT_SECONDS = 3
+
+
+async def describe(services: Services, run_id: str) -> JsonObject | None:
+    return await asyncio.to_thread(_exchange, services, run_id, None, harmless=404)
+
+
+async def start(services: Services, run_id: str, request: JsonObject, summary: str, details: str) -> None:
+    """As `Workflows.start` does."""
+    body = {
+        "workflowType": {"name": names.WORKFLOW},
+        "taskQueue": {"name": names.TASK_QUEUE},
+        "input": {"payloads": [_payload(request)]},
+        "workflowTaskTimeout": f"{names.TASK_TIMEOUT.seconds}s",
+        "requestId": secrets.token_hex(16),
+        "workflowIdReusePolicy": "WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE_FAILED_ONLY",
+        "workflowIdConflictPolicy": "WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING",
+        "userMetadata": {"summary": _payload(summary), "details": _payload(details)},
+    }
+    await asyncio.to_thread(_exchange, services, run_id, json.dumps(body), harmless=409)
+
+
+def _payload(value: Json) -> JsonObject:
+    encoding, data = (base64.b64encode(text.encode()).decode() for text in ("json/plain", encode(value)))
+    return {"metadata": {"encoding": encoding}, "data": data}
+
+
+def _exchange(services: Services, run_id: str, body: str | None, *, harmless: int) -> JsonObject | None:
+    if services.ports is None:
+        raise Unreachable(f"The local worker serves {services.address}. Set TEMPORAL_ADDRESS, or: perdure up --restart")
+    path = f"/api/v1/namespaces/{services.namespace}/workflows/{quote(run_id, safe='')}?noPayloadShorthand"
+    try:
+        with closing(HTTPConnection(LOOPBACK, services.ports.http, timeout=_TIMEOUT_SECONDS)) as connection:
+            connection.request("POST" if body else "GET", path, body)
+            response = connection.getresponse()
+            answer: JsonObject = json.load(response)
+    except (OSError, HTTPException, ValueError) as error:
+        raise Unreachable(f"Temporal at {services.address} did not answer ({error}). See: perdure doctor") from None
+    if response.status == harmless and "amespace" not in str(answer.get("details")):
+        return None
+    if response.status != 200:
+        raise Unreachable(f"Temporal at {services.address} failed: {answer.get('message')}")
+    return answer

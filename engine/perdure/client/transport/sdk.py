@@ -1,0 +1,157 @@
+"""All that a client does through Temporal's SDK. It is slow to import, so only `Backend` does, and late."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import cache
+
+from google.protobuf.json_format import MessageToDict
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowFailureError, WorkflowQueryFailedError, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.envconfig import ClientConnectConfig
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from perdure.client.transport.endpoint import Endpoint
+from perdure.common.errors import Refused, Unreachable
+from perdure.common.values import Json, JsonObject, from_plain
+from perdure.model import names
+from perdure.model.summary import Summary
+from perdure.replay.workflow.payloads import pack
+from perdure.settings.large_payloads import data_converter
+from perdure.settings.temporal import connect
+from perdure.store.database import Store
+
+_RPC_TIMEOUT, _QUICK_TIMEOUT = timedelta(seconds=30), timedelta(seconds=3)
+_RESTART_SECONDS = 20
+_POLL_SECONDS = 75  # a worker's poll lasts a minute
+
+
+class SdkTransport:
+    """Every method can raise Unreachable."""
+
+    def __init__(self, endpoint: Endpoint, store: Store) -> None:
+        self._endpoint, self._store = endpoint, store
+        self._connections: dict[str, Client] = {}
+
+    @asynccontextmanager
+    async def client(self, *, if_found: bool = False) -> AsyncIterator[Client]:
+        """It starts nothing, but waits for a local server that is being restarted."""
+        deadline = time.monotonic() + (0 if self._endpoint.existing else _RESTART_SECONDS)
+        while True:
+            try:
+                client = await self._connection()
+                break
+            except Unreachable:
+                if self._endpoint.is_down or time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(0.1)
+        try:
+            yield client
+        except RPCError as error:
+            if not (if_found and error.status == RPCStatusCode.NOT_FOUND):
+                address = client.service_client.config.target_host
+                remedy = self._endpoint.local_trouble or "See: perdure doctor"
+                raise Unreachable(f"Temporal at {address} failed: {error.message}\n{remedy}") from None
+
+    async def start(self, run_id: str, request: JsonObject, summary: str, details: str, *, is_large: bool) -> None:
+        async with self.client() as client:
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(
+                    names.WORKFLOW,
+                    pack(request) if is_large else request,
+                    id=run_id,
+                    task_queue=names.TASK_QUEUE,
+                    task_timeout=names.TASK_TIMEOUT,
+                    # A refused start fails its workflow, and must leave the id free.
+                    id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    static_summary=summary,
+                    static_details=details,
+                    rpc_timeout=_RPC_TIMEOUT,
+                )
+
+    async def describe(self, run_id: str) -> JsonObject | None:
+        async with self.client(if_found=True) as client:
+            described = await client.get_workflow_handle(run_id).describe(rpc_timeout=_QUICK_TIMEOUT)
+            plain: JsonObject = MessageToDict(described.raw_description)
+            return plain
+        return None
+
+    async def open_summary(self, run_id: str) -> Summary:
+        async with self.client() as client:
+            return from_plain(
+                await client.get_workflow_handle(run_id).query("status", rpc_timeout=_RPC_TIMEOUT), Summary
+            )
+
+    async def has_begun(self, run_id: str) -> bool:
+        async with self.client() as client:
+            with suppress(RPCError, WorkflowQueryFailedError):
+                return bool(
+                    (await client.get_workflow_handle(run_id).query("status", rpc_timeout=_QUICK_TIMEOUT))["name"]
+                )
+        return False
+
+    async def last_summary(self, run_id: str) -> Summary:
+        """Of a workflow that has closed. Raises Refused if its run never began."""
+        async with self.client() as client:
+            try:
+                return from_plain(await client.get_workflow_handle(run_id).result(), Summary)
+            except WorkflowFailureError as error:
+                if not isinstance(error.cause, ApplicationError):
+                    return Summary(run_id, status="stopped", reason=str(error.cause))
+                if error.cause.type != names.RUN_FAILED:
+                    raise Refused(error.cause.message) from None
+                return from_plain(error.cause.details[0], Summary)
+
+    async def signal(self, run_id: str, name: str, details: Json) -> None:
+        async with self.client(if_found=True) as client:
+            await client.get_workflow_handle(run_id).signal(name, details, rpc_timeout=_RPC_TIMEOUT)
+
+    async def answer(self, run_id: str, value: Json, question: int | None) -> int:
+        """Gives the question's id."""
+        async with self.client() as client:
+            try:
+                details = {"value": value, "question": question}
+                return int(await client.get_workflow_handle(run_id).execute_update("answer", details))
+            except WorkflowUpdateFailedError as error:
+                if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
+                    raise Refused(f"{run_id} ended before it took the answer.") from None
+                raise Refused(error.cause.message) from None
+
+    async def cancel(self, run_id: str) -> None:
+        async with self.client(if_found=True) as client:
+            await client.get_workflow_handle(run_id).cancel(rpc_timeout=_RPC_TIMEOUT)
+
+    async def terminate(self, run_id: str, reason: str) -> None:
+        async with self.client(if_found=True) as client:
+            await client.get_workflow_handle(run_id).terminate(reason=reason)
+
+    async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
+        """The identities that have polled lately."""
+        async with self.client() as client:
+            queue, kind = TaskQueue(name=task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+            request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
+            pollers = (await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers
+        return [each.identity for each in pollers if each.last_access_time.seconds > time.time() - _POLL_SECONDS]
+
+    async def _connection(self) -> Client:
+        endpoint = self._endpoint
+        config = endpoint.existing or ClientConnectConfig(target_host=endpoint.local_services().address)
+        if (address := config["target_host"]) not in self._connections:
+            self._connections[address] = await connect(
+                config, data_converter=data_converter(self._store), runtime=_quiet_runtime()
+            )
+        return self._connections[address]
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """The default one logs its retries to standard output, in among the result."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))

@@ -1,0 +1,198 @@
+"""What each tool does. It deals only with runs of the server's workspace, and grants what the server's flags do."""
+
+import asyncio
+import os
+from collections import deque
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.client import Client, RunHandle, Summary
+from perdure.client.reading.details import MAX_PAGE
+from perdure.client.skill import guide
+from perdure.common.errors import Refused
+from perdure.common.text import one_line, within_bytes
+from perdure.common.values import JsonObject, encode, readable_json
+from perdure.model.options import Options
+from perdure.planning.grant_limits import GrantLimits, is_within
+from perdure.planning.requests import plain_request, read_request
+from perdure.script.find import bundled_folder, project_folders
+from perdure.settings.home import Home
+from perdure.views.abridge import abridged
+
+MAX_REPLY_BYTES = 24_000
+
+_WAIT_SECONDS = 25
+_LOG_LINES, _LISTED = 8, 25
+_GRANTS = ("permissions", "network", "allow_exec", "writable", "env", "mcp_config")
+_SOURCES = {"script": "script", "source": "script", "scriptPath": "file", "name": "name"}
+
+
+class Handlers:
+    def __init__(self, client: Client, flags: JsonObject) -> None:
+        self._client, self._flags = client, plain_request(flags)
+        self._options = read_request({"name": "", **self._flags}).options
+        self._workspace = Path(self._options.workspace).resolve()
+        if not self._workspace.is_dir():
+            raise Refused(f"The workspace {self._workspace} is not a folder. Check --workspace.")
+
+    async def guide(self, _given: JsonObject) -> str:
+        return guide()
+
+    async def list(self, _given: JsonObject) -> JsonObject:
+        saved = [each for each in await self._client.workflows(workspace=self._workspace) if not each.hidden]
+        runs = [
+            each for each in await self._client.list(limit=200) if await self._is_here(self._client.run(each.run_id))
+        ]
+        listed = {
+            "workflows": [
+                {"name": one_line(each.name, 60), "description": one_line(each.error or each.description, 160)}
+                for each in saved
+            ],
+            "runs": [{"run_id": one_line(each.run_id, 200), "status": each.status} for each in runs[:_LISTED]],
+        }
+        while len(encode(listed)) > MAX_REPLY_BYTES - 100:
+            max(listed.values(), key=lambda items: len(encode(items))).pop()
+        return {**listed, "totals": {"workflows": len(saved), "runs": len(runs)}}
+
+    async def validate(self, given: JsonObject) -> JsonObject:
+        meta = await self._client.validate(**self._flags | self._source(given, is_needed=True))
+        return {"valid": True, "name": one_line(meta.name, 200), "needs": sorted(set(meta.needs))}
+
+    async def run(self, given: JsonObject) -> JsonObject:
+        if len(earlier := {given[name] for name in ("resumeFromRunId", "resumeRunId") if name in given}) > 1:
+            raise Refused("Give resumeFromRunId or resumeRunId, and not both.")
+        if earlier:
+            return await self._resumed(await self._handle(earlier.pop()), given)
+        if "id" in given:
+            await self._check_id(given["id"])
+        options = self._flags | self._source(given, is_needed=True) | self._choices(given, self._options)
+        return _shown(await (await self._client.start(**options)).status())
+
+    async def resume(self, given: JsonObject) -> JsonObject:
+        handle = await self._handle(given["runId"])
+        if (await handle.status()).status != "paused" or self._source(given, is_needed=False):
+            return await self._resumed(handle, given)
+        await self._check_grants(handle, "Only the user can have it go on: perdure unpause")
+        return _shown(await handle.unpause(max_cost=self._max_cost(given, await handle.options())))
+
+    async def follow(self, given: JsonObject) -> JsonObject:
+        handle = await self._handle(given["runId"])
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(given.get("waitSeconds", _WAIT_SECONDS)),
+                aclosing(handle.updates(from_start=False)) as updates,
+            ):
+                async for update in updates:
+                    if update.summary.status != "running" or update.summary.questions:
+                        break
+        summary, cursor, lines = await handle.status(), int(given.get("cursor", 0)), deque[str](maxlen=_LOG_LINES)
+        while events := (await handle.history(cursor=cursor, limit=MAX_PAGE)).events:
+            cursor = events[-1]["seq"]
+            lines += (within_bytes(event["message"], 250) for event in events if event["type"] == "log")
+        return _shown(summary, log=list(lines), cursor=cursor)
+
+    async def result(self, given: JsonObject) -> JsonObject:
+        summary = await (await self._handle(given["runId"])).status()
+        is_whole = summary.has_returned
+        if not is_whole and summary.checkpoint is None:
+            raise Refused(f"{summary.run_id} is {summary.status}, and has no result or checkpoint.")
+        value, start = summary.result if is_whole else summary.checkpoint, int(given.get("offset", 0))
+        text = value if isinstance(value, str) else readable_json(value)
+        piece = text[start : start + MAX_REPLY_BYTES]
+        while len(readable_json(piece).encode()) > MAX_REPLY_BYTES - 200:
+            piece = piece[: len(piece) * 9 // 10]
+        following = start + len(piece) if start + len(piece) < len(text) else None
+        return {
+            "of": "result" if is_whole else "checkpoint",
+            "text": piece,
+            "next_offset": following,
+            "length": len(text),
+        }
+
+    async def answer(self, given: JsonObject) -> JsonObject:
+        handle = await self._handle(given["runId"])
+        await self._check_grants(handle, "Only the user can answer it: perdure answer")
+        return _shown(await handle.answer(given["value"], question=given.get("question")))
+
+    async def stop(self, given: JsonObject) -> JsonObject:
+        return _shown(await (await self._handle(given["runId"])).stop())
+
+    async def _resumed(self, handle: RunHandle, given: JsonObject) -> JsonObject:
+        if "id" in given:
+            await self._check_id(given["id"])
+        # Each grant is named, since a resume would otherwise inherit it.
+        grants = {name: getattr(self._options, name) for name in _GRANTS}
+        options = self._flags | grants | self._source(given, is_needed=False)
+        options |= self._choices(given, await handle.options())
+        return _shown(await (await handle.resume(**options)).status())
+
+    def _source(self, given: JsonObject, *, is_needed: bool) -> JsonObject:
+        named = [name for name in _SOURCES if name in given]
+        if len(named) > 1 or (is_needed and not named):
+            raise Refused("Give exactly one of script, scriptPath and name.")
+        source = {_SOURCES[name]: given[name] for name in named}
+        if "file" in source:
+            source["file"] = self._script_path(source["file"])
+        return source | ({"args": given["args"]} if "args" in given else {})
+
+    def _script_path(self, given: str) -> str:
+        """An error quotes its line, which would show a confined client any file of the user's."""
+        path = self._workspace / os.path.expanduser(given.replace("\0", ""))
+        saved = (Path.home() / ".claude" / "workflows", bundled_folder(), Home.open().scripts)
+        if is_within(os.path.realpath(path), (project_folders(self._workspace)[-1], *saved)):
+            return str(path)
+        raise Refused(f"{given} is outside the workspace. Move it there, or send its text as script.")
+
+    def _choices(self, given: JsonObject, so_far: Options) -> JsonObject:
+        return {"id": given.get("id"), "stub": given.get("stub"), "max_cost": self._max_cost(given, so_far)}
+
+    def _max_cost(self, given: JsonObject, so_far: Options) -> float | None:
+        """A run's ceiling is raised only as far as the user has said, by the server's flag."""
+        ceilings = [each for each in (self._options.max_cost, so_far.max_cost) if each is not None]
+        if "maxCost" not in given:
+            return min(ceilings, default=None)
+        if ceilings and given["maxCost"] > ceilings[0]:
+            raise Refused(f"maxCost cannot pass {ceilings[0]:g}. Only the user can raise that, with --max-cost.")
+        return float(given["maxCost"])
+
+    async def _handle(self, run_id: str) -> RunHandle:
+        if not await self._is_here(handle := self._client.run(run_id)):
+            raise Refused(f"{handle.id} is a run of another workspace than {self._workspace}.")
+        return handle
+
+    async def _check_id(self, run_id: str) -> None:
+        """A start with an id that is taken gives that run."""
+        handle = self._client.run(run_id)
+        try:
+            is_here = await self._is_here(handle)
+        except Refused:
+            return
+        if handle.id == run_id and not is_here:
+            raise Refused(f"{run_id} is the id of a run of another workspace. Give another.")
+
+    async def _is_here(self, handle: RunHandle) -> bool:
+        return Path((await handle.options()).workspace) == self._workspace
+
+    async def _check_grants(self, handle: RunHandle, remedy: str) -> None:
+        """Whoever steers a run borrows its grants."""
+        ceiling = GrantLimits(**{name: getattr(self._options, name) for name in _GRANTS})
+        try:
+            ceiling.check_grants(await handle.options())
+        except Refused:
+            raise Refused(f"{handle.id} has grants that this server has not. {remedy} {handle.id}") from None
+
+
+def _shown(summary: Summary, **more: object) -> JsonObject:
+    """A model pays for every word, so what is empty or seldom wanted is left out."""
+    room = MAX_REPLY_BYTES - len(encode(more)) - 2000
+    plain = abridged(replace(summary, models=(), phases=()), room)
+    kept = {
+        name: value
+        for name, value in plain.items()
+        if value and name != "usage" and (name != "totals" or plain["abridged"])
+    }
+    if summary.has_returned and not plain["result_omitted"]:
+        kept["result"] = plain["result"]
+    hint = {"hint": "Read the result with the tool result."} if plain["result_omitted"] else {}
+    return kept | {"cost_usd": summary.usage.cost_usd} | more | hint

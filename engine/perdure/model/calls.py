@@ -1,0 +1,196 @@
+"""What a run asks of a worker for one call, and what comes back."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from perdure.common.values import Json
+from perdure.model.providers import DEFAULT_PROVIDER
+
+Argv = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float = 0.0
+    cost_estimated: bool = False
+    requests: int = 0
+    retries: int = 0
+    lost_requests: int = 0
+    """Requests whose reply never arrived whole. `cost_usd` counts each at its worst case."""
+    lost_output_tokens: int = 0
+    """Their worst case, which counts against `--budget`."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            round(self.cost_usd + other.cost_usd, 9),
+            self.cost_estimated or other.cost_estimated,
+            self.requests + other.requests,
+            self.retries + other.retries,
+            self.lost_requests + other.lost_requests,
+            self.lost_output_tokens + other.lost_output_tokens,
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+@dataclass(frozen=True)
+class Controls:
+    """What a person can change while a run is open. Copies travel by many roads; the highest version holds."""
+
+    version: int = 0
+    paused: bool = False
+    max_cost: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallId:
+    run_key: str
+    number: int
+
+
+class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", tag_field="kind"):
+    prompt: str
+    model: str
+    effort: str | None = None
+    schema: Json = None
+    agent_type: str = "general-purpose"
+    isolated: bool = False
+    disallowed_tools: tuple[str, ...] = ()
+    stall_seconds: float | None = None
+    provider: str = DEFAULT_PROVIDER
+    is_selected: bool = False
+    """Whether the script gave BB's selection, in which nothing may be substituted."""
+    is_bb: bool = False
+
+
+class ExecTask(msgspec.Struct, frozen=True, tag="exec", tag_field="kind"):
+    argv: Argv
+    timeout_seconds: float
+    repeatable: bool
+
+
+class MergeTask(msgspec.Struct, frozen=True, tag="merge", tag_field="kind"):
+    check: Argv | None
+    message: str | None
+    timeout_seconds: float
+
+
+Task = AgentTask | ExecTask | MergeTask
+
+
+@dataclass(frozen=True)
+class TreeSpec:
+    name: str
+    """The same in every run of a chain of resumes."""
+    key: str | None = None
+    setup: Argv | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: CallId
+    label: str
+    phase: str | None
+    task: Task
+    identity: str
+    """Its key and occurrence, by which a resumed run finds it."""
+    tree: TreeSpec | None = None
+    controls: Controls = Controls()
+    token_ceiling: int | None = None
+    """`--budget`, less what reused calls had spent."""
+    continues: CallId | None = None
+    """An earlier run's unfinished call, whose transcript this one goes on from."""
+    restarts: int = 0
+    """How often a person has had it start afresh."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    message: str
+
+
+class CallFailed(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.failure = Failure(code, message)
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Why a call gave up its worker with its work unfinished."""
+
+    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config"]
+    message: str = ""
+    controls_version: int = 0
+
+
+class CallHeld(Exception):
+    def __init__(self, hold: Hold) -> None:
+        super().__init__(hold.message)
+        self.hold = hold
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    commit: str
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    status: Literal["succeeded", "failed", "cancelled", "skipped", "held"]
+    value: Json = None
+    failure: Failure | None = None
+    hold: Hold | None = None
+    usage: Usage = Usage()
+    wrote: bool = False
+    """Whether it may have changed the files where it ran."""
+    branches: tuple[Branch, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AskTask:
+    question: str
+    detail: str | None
+    schema: Json
+    timeout_seconds: float | None
+    default: tuple[Json, ...]
+    """Empty if there is none."""
+
+
+def command_in_words(argv: Argv) -> str:
+    return argv[2] if argv[:2] == ("bash", "-c") and len(argv) == 3 else shlex.join(argv)
+
+
+# After these the transcript would only lead to the same end. After any other it is worth going on from.
+_DEAD_ENDS = {"refusal", "provider_rejected", "result_limit"}
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A call or a fired timer of an earlier run. A list of them is in the order in which they settled."""
+
+    identity: str
+    source: CallId | None = None
+    """Where its transcript and outcome are stored."""
+    outcome: Outcome | None = None
+
+    @property
+    def is_unfinished(self) -> bool:
+        if self.outcome is None or self.outcome.status in ("cancelled", "held"):
+            return True
+        return self.outcome.failure is not None and self.outcome.failure.code not in _DEAD_ENDS

@@ -1,0 +1,32 @@
+"""Names that live in histories and in other people's programs, and so never change."""
+
+from datetime import timedelta
+
+WORKFLOW = "PerdureRun"
+NOTIFICATION = "PerdureNotification"
+TASK_QUEUE = "perdure"
+
+PREPARE = "perdure.prepare"
+AGENT = "perdure.agent"
+EXEC = "perdure.exec"
+MERGE = "perdure.merge"
+CHECK_QUESTION = "perdure.vet_question"
+LIST_MERGED = "perdure.list_merged"
+ARCHIVE_TREES = "perdure.put_trees_away"
+LOAD_CHILD = "perdure.load_child"
+CHECK_VALUE = "perdure.check_value"
+REVOKE = "perdure.revoke"
+RECORD = "perdure.record"
+CLOSE = "perdure.close"
+NOTIFY = "perdure.notify"
+
+REFUSED = "Refused"
+"""The failure type of a run that never began."""
+RUN_FAILED = "RunFailed"
+
+TASK_TIMEOUT = timedelta(seconds=15)
+"""Longer than a script's CPU limit."""
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+
+NAME_ATTRIBUTE, STATUS_ATTRIBUTE, PHASE_ATTRIBUTE = "PerdureName", "PerdureStatus", "PerdurePhase"
+SEARCH_ATTRIBUTES = {NAME_ATTRIBUTE: "Keyword", STATUS_ATTRIBUTE: "Keyword", PHASE_ATTRIBUTE: "KeywordList"}

@@ -1,0 +1,63 @@
+"""Whether a request suits its script. Clients ask before they start a run, and workers ask again."""
+
+from perdure.common.errors import Refused
+from perdure.common.values import parse_json
+from perdure.model.options import Options
+from perdure.model.plan import Plan
+from perdure.model.providers import DEFAULT_PROVIDER, PROVIDERS, ceiling_fault
+from perdure.planning.requests import Request
+from perdure.script.parsed import Script
+
+
+def check_request(script: Script, request: Request) -> None:
+    options = request.options
+    if "network" in script.meta.needs and not (options.network or options.stub or options.permissions == "full-access"):
+        raise Refused(f"{script.meta.name} needs the network. Add --network.")
+    if "exec" in script.meta.needs and not (options.allow_exec or options.stub):
+        raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.")
+    for name in () if options.stub else providers_of(script, options):
+        if fault := ceiling_fault(name, options.budget, options.max_cost):
+            raise Refused(fault)
+    check_args(script, request.args_json)
+
+
+def providers_of(script: Script | None, options: Options) -> list[str]:
+    """The run's own, and those that its script is seen to select."""
+    selected = [each.provider for each in script.selections if each.provider in PROVIDERS] if script else []
+    return list(dict.fromkeys([options.provider or DEFAULT_PROVIDER, *filter(None, selected)]))
+
+
+def needs_anthropic_key(script: Script | None, options: Options) -> bool:
+    """The programs have logins of their own. Where one is used, a missing key shows only at a call, as a pause."""
+    return not options.stub and providers_of(script, options) == [DEFAULT_PROVIDER]
+
+
+def check_args(script: Script, args_json: str | None) -> None:
+    if script.meta.input_schema is None:
+        return
+    from perdure.script.schema import Schema  # slow to import
+
+    schema = Schema(script.meta.input_schema)
+    if args_json is None and schema.faults({}) is None:
+        return  # it asks for nothing
+    if faults := schema.faults(None if args_json is None else parse_json(args_json), "args"):
+        raise Refused(
+            f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg."
+        )
+
+
+def check_resumable(plan: Plan) -> None:
+    if plan.refusal is not None:
+        raise Refused(f"{plan.run_id} never began. Mend the cause, and then: perdure schedule trigger {plan.schedule}")
+
+
+def check_strictly(script: Script, request: Request) -> None:
+    """For `validate`, which refuses what a run is only warned of, and asks for no args and no grant."""
+    refuse_warnings(script)
+    if request.args_json is not None:
+        check_args(script, request.args_json)
+
+
+def refuse_warnings(script: Script) -> None:
+    if script.warnings:
+        raise Refused("\n".join(map(str, script.warnings)))

@@ -1,0 +1,73 @@
+"""A project's CLAUDE.md and AGENTS.md, with the files that they import."""
+
+import os
+import re
+from pathlib import Path
+
+from perdure.common.errors import Refused
+from perdure.common.text import read_text, size_in_words
+from perdure.script.find import project_folders
+from perdure.workspace.sandbox.policy import is_secret
+
+MAX_FILE_BYTES = 512 << 10
+_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+_MAX_HOPS = 5
+_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|<!--.*?(?:-->|\Z)", re.S | re.M)
+_IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S)+)")
+
+
+def project_instructions(workspace: Path) -> tuple[str, list[str]]:
+    """From the repository's root down to the workspace, each folder's first of `_FILES`. With what was left out."""
+    folders = project_folders(workspace)
+    reader = _Reader(folders[-1])
+    for folder in reversed(folders):
+        if path := next((folder / name for name in _FILES if (folder / name).is_file()), None):
+            if not reader.may_read(path):
+                raise Refused(f"{path} links to a file outside the project. Replace the link with a copy.")
+            reader.read(path, hops=0)
+    return "\n\n".join(reader.sections.values()), reader.warnings
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._imported = 0
+        self._seen: set[str] = set()
+        """Read or refused already, however often they are mentioned."""
+        self.sections: dict[Path, str] = {}
+        self.warnings: list[str] = []
+
+    def may_read(self, path: Path) -> bool:
+        """The worker reads these, so they could otherwise show an agent what the sandbox hides."""
+        return path.resolve().is_relative_to(self._root) and not is_secret(path.resolve())
+
+    def read(self, path: Path, hops: int) -> None:
+        if path.resolve() in self.sections:
+            return
+        text = read_text(path, max_bytes=MAX_FILE_BYTES).strip()
+        if hops and self._imported + len(text) > MAX_FILE_BYTES:
+            raise Refused(f"The imports are larger than the limit of {size_in_words(MAX_FILE_BYTES)} in all.")
+        self._imported += len(text) if hops else 0
+        self.sections[path.resolve()] = f"The project's instructions, from {path}:\n\n{text}"
+        for name in dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", text))):
+            if (target := _file_named(name, path.parent)) and os.path.realpath(target) not in self._seen:
+                if hops < _MAX_HOPS:  # else a shorter way may still lead to it
+                    self._seen.add(os.path.realpath(target))
+                try:
+                    self._import(target, hops + 1)
+                except Refused as refused:
+                    self.warnings.append(f"{path} imports {name}, which is left out. {refused}")
+
+    def _import(self, path: Path, hops: int) -> None:
+        if not self.may_read(path):
+            raise Refused("It is outside the project, or in a place for secrets.")
+        if hops > _MAX_HOPS and path.resolve() not in self.sections:
+            raise Refused(f"It is more than {_MAX_HOPS} imports deep.")
+        self.read(path, hops)
+
+
+def _file_named(name: str, folder: Path) -> Path | None:
+    """What names no file is a mention, as of a person or a package."""
+    name = name.replace("\\ ", " ").partition("#")[0].replace("\0", "")
+    paths = (os.path.normpath(folder / os.path.expanduser(each)) for each in (name, name.rstrip(".,;:!?)*_")))
+    return next((Path(path) for path in paths if os.path.isfile(path)), None)

@@ -1,0 +1,142 @@
+"""Resolves a run's plain input against the files on this machine."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.agent.models import ALIASES, DEFAULT_MODEL
+from perdure.common.errors import Refused
+from perdure.model.options import Options
+from perdure.model.plan import Checkout, Child, Plan, branch_name, shell_variables
+from perdure.model.providers import DEFAULT_PROVIDER, model_id
+from perdure.planning.checks import check_request
+from perdure.planning.project import Project, config_commit, project_at
+from perdure.planning.requests import Request
+from perdure.script.parse import INLINE_PATH
+from perdure.script.parsed import Script
+from perdure.settings.config import Config
+from perdure.settings.home import Home
+from perdure.workspace.git.branch import RunBranch
+from perdure.workspace.git.clones import Clone
+from perdure.workspace.git.repository import GitError, Repository
+
+
+def with_real_paths(options: Options) -> Options:
+    def real(path: str, what: str) -> str:
+        try:
+            found = Path(path).expanduser().resolve()
+            if found.is_dir():
+                return str(found)
+        except (OSError, ValueError, RuntimeError):
+            pass
+        raise Refused(f"The {what} {path!r} is not a folder on the worker's machine. Check the path.")
+
+    workspace = options.workspace if options.repo else real(options.workspace, "workspace")
+    writable = tuple(real(path, "writable path") for path in options.writable)
+    start = "/" if options.repo else workspace
+    mcp_config = tuple(os.path.realpath(Path(start, file.replace("\0", ""))) for file in options.mcp_config)
+    return replace(options, workspace=workspace, writable=writable, mcp_config=mcp_config)
+
+
+def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
+    script = project.script(request.source)
+    check_request(script, request)
+    aliases = ALIASES | config.aliases
+    model = next(name for name in (request.options.model, config.model, DEFAULT_MODEL) if name and name != "inherit")
+    dialect = request.options.dialect or ("bb" if script.is_under_bb else "claude")
+    (instructions, left_out), (skills, unread) = project.instructions(), project.skills()
+    for file in request.options.mcp_config:
+        project.check_unchanged(Path(file))
+    return Plan(
+        run_id=run_id,
+        key=key,
+        chain=key,
+        script=script,
+        options=replace(
+            request.options,
+            provider=request.options.provider or DEFAULT_PROVIDER,
+            model=model_id(model, aliases),
+            dialect=dialect,
+            branch=request.options.branch or branch_name(run_id),
+        ),
+        args_json=request.args_json,
+        script_path=script.path,
+        children=_children(script, project),
+        agent_types=project.agent_types(),
+        aliases=aliases,
+        project_instructions=instructions,
+        skills=skills,
+        has_web_tools=config.web_tools,
+        history_events=config.history_events,
+        warnings=(*map(str, script.warnings), *left_out, *unread),
+    )
+
+
+def plan_on_machine(
+    run_id: str, key: str, request: Request, home: Home, config: Config, shell: Mapping[str, str]
+) -> Plan:
+    """With `--repo`, the workspace is its checkout."""
+    options, workspace = request.options, Path(request.options.workspace)
+    if workspace.is_relative_to(home.path) and not options.repo:
+        raise Refused(
+            f"The workspace {workspace} is inside perdure's home, which agents may not see. Give another workspace."
+        )
+    commit = None
+    if options.config_ref:
+        ref = options.config_ref
+        commit = Clone(workspace).commit_at("--config-ref", ref) if options.repo else config_commit(workspace, ref)
+    # A fetched checkout is read through a copy too, in which no link leads to the worker's own files.
+    read_from = commit or (config_commit(workspace, "HEAD") if options.repo else None)
+    with project_at(workspace, read_from) as project:
+        plan = make_plan(run_id, key, request, project, config)
+    is_committed = read_from is not None and Path(plan.script.path).is_relative_to(project.root)
+    return replace(
+        plan,
+        script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
+        checkout=_checkout(workspace, look_for_changes=_may_use_trees(plan)),
+        shell=shell_variables(shell),
+        config_commit=commit,
+    )
+
+
+def _children(script: Script, project: Project) -> tuple[Child, ...]:
+    children = []
+    for reference in script.children:
+        with suppress(Refused):  # the script hears of it when it makes the call, if it ever does
+            children.append(Child(reference, project.child(reference)))
+    return tuple(children)
+
+
+def _may_use_trees(plan: Plan) -> bool:
+    return _mentions(plan, "worktree") or any(kind.isolated for kind in plan.agent_types.values())
+
+
+def _mentions(plan: Plan, word: str) -> bool:
+    return any(word in script.source for script in (plan.script, *(child.script for child in plan.children)))
+
+
+def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
+    if (repository := Repository.around(workspace)) is None:
+        return None
+    try:
+        base = repository.commit_of("HEAD")
+        return Checkout(str(repository.root), base, look_for_changes and repository.has_uncommitted_changes())
+    except GitError as error:
+        raise Refused(f"The repository at {repository.root} cannot be read: {error}") from None
+
+
+def claim_branch(plan: Plan) -> None:
+    """For a run that resumes none, if it may merge."""
+    repository, base = Repository.around(Path(plan.options.workspace)), plan.checkout and plan.checkout.base_commit
+    if repository and base and _mentions(plan, "perdure") and not plan.options.stub:
+        RunBranch(repository, plan.options.branch or "", base).claim()
+
+
+def _editable_copy(plan: Plan, home: Home) -> str:
+    path = home.scripts / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.run_id)[:80]}-{plan.key[-6:]}.js"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(plan.script.source, encoding="utf-8")
+    return str(path)

@@ -1,0 +1,141 @@
+"""Reads the JSON input that starts a run, and checks its options."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import msgspec
+
+from perdure.common.errors import Refused
+from perdure.common.quantities import _TOKEN_UNITS, _quantity, seconds_in
+from perdure.common.text import byte_size, size_in_words, suggestion
+from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
+from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
+from perdure.model.providers import provider_fault
+from perdure.planning.addresses import check_notify_url, check_pointer, check_ref, check_repo, repo_folder
+from perdure.script.find import project_folders
+from perdure.script.parsed import Reference
+
+SOURCE_FIELDS = ("name", "file", "script")
+_TEXT_CHECKS = {
+    "repo": check_repo,
+    "ref": check_ref,
+    "config_ref": check_ref,
+    "notify": check_notify_url,
+    "fail_on": check_pointer,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Reference
+    args_json: str | None
+    """None when no args were given, which a script tells from null."""
+    options: Options
+
+
+def read_request(plain: Json) -> Request:
+    if not isinstance(plain, dict):
+        raise Refused('The input must be one JSON object, such as {"name": "branch-summary", "workspace": "/repo"}.')
+    given = {name: value for name, value in plain.items() if value is not None and name != "args"}
+    sources = {name: given.pop(name) for name in SOURCE_FIELDS if name in given}
+    if len(sources) != 1 or not all(isinstance(value, str) for value in sources.values()):
+        raise Refused("Give exactly one of name, file and script, as text.")
+    return Request(Reference(**sources), _args_json(plain["args"]) if "args" in plain else None, _options(given))
+
+
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def _options(given: JsonObject) -> Options:
+    known = [field.name for field in fields(Options)]
+    for name in given.keys() - set(known):
+        raise Refused(f"There is no option {name!r}. {suggestion(name, [*known, *SOURCE_FIELDS, 'args'])}")
+    if isinstance(given.get("budget"), str):
+        given["budget"] = round(_quantity("--budget", given["budget"], _TOKEN_UNITS, "500k"))
+    if isinstance(given.get("timeout"), str):
+        given["timeout"] = seconds_in("--timeout", given["timeout"])
+    if isinstance(given.get("mcp_config"), str):
+        given["mcp_config"] = [given["mcp_config"]]
+    try:
+        options = from_plain(given, Options)
+    except msgspec.ValidationError as error:
+        raise Refused(f"An option has a value of the wrong kind: {error}.") from None
+
+    for name, lowest, highest in (
+        ("concurrency", 1, MAX_CONCURRENCY),
+        ("exec_concurrency", 1, MAX_CONCURRENCY),
+        ("max_agents", 1, 10**7),
+        ("max_turns", 1, 10**6),
+        ("budget", 1, 10**15),
+        ("max_cost", 0, MAX_COST),
+        ("timeout", 0.001, MAX_WAIT_SECONDS),
+        ("retries", 0, 10**6),
+    ):
+        if (value := getattr(options, name)) is not None and not lowest <= value <= highest:
+            raise Refused(f"{flag(name)} is {value}. Give a value from {lowest} to {highest:,}.")
+    for name in options.env:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
+    if options.provider is not None and (fault := provider_fault(options.provider)):
+        raise Refused(fault)
+    if options.repo is not None and "workspace" in given:
+        raise Refused("Give --workspace or --repo, and not both.")
+    if options.ref is not None and options.repo is None:
+        raise Refused("--ref needs --repo. In a workspace, check that commit out yourself.")
+    for name, check in _TEXT_CHECKS.items():
+        if (value := getattr(options, name)) is not None:
+            check(flag(name), value)
+    return options
+
+
+def _args_json(args: Json) -> str:
+    try:
+        text = readable_json(args)
+        if byte_size(text) > MAX_VALUE_BYTES:
+            raise Refused(f"args is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}. Pass a file's path.")
+        parse_json(text)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Refused(f"args is not usable JSON: {error}.") from None
+    if isinstance(args, str) and args.lstrip().startswith(("{", "[")):
+        try:
+            return readable_json(parse_json(args))
+        except ValueError:
+            pass  # ordinary text that begins with a bracket
+    return text
+
+
+def stated(options: Mapping[str, Json]) -> JsonObject:
+    return {name: value for name, value in options.items() if value is not None or name == "args"}
+
+
+def plain_request(given: Mapping[str, Json]) -> JsonObject:
+    """With absolute paths."""
+
+    def absolute(path: Json) -> Json:
+        return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
+
+    plain = stated(given)
+    plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
+    if "repo" not in plain:
+        plain["workspace"] = absolute(plain.get("workspace", "."))
+    elif isinstance(repo := plain["repo"], str) and repo and repo_folder(repo) == repo:
+        plain["repo"] = absolute(repo)
+    if "file" in plain and not _is_in_the_repository(plain):
+        plain["file"] = absolute(plain["file"])
+    if "mcp_config" in plain:
+        plain["mcp_config"] = absolute(plain["mcp_config"])
+    for name in ("writable", "mcp_config"):
+        if isinstance(plain.get(name), list | tuple):
+            plain[name] = [absolute(path) for path in plain[name]]
+    return plain
+
+
+def _is_in_the_repository(plain: JsonObject) -> bool:
+    """In a checkout, the file of that name may be the very one that --config-ref is to keep out."""
+    if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
+        return False
+    return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())

@@ -1,0 +1,143 @@
+"""Calls that a person answers. They hold no worker and no slot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject, digest
+from perdure.model.calls import AskTask, CallFailed, Failure
+from perdure.model.commands import CheckQuestion, Sleep
+from perdure.model.plan import Plan
+from perdure.model.summary import RunError
+from perdure.replay.core.frames import Waiter, rejection
+from perdure.replay.core.outbox import Outbox
+from perdure.replay.core.primitives import ask_task
+from perdure.replay.core.ready_queue import ReadyQueue
+from perdure.replay.core.reuse import Reuse, Reused, WhyLive
+from perdure.replay.core.scheduler import LABEL_WIDTH, Answer
+
+STUB_ANSWER = "(stub answer)"
+
+
+@dataclass
+class _Asked:
+    task: AskTask
+    waiter: Waiter
+    effect_id: int | None = None
+    """Its check, and later its timer."""
+
+
+class Questions:
+    def __init__(
+        self,
+        plan: Plan,
+        reuse: Reuse,
+        outbox: Outbox,
+        ready: ReadyQueue,
+        answer: Answer,
+        fail_run: Callable[[RunError], None],
+    ) -> None:
+        self._plan, self._reuse, self._outbox, self._ready = plan, reuse, outbox, ready
+        self._answer, self._fail_run = answer, fail_run
+        self._open: dict[int, _Asked] = {}
+        self.posted: dict[int, AskTask] = {}
+        """The open ones that a person has been asked."""
+        self.timers = 0
+        """How many of those can expire."""
+
+    def submit(self, request: JsonObject, waiter: Waiter) -> None:
+        number = self._outbox.next_call_number()
+        queued = partial(self._outbox.event, "call_queued", call=number, kind="ask", phase=request.get("phase"))
+        try:
+            task = ask_task(request)
+        except CallFailed as error:
+            queued(label=request.get("label") or "ask")
+            return self._reject(number, waiter, error.failure)
+        identity = self._reuse.identify(digest(("ask", task.question, task.schema, self._plan.options.stub)))
+        decision = self._reuse.decide(identity, number, reads=None)
+        queued(
+            label=request.get("label") or one_line(task.question, LABEL_WIDTH),
+            identity=identity,
+            reused=isinstance(decision, Reused) or None,
+            why_live=decision if isinstance(decision, WhyLive) else None,
+        )
+        self._open[number] = asked = _Asked(task, waiter)
+        waiter.frame.cancellers[waiter.request_id] = partial(self._cancel, number, "cancelled")
+        if isinstance(decision, Reused):
+            self._ready.add_reused(decision.order, partial(self.answered, number, decision.outcome.value))
+        elif task.schema is None:
+            self._ready.add_immediate(partial(self._checked, number, {"sample": STUB_ANSWER}))
+        else:
+            asked.effect_id = self._outbox.start_effect(
+                CheckQuestion(task.schema, task.default), partial(self._checked, number)
+            )
+        return None
+
+    def answered(self, number: int, value: Json) -> None:
+        if asked := self._close(number):
+            # Events are the only record of an answer, so a resume reads it from this one.
+            self._outbox.event("call_ended", call=number, status="succeeded", answer={"value": value})
+            self._answer(asked.waiter, {"value": value})
+
+    def skip(self, number: int) -> None:
+        if asked := self._cancel(number, "skipped"):
+            self._ready.add_immediate(partial(self._answer, asked.waiter, {"value": None}))
+
+    def _checked(self, number: int, verdict: JsonObject) -> None:
+        if (asked := self._open.get(number)) is None:
+            return
+        task, options, asked.effect_id = asked.task, self._plan.options, None
+        if "fault" in verdict:
+            self._reject(number, asked.waiter, Failure("invalid_schema", verdict["fault"]))
+        elif options.stub or (options.unattended and task.default):
+            self.answered(number, (*task.default, verdict["sample"])[0])
+        elif options.unattended:
+            self._fail_run(RunError("unanswered", f"The run is unattended, and this has no default: {task.question}"))
+        else:
+            self._post(number, asked)
+
+    def _post(self, number: int, asked: _Asked) -> None:
+        self.posted[number] = task = asked.task
+        question = {
+            "id": number,
+            "question": task.question,
+            "detail": task.detail,
+            "schema": task.schema,
+            "expires": None,
+        }
+        if task.timeout_seconds is not None:
+            self.timers += 1
+            until = self._outbox.now + task.timeout_seconds
+            question["expires"] = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
+            asked.effect_id = self._outbox.start_effect(Sleep(until), lambda _: self._expire(number, asked))
+        self._outbox.event(
+            "question", call=number, question=question | ({"default": task.default[0]} if task.default else {})
+        )
+
+    def _expire(self, number: int, asked: _Asked) -> None:
+        if asked.task.default:
+            self.answered(number, asked.task.default[0])
+        else:
+            self._reject(
+                number, asked.waiter, Failure("ask_timeout", f"Nobody answered in time: {asked.task.question}")
+            )
+
+    def _reject(self, number: int, waiter: Waiter, failure: Failure) -> None:
+        self._close(number)
+        self._outbox.event("call_ended", call=number, status="failed", failure=failure)
+        message = rejection(RunError(failure.code, failure.message), recorded=True)
+        self._ready.add_immediate(partial(self._answer, replace(waiter, refusals=waiter.refusals + 1), message))
+
+    def _cancel(self, number: int, status: str) -> _Asked | None:
+        if asked := self._close(number):
+            self._outbox.event("call_ended", call=number, status=status)
+        return asked
+
+    def _close(self, number: int) -> _Asked | None:
+        if (asked := self._open.pop(number, None)) and asked.effect_id is not None:
+            self._outbox.cancel_effect(asked.effect_id)
+        if (task := self.posted.pop(number, None)) and task.timeout_seconds is not None:
+            self.timers -= 1
+        return asked

@@ -1,0 +1,71 @@
+"""Decides, call by call, what a resumed run takes from the runs before it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perdure.model.calls import CallId, Earlier, Outcome
+from perdure.model.options import Options
+
+
+@dataclass(frozen=True)
+class Reused:
+    order: int
+    source: CallId | None
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class WhyLive:
+    code: str
+    message: str
+    continues: CallId | None = None
+
+
+class Reuse:
+    def __init__(self, earlier: Sequence[Earlier], options: Options) -> None:
+        self._earlier = {record.identity: (order, record) for order, record in enumerate(earlier)}
+        self._is_resumed = options.resume is not None
+        self._stops_at_change = options.reuse == "prefix"
+        self._occurrences: Counter[str] = Counter()
+        self._first_change: int | None = None
+        self._first_writer: dict[str, int] = {}
+
+    def identify(self, key: str) -> str:
+        self._occurrences[key] += 1
+        return f"{key}#{self._occurrences[key]}"
+
+    def note_write(self, files: str, number: int) -> None:
+        """A live call that may have changed these files has settled."""
+        self._first_writer.setdefault(files, number)
+
+    def decide(self, identity: str, number: int, reads: str | None) -> Reused | WhyLive | None:
+        """`reads` names the files that the call depends on. A run that resumes nothing gets None."""
+        if not self._is_resumed:
+            return None
+        decision = self._decide(identity, reads)
+        if isinstance(decision, WhyLive) and self._first_change is None:
+            self._first_change = number
+        return decision
+
+    def fired_timer(self, identity: str) -> int | None:
+        """Its order, if it fired before."""
+        if identity not in self._earlier or (self._stops_at_change and self._first_change is not None):
+            return None
+        return self._earlier[identity][0]
+
+    def _decide(self, identity: str, reads: str | None) -> Reused | WhyLive:
+        if identity not in self._earlier:
+            return WhyLive("new", "It is new or edited: the earlier run made no equal call.")
+        order, record = self._earlier[identity]
+        if self._stops_at_change and self._first_change is not None:
+            return WhyLive("after_change", f"It comes after call {self._first_change}, the first that was not reused.")
+        if reads in self._first_writer:
+            return WhyLive("after_write", f"Call {self._first_writer[reads]} ran live and may have changed files.")
+        if record.outcome and record.outcome.status == "succeeded":
+            return Reused(order, record.source, record.outcome)
+        if record.is_unfinished:
+            return WhyLive("unfinished", "It had not finished, and goes on from where it was.", record.source)
+        if record.outcome and record.outcome.failure:
+            return WhyLive("failed", f"It failed before: {record.outcome.failure.code}.")
+        return WhyLive("skipped", "It was skipped before.")

@@ -1,0 +1,243 @@
+"""One run, from its first input to its summary. The same inputs always give the same commands and events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+from perdure.common.text import counted
+from perdure.common.values import Json, JsonObject, from_plain
+from perdure.model.calls import Controls, Earlier, Hold
+from perdure.model.commands import ArchivedTrees, ArchiveTrees, Command, RevokeCalls, Sleep, YieldTask
+from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Pause, Restart, Skip, Stop, Unpause
+from perdure.model.plan import Plan
+from perdure.model.summary import RunError, Status, Summary
+from perdure.replay.core.findings import is_finding, value_at
+from perdure.replay.core.frames import StepGuard, UnrecordedGuard
+from perdure.replay.core.interpreter import Interpreter
+from perdure.replay.core.outbox import Outbox
+from perdure.replay.core.ready_queue import ReadyQueue
+from perdure.replay.core.reuse import Reuse
+from perdure.replay.core.summary_fold import SummaryFold
+
+_ACTIONS_BETWEEN_YIELDS = 500
+
+
+@dataclass(frozen=True)
+class _Ending:
+    status: Status
+    result: Json = None
+    error: RunError | None = None
+
+
+class Run:
+    def __init__(self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None) -> None:
+        self.plan = plan
+        self.has_ended = False
+        self._fold = SummaryFold(Summary(plan.run_id))
+        self._outbox = Outbox(self._fold)
+        self._ready = ReadyQueue()
+        reuse = Reuse(earlier, plan.options)
+        self._guard = guard or UnrecordedGuard()
+        self._actions = 0
+        self._scripts = Interpreter(plan, reuse, self._outbox, self._ready, self._guard, self._returned)
+        self._calls = self._scripts.scheduler
+        self.questions = self._scripts.questions
+        self._is_waiting = False
+        self._has_archived_trees = False
+        self._ending: _Ending | None = None
+        self._yielding: int | None = None
+        self._deadline: int | None = None
+
+    @property
+    def controls(self) -> Controls:
+        return self._calls.controls
+
+    @property
+    def is_ending(self) -> bool:
+        return self._ending is not None
+
+    def summary(self) -> Summary:
+        return replace(self._fold.summary(), result=self._ending.result if self._ending and self.has_ended else None)
+
+    def open_phases(self, most: int) -> list[str]:
+        """Those with a call that has not ended."""
+        return list(islice(self._fold.open_phases(), most))
+
+    def open_commands(self) -> list[Command]:
+        """What has been commanded and not answered. A run rebuilt from its inputs carries on with these."""
+        return [*self._calls.running_calls, *self._outbox.open_effects]
+
+    def apply(self, message: Input, at: float) -> tuple[list[Command], list[JsonObject]]:
+        if self.has_ended:
+            return [], []
+        self._outbox.now = at
+        self._receive(message)
+        self._work()
+        outbox = self._outbox
+        given, outbox.commands, outbox.events = (outbox.commands, outbox.events), [], []
+        return given
+
+    def _receive(self, message: Input) -> None:
+        match message:
+            case Began():
+                self._begin()
+            case CallReturned(number, outcome):
+                self._ready.add_live(partial(self._calls.returned, number, outcome))
+                if outcome.hold:
+                    self._held(outcome.hold)
+            case EffectDone(effect_id, result) if effect_id in (self._yielding, self._deadline):
+                self._outbox.finish_effect(effect_id, result)
+            case EffectDone(effect_id, result):
+                self._ready.add_live(partial(self._outbox.finish_effect, effect_id, result))
+            case Skip(number):
+                self._calls.skip(number)
+                self.questions.skip(number)
+            case Restart(number):
+                self._calls.restart(number)
+            case Answered(number, value):
+                self._ready.add_live(partial(self.questions.answered, number, value))
+            case Pause():
+                self._pause("A person paused it.")
+            case Unpause(max_cost):
+                self._unpause(max_cost)
+            case Stop():
+                self._end(_Ending("stopped"))
+
+    def _work(self) -> None:
+        for _ in range(_ACTIONS_BETWEEN_YIELDS):
+            if not self._ready or self._yielding is not None:
+                break
+            self._ready.pop()()
+            self._actions += 1
+            if self._guard.should_yield(self._actions):
+                self._yield_task()
+        if self._ready:
+            self._yield_task()
+            return
+        self._calls.dispatch()
+        is_idle = (
+            not self._calls.has_open_calls and self._outbox.count_effects(but=self._deadline) == self.questions.timers
+        )
+        self._set_waiting(is_idle and bool(self.questions.posted))
+        if is_idle and not self.questions.posted:
+            if self._ending is None:
+                self._returned(None, self._scripts.stuck_error())
+            self._finish()
+
+    def _set_waiting(self, is_waiting: bool) -> None:
+        if self.controls.paused:
+            self._is_waiting = False
+        elif is_waiting != self._is_waiting:
+            self._is_waiting = is_waiting
+            self._outbox.event("run_waiting" if is_waiting else "run_going_on")
+
+    def _yield_task(self) -> None:
+        def resumed(_: Json) -> None:
+            self._yielding = None
+
+        if self._yielding is None:
+            self._yielding = self._outbox.start_effect(YieldTask(), resumed)
+
+    def _begin(self) -> None:
+        plan, meta = self.plan, self.plan.script.meta
+        self._outbox.began = self._outbox.now
+        self._outbox.event(
+            "run_started",
+            name=meta.name,
+            description=meta.description,
+            phases=[phase.title for phase in meta.phases],
+            stub=plan.options.stub,
+            resumed_from=plan.options.resume,
+            schedule=plan.schedule,
+            script_path=plan.script_path,
+            ui_url=plan.ui_url,
+        )
+        for warning in plan.warnings:
+            self._outbox.warn_once(warning)
+        if plan.refusal is not None:
+            return self._returned(None, RunError("refused", plan.refusal))
+        if (timeout := plan.options.timeout) is not None:
+            error = RunError("timeout", f"The run reached its limit of {timeout:g} s. Raise it with --timeout.")
+            self._deadline = self._outbox.start_effect(
+                Sleep(self._outbox.now + timeout), lambda _: self._returned(None, error)
+            )
+        return self._ready.add_immediate(self._scripts.begin)
+
+    # Pausing
+
+    def _held(self, hold: Hold) -> None:
+        if hold.code == "stopped":
+            self._end(_Ending("stopped"))
+        elif hold.code == "paused" or hold.controls_version < self.controls.version:
+            return  # known already, or mended since
+        elif self.plan.options.unattended:
+            self._returned(None, RunError(hold.code, hold.message))
+        else:
+            self._pause(hold.message, hold.code)
+
+    def _pause(self, reason: str, cause: str = "paused") -> None:
+        if not self.controls.paused and self._ending is None:
+            self._calls.controls = replace(self.controls, version=self.controls.version + 1, paused=True)
+            self._outbox.event("run_paused", reason=reason, cause=cause)
+
+    def _unpause(self, max_cost: float | None) -> None:
+        if self._ending is None:
+            cap = self.controls.max_cost if max_cost is None else max_cost
+            if cap is not None and (most := self.plan.cost_ceiling) is not None and cap > most:
+                cap = most
+                self._outbox.log("warning", f"The worker allows a run no more than --max-cost {most:g}.")
+            self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
+            self._is_waiting = False
+            self._outbox.event("run_unpaused", max_cost=cap)
+
+    # Ending
+
+    def _returned(self, result: Json, error: RunError | None) -> None:
+        self._end(_Ending("failed", error=error) if error else _Ending("completed", result))
+
+    def _end(self, ending: _Ending) -> None:
+        """The run closes once its open calls have stopped."""
+        if self._ending is not None:
+            return
+        self._ending = ending
+        self._scripts.close()
+        for command in self._outbox.open_effects:
+            if not isinstance(command.effect, RevokeCalls | YieldTask):
+                self._outbox.cancel_effect(command.id)
+
+    def _finish(self) -> None:
+        def archive(result: Json) -> None:
+            done = from_plain(result, ArchivedTrees)
+            self._outbox.event("trees_kept", trees=done.kept, bundle=done.bundle)
+            for warning in done.warnings:
+                self._outbox.warn_once(warning)
+
+        options = self.plan.options
+        has_trees = options.repo is not None or (self._calls.trees.was_used and not options.stub)
+        if has_trees and not self._has_archived_trees:
+            self._has_archived_trees = True
+            self._outbox.start_effect(ArchiveTrees(self.plan.key), archive)
+        elif self._ending:
+            self._close(self._ending)
+
+    def _close(self, ending: _Ending) -> None:
+        status, reason = ending.status, ending.error and ending.error.message
+        if status == "completed" and self._outbox.faults.remain:
+            failures = self._fold.failure_count
+            status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
+        elif status == "stopped":
+            reason = "It was stopped on request."
+        if found := ending.status == "completed" and self._has_found(ending.result):
+            reason = f"{reason or ''} --fail-on {self.plan.options.fail_on!r} found something.".lstrip()
+        self._outbox.event("run_ended", status=status, reason=reason, error=ending.error, found=found or None)
+        self.has_ended = True
+
+    def _has_found(self, result: Json) -> bool:
+        if (pointer := self.plan.options.fail_on) is None:
+            return False
+        try:
+            return is_finding(value_at(pointer, result))
+        except LookupError:
+            self._outbox.log("warning", f"The result has no {pointer}, so --fail-on found nothing. Check the pointer.")
+            return False

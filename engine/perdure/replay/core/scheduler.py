@@ -1,0 +1,287 @@
+"""The life of a call that a worker does: numbered, reused or queued, started, held, settled or called off."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject, digest, from_plain
+from perdure.model.calls import (
+    AgentTask,
+    Call,
+    CallFailed,
+    CallId,
+    Controls,
+    ExecTask,
+    Outcome,
+    Task,
+    Usage,
+    command_in_words,
+)
+from perdure.model.commands import CancelCall, RevokeCalls
+from perdure.model.plan import Plan
+from perdure.model.summary import RunError
+from perdure.replay.core.agent_tasks import agent_key, agent_task, check_checkout
+from perdure.replay.core.frames import Waiter, rejection
+from perdure.replay.core.outbox import Outbox
+from perdure.replay.core.primitives import exec_task, merge_task
+from perdure.replay.core.ready_queue import ReadyQueue
+from perdure.replay.core.reuse import Reuse, Reused, WhyLive
+from perdure.replay.core.slot_queue import SlotQueue
+from perdure.replay.core.trees import TreeRegistry, TreeState
+
+Answer = Callable[[Waiter, JsonObject], None]
+
+LABEL_WIDTH = 60
+_GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
+
+
+@dataclass(slots=True)
+class _Open:
+    kind: str
+    call: Call
+    waiter: Waiter
+    tree: TreeState | None
+    was_started: bool = False
+    is_restarting: bool = False
+
+    @property
+    def files(self) -> str | None:
+        """Where it works, unless nothing else does."""
+        if self.call.tree:
+            return self.call.tree.name
+        return None if isinstance(self.call.task, AgentTask) and self.call.task.isolated else "workspace"
+
+
+class Scheduler:
+    def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, ready: ReadyQueue, answer: Answer) -> None:
+        self.controls = Controls(max_cost=plan.options.max_cost)
+        self.trees = TreeRegistry(plan, reuse)
+        self._plan, self._reuse, self._outbox, self._ready, self._answer = plan, reuse, outbox, ready, answer
+        self._open: dict[int, _Open] = {}
+        self._slots = SlotQueue(plan.options, self._open.__contains__)
+        self._running: dict[int, Call] = {}
+        self._to_revoke: list[tuple[_Open, Callable[[Outcome], None]]] = []
+        """With what follows once each has stopped."""
+        self._agents_made = self._agents_open = 0
+        self._settled = Usage()
+        self._elapsed_ms = 0
+        self._reused_tokens = 0
+        self._hit_agent_limit = False
+
+    @property
+    def running_calls(self) -> list[Call]:
+        return list(self._running.values())
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._open or self._to_revoke)
+
+    def counters(self) -> JsonObject:
+        """What `budget` and `perdure.usage()` show."""
+        return {
+            "spent": self._settled.output_tokens,
+            "lost": self._settled.lost_output_tokens,
+            "totalTokens": self._settled.total_tokens,
+            "costUsd": self._settled.cost_usd,
+            "elapsedMs": self._elapsed_ms,
+            "agentCalls": self._agents_made,
+            "activeAgents": self._slots.running["agent"],
+            "queuedAgents": self._agents_open - self._slots.running["agent"],
+        }
+
+    def _agent_limit_error(self) -> RunError:
+        limit = self._plan.options.max_agents
+        return RunError(
+            "agent_limit", f"The run reached its limit of {limit:,} agent calls. Raise it with --max-agents."
+        )
+
+    def submit(self, request: JsonObject, waiter: Waiter) -> None:
+        kind = request["type"]
+        if kind == "agent" and self._agents_made >= self._plan.options.max_agents:
+            return self._refuse_at_limit(waiter)
+        self._agents_made += kind == "agent"
+        number, tree, spec = self._outbox.next_call_number(), None, None
+        queued = partial(self._outbox.event, "call_queued", call=number, kind=kind, phase=request.get("phase"))
+        try:
+            task, key, subject = self._task(request, waiter)
+            if request.get("tree"):
+                check_checkout(self._plan, self._outbox.warn_once)
+                tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
+                key, subject = digest((key, spec.name)), subject or f"merge {spec.key or spec.name}"
+        except CallFailed as error:
+            queued(label=request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH))
+            self._outbox.event("call_ended", call=number, status="failed", failure=error.failure)
+            return self._refuse(waiter, RunError(error.failure.code, error.failure.message))
+
+        label = request.get("label") or one_line(subject, LABEL_WIDTH)
+        call = Call(CallId(self._plan.key, number), label, request.get("phase"), task, self._reuse.identify(key), spec)
+        self._open[number] = entry = _Open(kind, call, replace(waiter, refusals=0), tree)
+        self._agents_open += kind == "agent"
+        if tree:
+            tree.open_calls.add(number)
+        waiter.frame.cancellers[waiter.request_id] = partial(self._cancel, number)
+
+        # A command that may not be repeated stays reused, whatever has changed around it.
+        is_final = isinstance(task, ExecTask) and not task.repeatable
+        decision = self._reuse.decide(call.identity, number, reads=None if is_final else entry.files)
+        why_live = decision if isinstance(decision, WhyLive) else None
+        model = task.model if isinstance(task, AgentTask) else None
+        queued(
+            label=label,
+            model=model,
+            identity=call.identity,
+            files=entry.files,
+            final=is_final or None,
+            reused=isinstance(decision, Reused) or None,
+            why_live=why_live,
+        )
+        if isinstance(decision, Reused):
+            return self._ready.add_reused(decision.order, partial(self._settle_reused, number, decision))
+        entry.call = replace(call, continues=why_live.continues if why_live else None)
+        return self._slots.add(kind, waiter.place, number, tree)
+
+    def dispatch(self) -> None:
+        """Revokes what was called off, and fills the free slots."""
+        if self._to_revoke:
+            revoked, self._to_revoke = self._to_revoke, []
+            numbers = tuple(entry.call.id.number for entry, _ in revoked)
+            self._outbox.start_effect(RevokeCalls(self._plan.key, numbers), partial(self._revoked, revoked))
+        if self.controls.paused:
+            return
+        budget = self._plan.options.budget
+        ceiling = None if budget is None else budget - self._reused_tokens
+        for number in self._slots.take():
+            entry = self._open[number]
+            self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=ceiling)
+            entry.was_started = True
+            self._outbox.event("call_started", call=number)
+            self._outbox.commands.append(call)
+
+    def returned(self, number: int, outcome: Outcome) -> None:
+        if not self._stop_running(number):
+            return  # called off, and the revocation brings its outcome
+        entry = self._open[number]
+        if outcome.status == "held":
+            self._outbox.event("call_held", call=number, cause=outcome.hold and outcome.hold.code)
+            self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
+        else:
+            self._record_end(self._close(number), outcome)
+            self._deliver(entry, outcome)
+
+    def skip(self, number: int) -> None:
+        self._cancel(number, skip=True)
+
+    def restart(self, number: int) -> None:
+        """It keeps its number, and what it has spent."""
+        entry = self._open.get(number)
+        if entry is None or entry.kind != "agent" or not entry.was_started or entry.is_restarting:
+            return
+        entry.is_restarting = True
+        if self._stop_running(number):
+            self._outbox.commands.append(CancelCall(number))
+        else:
+            self._slots.remove(entry.kind, number)
+        self._to_revoke.append((entry, partial(self._queue_afresh, entry)))
+
+    def _queue_afresh(self, entry: _Open, _: Outcome) -> None:
+        if (number := entry.call.id.number) in self._open:
+            entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
+            self._outbox.event("call_restarted", call=number)
+            self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
+
+    def _task(self, request: JsonObject, waiter: Waiter) -> tuple[Task, str, str]:
+        """With its key, whose recipe never changes, and what it is about."""
+        stub = self._plan.options.stub
+        match request["type"]:
+            case "agent":
+                agent = agent_task(request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
+                return agent, agent_key(agent, self._plan), agent.prompt or " "
+            case "exec":
+                command = exec_task(request, self._plan)
+                return command, digest(("exec", command.argv, stub)), command_in_words(command.argv)
+        merge = merge_task(request, self._plan)
+        return merge, digest(("merge", merge.check, stub)), ""
+
+    def _stop_running(self, number: int) -> bool:
+        if was_running := self._running.pop(number, None) is not None:
+            self._slots.running[self._open[number].kind] -= 1
+        return was_running
+
+    def _close(self, number: int) -> _Open:
+        entry = self._open.pop(number)
+        self._agents_open -= entry.kind == "agent"
+        if entry.tree:
+            entry.tree.open_calls.discard(number)
+        return entry
+
+    def _cancel(self, number: int, *, skip: bool = False) -> None:
+        if number not in self._open:
+            return
+        if self._stop_running(number):
+            self._outbox.commands.append(CancelCall(number))
+        if (entry := self._close(number)).was_started:
+            self._to_revoke.append((entry, partial(self._end_cancelled, entry, skip=skip)))
+        else:
+            self._end_cancelled(entry, Outcome("cancelled"), skip=skip)
+
+    def _revoked(self, revoked: list[tuple[_Open, Callable[[Outcome], None]]], result: Json) -> None:
+        for (_, then), outcome in zip(revoked, from_plain(result, list[Outcome]), strict=True):
+            then(outcome)
+
+    def _end_cancelled(self, entry: _Open, outcome: Outcome, *, skip: bool) -> None:
+        # A call that won the race and succeeded is recorded as such, so that a resume reuses it.
+        status = "skipped" if skip else "succeeded" if outcome.status == "succeeded" else "cancelled"
+        self._record_end(entry, msgspec.structs.replace(outcome, status=status, failure=None))
+        if skip:
+            self._ready.add_immediate(partial(self._answer, entry.waiter, {"value": None}))
+
+    def _settle_reused(self, number: int, reused: Reused) -> None:
+        if number in self._open:
+            outcome = reused.outcome
+            branches = outcome.branches or None
+            self._outbox.event("call_ended", call=number, status="succeeded", source=reused.source, branches=branches)
+            self._settled += outcome.usage
+            self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
+            self._deliver(self._close(number), outcome)
+
+    def _record_end(self, entry: _Open, outcome: Outcome) -> None:
+        number = entry.call.id.number
+        self._settled += outcome.usage
+        self._elapsed_ms = round(1000 * (self._outbox.now - self._outbox.began))
+        if outcome.wrote and entry.files:
+            self._reuse.note_write(entry.files, number)
+        for warning in outcome.warnings:
+            self._outbox.warn_once(warning)
+        self._outbox.event(
+            "call_ended",
+            call=number,
+            status=outcome.status,
+            failure=outcome.failure,
+            usage=outcome.usage if outcome.usage.requests else None,
+            branches=outcome.branches or None,
+        )
+
+    def _deliver(self, entry: _Open, outcome: Outcome) -> None:
+        failure = outcome.failure
+        if failure is None or (failure.code in _GIVE_NULL and not self._is_bb(entry.waiter)):
+            self._answer(entry.waiter, {"value": outcome.value})
+        else:
+            self._answer(entry.waiter, rejection(RunError(failure.code, failure.message), recorded=True))
+
+    def _is_bb(self, waiter: Waiter) -> bool:
+        """A child under .bb/ keeps its dialect, whoever calls it."""
+        frame = waiter.frame
+        return self._plan.options.dialect == "bb" or (frame.caller is not None and frame.script.is_under_bb)
+
+    def _refuse_at_limit(self, waiter: Waiter) -> None:
+        if not self._hit_agent_limit:
+            self._hit_agent_limit = True
+            self._outbox.event("script_error", where="agent()", error=self._agent_limit_error())
+        self._refuse(waiter, self._agent_limit_error())
+
+    def _refuse(self, waiter: Waiter, error: RunError) -> None:
+        refused = replace(waiter, refusals=waiter.refusals + 1)
+        self._ready.add_immediate(partial(self._answer, refused, rejection(error, recorded=True)))

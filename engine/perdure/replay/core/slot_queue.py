@@ -1,0 +1,54 @@
+"""Which waiting call starts next."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from perdure.model.options import MAX_CONCURRENCY, Options
+from perdure.replay.core.frames import Place
+from perdure.replay.core.trees import TreeState
+
+_TREES_FOR_EACH_AGENT = 2
+
+
+class SlotQueue:
+    """Agents, commands and merges each have slots of their own. A new tree waits while many are in use."""
+
+    def __init__(self, options: Options, is_open: Callable[[int], bool]) -> None:
+        self.running: Counter[str] = Counter()
+        self._capacity = {"agent": options.concurrency, "exec": options.exec_concurrency, "merge": 2 * MAX_CONCURRENCY}
+        self._most_trees = _TREES_FOR_EACH_AGENT * options.concurrency
+        self._is_open = is_open
+        self._waiting: defaultdict[str, list[tuple[Place, int]]] = defaultdict(list)
+        self._new_trees: list[tuple[Place, int, TreeState]] = []
+        self._for_new_tree: defaultdict[TreeState, list[tuple[str, Place, int]]] = defaultdict(list)
+        self._trees_in_use: set[TreeState] = set()
+
+    def add(self, kind: str, place: Place, number: int, tree: TreeState | None) -> None:
+        if tree and not tree.is_admitted:
+            heapq.heappush(self._new_trees, (place, number, tree))
+            self._for_new_tree[tree].append((kind, place, number))
+            return
+        if tree:
+            self._trees_in_use.add(tree)
+        heapq.heappush(self._waiting[kind], (place, number))
+
+    def remove(self, kind: str, number: int) -> None:
+        """For a call that stays open. One that has closed is simply passed over."""
+        self._waiting[kind] = sorted(each for each in self._waiting[kind] if each[1] != number)
+
+    def take(self) -> Iterator[int]:
+        """The calls that can start now. Each counts as running until the caller lowers `running`."""
+        # An idle tree does not count, so a script that needs all of its trees at once still gets them.
+        self._trees_in_use = {tree for tree in self._trees_in_use if tree.open_calls}
+        while self._new_trees and len(self._trees_in_use) < self._most_trees:
+            tree = heapq.heappop(self._new_trees)[2]
+            for kind, place, number in self._for_new_tree.pop(tree, ()):
+                if self._is_open(number):
+                    tree.is_admitted = True
+                    self.add(kind, place, number, tree)
+        for kind, waiting in self._waiting.items():
+            while waiting and self.running[kind] < self._capacity[kind]:
+                if self._is_open(number := heapq.heappop(waiting)[1]):
+                    self.running[kind] += 1
+                    yield number

@@ -1,0 +1,186 @@
+"""The one fold that makes a summary from events, for the workflow and for readers alike.
+
+It holds nothing for a call that is queued or has ended, so it stays small enough to be stored as a run goes on.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from perdure.common.values import JsonObject, from_plain
+from perdure.model.calls import Usage
+from perdure.model.summary import (
+    MAX_LISTED,
+    CallCounts,
+    KeptTree,
+    ListedBranch,
+    ListedFailure,
+    ModelSummary,
+    PhaseSummary,
+    RunError,
+    Summary,
+)
+
+_MAX_LISTED_MESSAGE = 1000
+
+
+@dataclass(eq=False)
+class Group:
+    counts: dict[str, int] = field(default_factory=dict)
+    models: dict[str, int] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass
+class StartedCall:
+    label: str
+    phase: str | None
+    model: str | None
+    state: str
+
+
+@dataclass
+class SummaryFold:
+    head: Summary
+    seq: int = 0
+    """That of the last event in it."""
+    started: dict[int, StartedCall] = field(default_factory=dict)
+    whole: Group = field(default_factory=Group)
+    phases: dict[str, Group] = field(default_factory=dict)
+    models: dict[str, Group] = field(default_factory=dict)
+    branches: dict[str, ListedBranch] = field(default_factory=dict)
+    questions: dict[int, JsonObject] = field(default_factory=dict)
+    trees: list[KeptTree] = field(default_factory=list)
+    failures: list[ListedFailure] = field(default_factory=list)
+    failure_count: int = 0
+    live_reasons: dict[str, int] = field(default_factory=dict)
+
+    def add(self, event: JsonObject) -> None:
+        self.seq = event["seq"]
+        match event["type"]:
+            case "call_queued":
+                self._queue(event)
+            case "call_started":
+                self._move(event, "running")
+            case "call_ended":
+                self._end(event)
+            case "call_held" | "call_restarted":
+                self._move(event, "queued")
+            case "run_started":
+                facts = ("name", "stub", "resumed_from", "schedule", "script_path", "ui_url")
+                self.head = replace(self.head, **{name: event[name] for name in facts if name in event})
+                self.phases = {title: Group() for title in event["phases"]}
+            case "phase":
+                self.phases.setdefault(event["title"], Group())
+            case "script_error":
+                error = from_plain(event["error"], RunError)
+                self._fail(ListedFailure(None, event["where"], error.code, str(error)))
+            case "question":
+                self.questions[event["call"]] = event["question"]
+            case "checkpoint":
+                self.head = replace(self.head, checkpoint=event.get("value"))
+            case "trees_kept":
+                self.trees = from_plain(event["trees"], list[KeptTree])
+                self.head = replace(self.head, bundle=event.get("bundle"))
+            case "run_paused":
+                self.head = replace(self.head, status="paused", reason=event["reason"])
+            case "run_waiting":
+                self.head = replace(self.head, status="waiting", reason="It needs an answer.")
+            case "run_unpaused" | "run_going_on":
+                self.head = replace(self.head, status="running", reason=None)
+            case "run_ended":
+                cause = from_plain(event["error"], RunError) if "error" in event else None
+                self.head = replace(self.head, status=event["status"], reason=event.get("reason"), error=cause)
+                self.head = replace(self.head, found=event.get("found", False))
+
+    def abandon(self, reason: str) -> None:
+        """For a run that will send no more events."""
+        for group in (self.whole, *self.phases.values(), *self.models.values()):
+            _count(group.counts, "cancelled", group.counts.pop("queued", 0) + group.counts.pop("running", 0))
+        self.head, self.questions = replace(self.head, status="stopped", reason=reason), {}
+
+    def open_phases(self) -> Iterator[str]:
+        counts = ((title, group.counts) for title, group in self.phases.items())
+        return (title for title, count in counts if title and (count.get("queued") or count.get("running")))
+
+    def summary(self, open_usage: Mapping[int, Usage] | None = None) -> Summary:
+        """`open_usage` is what open calls have spent, which the ledger knows before any event does."""
+        extra: dict[Group, Usage] = {}
+        for number, spent in (open_usage or {}).items():
+            if call := self.started.get(number):
+                extra |= {group: spent + extra.get(group, Usage()) for group in self._groups(call.phase, call.model)}
+
+        def usage(group: Group) -> Usage:
+            return group.usage + extra[group] if group in extra else group.usage
+
+        lists = ("phases", "models", "branches", "questions", "trees")
+        return replace(
+            self.head,
+            phases=tuple(
+                PhaseSummary(title or None, CallCounts(**group.counts), dict(group.models), usage(group))
+                for title, group in islice(self.phases.items(), MAX_LISTED)
+            ),
+            models=tuple(
+                ModelSummary(model, group.counts["total"], usage(group))
+                for model, group in islice(self.models.items(), MAX_LISTED)
+            ),
+            branches=tuple(islice(self.branches.values(), MAX_LISTED)),
+            questions=tuple(islice(self.questions.values(), MAX_LISTED)),
+            trees=tuple(self.trees[:MAX_LISTED]),
+            failures=tuple(self.failures),
+            totals={name: len(getattr(self, name)) for name in lists} | {"failures": self.failure_count},
+            calls=CallCounts(**self.whole.counts),
+            live_reasons=dict(self.live_reasons),
+            usage=usage(self.whole),
+        )
+
+    def _groups(self, phase: str | None, model: str | None) -> tuple[Group, ...]:
+        groups = self.whole, _group(self.phases, phase or "")
+        return (*groups, _group(self.models, model)) if model else groups
+
+    def _queue(self, event: JsonObject) -> None:
+        groups = self._groups(event.get("phase"), model := event.get("model"))
+        if model:
+            _count(groups[1].models, model)
+        for group in groups:
+            for name in ("total", "queued", "reused" if event.get("reused") else "live"):
+                _count(group.counts, name)
+        if "why_live" in event:
+            _count(self.live_reasons, event["why_live"]["code"])
+
+    def _move(self, event: JsonObject, state: str) -> tuple[Group, ...]:
+        before, now = (
+            self.started.get(event["call"]),
+            StartedCall(event["label"], event.get("phase"), event.get("model"), state),
+        )
+        for group in (groups := self._groups(now.phase, now.model)):
+            _count(group.counts, before.state if before else "queued", -1)
+            _count(group.counts, state)
+        self.started[event["call"]] = now
+        return groups
+
+    def _end(self, event: JsonObject) -> None:
+        number, groups = event["call"], self._move(event, event["status"])
+        del self.started[number]
+        if "usage" in event:
+            usage = from_plain(event["usage"], Usage)
+            for group in groups:
+                group.usage += usage
+        self.questions.pop(number, None)
+        for branch in event.get("branches", []):
+            self.branches[branch["name"]] = ListedBranch(**branch, call=number, label=event["label"])
+        if event["status"] == "failed":
+            self._fail(ListedFailure(number, event["label"], **event["failure"]))
+
+    def _fail(self, failure: ListedFailure) -> None:
+        self.failure_count += 1
+        if self.failure_count <= MAX_LISTED:
+            self.failures.append(replace(failure, message=failure.message[:_MAX_LISTED_MESSAGE]))
+
+
+def _group(groups: dict[str, Group], name: str) -> Group:
+    return groups.get(name) or groups.setdefault(name, Group())
+
+
+def _count(counts: dict[str, int], name: str, change: int = 1) -> None:
+    counts[name] = counts.get(name, 0) + change

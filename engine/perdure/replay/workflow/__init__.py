@@ -1,0 +1,1 @@
+"""The Temporal workflows. They drive the core, and name their activities by string."""

@@ -1,0 +1,248 @@
+"""Carries a run's commands out as activities and timers, and feeds their results back in history's order."""
+
+import asyncio
+from collections import deque
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError
+
+from perdure.common.memory import release_garbage
+from perdure.common.text import well_formed
+from perdure.common.values import JsonObject
+from perdure.model import names
+from perdure.model.calls import AgentTask, Call, ExecTask, Failure, MergeTask, Outcome
+from perdure.model.commands import (
+    ArchiveTrees,
+    CancelCall,
+    CancelEffect,
+    CheckQuestion,
+    CheckValue,
+    Command,
+    ListMerged,
+    LoadChild,
+    RevokeCalls,
+    Sleep,
+    StartEffect,
+    YieldTask,
+)
+from perdure.model.inputs import Began, CallReturned, EffectDone, Input
+from perdure.replay.core.run import Run
+from perdure.replay.workflow.activity_options import start_activity
+from perdure.replay.workflow.display import Display
+from perdure.replay.workflow.event_batcher import EventBatcher
+from perdure.replay.workflow.guard import RecordedGuard
+from perdure.replay.workflow.journal import Journal, discard_parked
+from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
+from perdure.replay.workflow.webhook_queue import WebhookQueue
+from perdure.script.vm import Crowded
+from perdure.views import markdown
+
+_ACTIVITIES = {
+    AgentTask: names.AGENT,
+    ExecTask: names.EXEC,
+    MergeTask: names.MERGE,
+    LoadChild: names.LOAD_CHILD,
+    CheckValue: names.CHECK_VALUE,
+    RevokeCalls: names.REVOKE,
+    CheckQuestion: names.CHECK_QUESTION,
+    ListMerged: names.LIST_MERGED,
+    ArchiveTrees: names.ARCHIVE_TREES,
+}
+# The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
+_MAX_TASK_BYTES = 2 << 20
+_MAX_OPEN_ACTIVITIES = 1000
+_COMMAND_BYTES = 500
+# It also ends one whose history passes 51,200 events or 50 MB. A replay holds all of them in memory.
+_MOST_EVENTS, _MOST_BYTES = 15_000, 20 << 20
+_MAX_TASK_TIMEOUT = timedelta(seconds=120)
+_INPUTS_REBUILT_IN_A_SECOND = 500
+_CALLS_QUEUED_IN_TEN_SECONDS = 20_000
+
+
+def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
+    """A cold replay is one workflow task, and so is a step that queues every call that the run may make."""
+    replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
+    fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)
+    return min(names.TASK_TIMEOUT + timedelta(seconds=max(replay, fan_out)), _MAX_TASK_TIMEOUT)
+
+
+def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
+    guard = RecordedGuard(state.breaths)
+    run = Run(state.prepared.plan, state.prepared.earlier, guard)
+    guard.is_rebuilding = True
+    for at, message in journal:
+        run.apply(message, at)
+    guard.is_rebuilding = False
+    return run, guard
+
+
+class Driver:
+    def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
+        self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
+        discard_parked(workflow.info().run_id)
+        if workflow.info().continued_run_id:
+            release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
+        self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
+        self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
+        self._commands: deque[Command] = deque(self.run.open_commands())
+        self._calls: dict[int, asyncio.Future[Any]] = {}
+        self._effects: dict[int, asyncio.Future[Any]] = {}
+        self._open_activities = 0
+        self._task_bytes = (0, 0)
+        """The history's length in this workflow task, and the bytes commanded in it."""
+        self._changed = False
+        self._inputs_at_start = journal.length
+        if not journal.length:
+            inbox.appendleft(Began())
+
+    async def drive(self) -> Rollover | None:
+        """Until the run has ended, or its history has grown so that it should continue as new."""
+        while True:
+            self._take_inbox()
+            self._display.refresh()
+            if self.run.has_ended:
+                closing = Closing(await self._batcher.last_batch(), self.run.summary())
+                await start_activity(names.CLOSE, pack(closing))
+                while self._webhooks:
+                    await self._webhooks.start_some()
+                return None
+            if self._webhooks:
+                await self._record_everything()  # so that the receiver finds in the store what it is told of
+                if not self.run.has_ended:
+                    await self._webhooks.start_some()
+                continue
+            if self._should_roll_over():
+                # Results that arrive meanwhile are journalled; their events need the store as well.
+                await self._record_everything()
+                if self._can_roll_over():
+                    if not workflow.unsafe.is_replaying():
+                        self._journal.park(workflow.info().run_id, self.run, self._guard)
+                    return Rollover(self._prepared, self._guard.yields)
+                continue
+            self._carry_out()
+            # With commands left, a batch also brings the next task.
+            needs_next_task = bool(self._commands) and self._open_activities < _MAX_OPEN_ACTIVITIES
+            self._batcher.send_rest(self._start, even_if_none=needs_next_task)
+            self._changed = False
+            await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
+
+    def _take_inbox(self) -> None:
+        while self._inbox:
+            self._apply(self._inbox.popleft(), workflow.time())
+
+    def _apply(self, message: Input, at: float) -> None:
+        try:
+            commands, events = self.run.apply(message, at)
+        except Crowded as error:
+            self._guard.crowded(error)
+            raise
+        self._journal.add(at, message)
+        self._commands += commands
+        self._batcher.add(events)
+        self._webhooks.note(events)
+
+    def _should_roll_over(self) -> bool:
+        """A rollover may repeat the whole journal, so the longer that is, the longer a history may grow."""
+        info = workflow.info()
+        most_events = min(max(self.run.plan.history_events, self._inputs_at_start // 2), _MOST_EVENTS)
+        is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
+        replay = timedelta(seconds=sum(self._guard.yields.values()))
+        is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
+        return (is_long or is_slow_to_replay) and self._can_roll_over()
+
+    def _can_roll_over(self) -> bool:
+        """An overrun must stay out of the journal, and neither a notice nor an answer that is being checked be dropped."""
+        return not (self.run.is_ending or self._webhooks) and workflow.all_handlers_finished()
+
+    def _carry_out(self) -> None:
+        while self._commands and self._has_room():
+            match self._commands.popleft():
+                case Call() as call:
+                    self._start_call(call)
+                case StartEffect() as command:
+                    self._start_effect(command)
+                case CancelCall(number):
+                    self._drop(self._calls.pop(number, None))
+                case CancelEffect(effect_id):
+                    self._drop(self._effects.pop(effect_id, None))
+
+    @staticmethod
+    def _drop(future: "asyncio.Future[Any] | None") -> None:
+        if future:
+            future.cancel()
+
+    def _has_room(self) -> bool:
+        if self._task_bytes[0] != (length := workflow.info().get_current_history_length()):
+            self._task_bytes = length, 0
+        return self._task_bytes[1] < _MAX_TASK_BYTES and self._open_activities < _MAX_OPEN_ACTIVITIES
+
+    def _count(self, *payloads: RawValue) -> None:
+        sizes = (len(raw.payload.data) for raw in payloads)
+        inline = sum(size for size in sizes if size < EXTERNAL_FROM_BYTES)
+        self._task_bytes = self._task_bytes[0], self._task_bytes[1] + inline + _COMMAND_BYTES
+
+    def _start_call(self, call: Call) -> None:
+        piggyback = self._batcher.take_piggyback()
+        arguments = [job := pack(Job(call, self._batcher.batch(piggyback)))]
+        if isinstance(call.task, AgentTask) and len(job.payload.data) >= EXTERNAL_FROM_BYTES:
+            # The UI will show only a claim to the job.
+            start = well_formed(call.task.prompt[:500])
+            arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
+        self._count(*arguments)
+        summary = markdown.bar(call)
+        self._calls[call.id.number] = future = self._start(_ACTIVITIES[type(call.task)], *arguments, summary=summary)
+        future.add_done_callback(partial(self._call_done, call.id.number, piggyback))
+
+    def _call_done(self, number: int, piggyback: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:
+        error = None if future.cancelled() else future.exception()
+        self._batcher.acknowledge(piggyback, future)
+        if self._calls.get(number) is not future:
+            return
+        del self._calls[number]
+        if isinstance(error, ActivityError):  # only an operator can make an attempt final
+            outcome = Outcome("failed", failure=Failure("internal", f"Its activity was ended: {error.cause}"))
+        else:
+            outcome = unpack(future.result(), Outcome)
+        self._inbox.append(CallReturned(number, outcome))
+
+    def _start_effect(self, command: StartEffect) -> None:
+        future: asyncio.Future[Any]
+        match command.effect:
+            case Sleep(until):
+                self._count()
+                future = asyncio.ensure_future(workflow.sleep(max(until - workflow.time(), 0.001)))
+            case YieldTask():
+                future = self._start(names.RECORD, pack(self._batcher.batch([])))
+            case effect:
+                self._count(argument := pack(effect))
+                future = self._start(_ACTIVITIES[type(effect)], argument)
+        self._effects[command.id] = future
+        future.add_done_callback(partial(self._effect_done, command))
+
+    def _effect_done(self, command: StartEffect, future: "asyncio.Future[Any]") -> None:
+        failed = future.cancelled() or future.exception() is not None
+        if self._effects.pop(command.id, None) is None:
+            return
+        if failed:
+            self._commands.append(command)
+        else:
+            self._inbox.append(EffectDone(command.id, future.result() and unpack(future.result(), object)))
+
+    def _start(self, name: str, *arguments: RawValue, summary: str | None = None) -> "asyncio.Future[RawValue]":
+        def done(_: object) -> None:
+            self._open_activities -= 1
+            self._changed = True
+
+        self._open_activities += 1
+        future = start_activity(name, *arguments, summary=summary)
+        future.add_done_callback(done)
+        return future
+
+    async def _record_everything(self) -> None:
+        while not (self._batcher.is_done or self.run.is_ending):
+            await self._batcher.store_a_batch()
+            self._take_inbox()

@@ -1,0 +1,78 @@
+"""Gets a run's events to the store: riding on its calls where they can, and else in batches of their own."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import islice
+
+from temporalio.common import RawValue
+
+from perdure.common.values import JsonObject
+from perdure.model import names
+from perdure.model.commands import EventBatch
+from perdure.replay.core.run import Run
+from perdure.replay.workflow.activity_options import start_activity
+from perdure.replay.workflow.payloads import pack
+
+_MAX_PIGGYBACK_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
+
+
+class EventBatcher:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._unsent: list[JsonObject] = []
+        self._unconfirmed: dict[int, JsonObject] = {}
+        """Not known to be stored, whether or not they are on their way."""
+        self._is_sending = False
+
+    @property
+    def is_done(self) -> bool:
+        return not self._unconfirmed
+
+    def add(self, events: list[JsonObject]) -> None:
+        self._unsent += events
+        self._unconfirmed.update((event["seq"], event) for event in events)
+
+    def batch(self, events: list[JsonObject]) -> EventBatch:
+        return EventBatch(self._run.plan.key, tuple(events), self._run.controls)
+
+    def take_piggyback(self) -> list[JsonObject]:
+        return self._take_unsent() if len(self._unsent) <= _MAX_PIGGYBACK_EVENTS else []
+
+    def acknowledge(self, events: list[JsonObject], carrier: "asyncio.Future[RawValue]") -> None:
+        if carrier.cancelled() or carrier.exception():
+            self._unsent += events
+        else:
+            self._confirm(events)
+
+    def send_rest(self, start: Callable[[str, RawValue], "asyncio.Future[RawValue]"], *, even_if_none: bool) -> None:
+        """Those that found no call to ride on, a batch at a time."""
+        if self._is_sending or not (self._unsent or even_if_none):
+            return
+        events = self._take_unsent()
+
+        def done(carrier: "asyncio.Future[RawValue]") -> None:
+            self._is_sending = False
+            self.acknowledge(events, carrier)
+
+        self._is_sending = True
+        start(names.RECORD, pack(self.batch(events))).add_done_callback(done)
+
+    async def store_a_batch(self) -> None:
+        events = [*islice(self._unconfirmed.values(), _MAX_BATCH_EVENTS)]
+        await start_activity(names.RECORD, pack(self.batch(events)))
+        self._confirm(events)
+        self._unsent = [event for event in self._unsent if event["seq"] in self._unconfirmed]
+
+    async def last_batch(self) -> EventBatch:
+        """Stores all that it would not hold."""
+        while len(self._unconfirmed) > _MAX_BATCH_EVENTS:
+            await self.store_a_batch()
+        return self.batch([*self._unconfirmed.values()])
+
+    def _take_unsent(self) -> list[JsonObject]:
+        events, self._unsent = self._unsent[:_MAX_BATCH_EVENTS], self._unsent[_MAX_BATCH_EVENTS:]
+        return events
+
+    def _confirm(self, events: list[JsonObject]) -> None:
+        for event in events:
+            self._unconfirmed.pop(event["seq"], None)

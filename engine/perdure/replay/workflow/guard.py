@@ -1,0 +1,77 @@
+"""What depends on the machine, made to replay: a script's limits, and how long its steps take.
+
+Each is measured live and recorded as a marker. A replay obeys the markers, and otherwise has limits so wide that
+passing one can only fail the workflow task.
+"""
+
+import math
+import time
+
+from temporalio import workflow
+
+from perdure.script.vm import CPU_SECONDS, CpuAllowance, Crowded, OutOfMemory, OutOfTime
+
+Limit = type[OutOfTime] | type[OutOfMemory]
+
+REPLAY_CPU_SECONDS = 6 * CPU_SECONDS
+_MARKERS: dict[Limit, str] = {OutOfTime: "runaway", OutOfMemory: "out-of-memory"}
+_SECONDS_BETWEEN_YIELDS = 2
+_MOST_RECORDED_SECONDS = 15
+
+# What this process has learnt about runs whose workflow task has to be tried again. It is only read live.
+_headroom: dict[str, float] = {}
+_overruns: dict[str, tuple[int, Limit]] = {}
+
+
+class ReplayOverran(Exception):
+    """A step that once kept its limits did not on this worker."""
+
+
+class RecordedGuard:
+    def __init__(self, yields: dict[int, int]) -> None:
+        self.yields = dict(yields)
+        """After which of its actions the run paused for breath, and the seconds of CPU before each."""
+        self.is_rebuilding = False
+        """Whether the steps are being repeated from a journal, which holds no overrun."""
+        self._run = workflow.info().first_execution_run_id
+        self._unrecorded_seconds = 0.0
+        self._step_began: float | None = None
+
+    def allowance(self, step: int) -> CpuAllowance:
+        if self.is_rebuilding:
+            return CpuAllowance(REPLAY_CPU_SECONDS, headroom=2)
+        self._step_began = time.thread_time()
+        if workflow.unsafe.is_replaying():
+            for limit, marker in _MARKERS.items():
+                if workflow.patched(f"{marker}-{step}"):
+                    raise limit
+            return CpuAllowance(REPLAY_CPU_SECONDS, headroom=2)
+        # On a busy machine the task can time out first. Without this, each try would run away again.
+        if (known := _overruns.get(self._run)) and known[0] == step:
+            raise known[1]
+        return CpuAllowance(headroom=_headroom.get(self._run, CpuAllowance.headroom))
+
+    def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None:
+        if self.is_rebuilding or not workflow.patched(f"{_MARKERS[type(limit)]}-{step}"):
+            raise ReplayOverran(f"step {step}") from limit
+        _overruns[self._run] = step, type(limit)
+
+    def should_yield(self, action: int) -> bool:
+        if self.is_rebuilding:
+            return action in self.yields
+        if self._step_began is not None:
+            self._unrecorded_seconds += time.thread_time() - self._step_began
+            self._step_began = None
+        is_replaying = workflow.unsafe.is_replaying()
+        if not (is_replaying or self._unrecorded_seconds >= _SECONDS_BETWEEN_YIELDS):
+            return False
+        if not workflow.patched(f"breath-{action}"):
+            return False
+        measured = min(math.ceil(self._unrecorded_seconds), _MOST_RECORDED_SECONDS)
+        candidates = range(_MOST_RECORDED_SECONDS + 1) if is_replaying else [measured]
+        self.yields[action] = next(each for each in candidates if workflow.patched(f"breath-{action}-after-{each}s"))
+        self._unrecorded_seconds = 0.0
+        return True
+
+    def crowded(self, error: Crowded) -> None:
+        _headroom[self._run] = error.headroom

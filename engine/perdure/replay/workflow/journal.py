@@ -1,0 +1,70 @@
+"""Every input that a run has taken, and how the run gets from one execution to the next.
+
+The next execution can always rebuild the run from the journal. On the same worker it takes over the very object
+instead, which is in the state that a rebuild would reach. That keeps a long run's cost in proportion to its length.
+"""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+
+from temporalio.common import RawValue
+
+from perdure.common.values import decode, encode
+from perdure.model.inputs import Input
+from perdure.replay.core.run import Run
+from perdure.replay.workflow.guard import RecordedGuard
+from perdure.replay.workflow.payloads import pack_bytes
+
+_CHUNK_BYTES = 8 << 20
+_PARKED_SECONDS = 60
+
+_parked: dict[tuple[str, bytes], tuple[Run, RecordedGuard]] = {}
+
+
+def discard_parked(execution: str) -> None:
+    """An execution replays when the server turns its rollover down. A large run must not be in memory twice."""
+    for key in list(_parked):
+        if key[0] == execution:
+            _parked.pop(key, None)
+
+
+class Journal:
+    """JSON Lines, in chunks that never change once closed, so that the store keeps each only once."""
+
+    def __init__(self, chunks: Sequence[bytes]) -> None:
+        self._closed = list(chunks)
+        self._open = bytearray()
+        self.length = sum(chunk.count(b"\n") for chunk in chunks)
+
+    def add(self, at: float, message: Input) -> None:
+        self._open += encode((at, message)).encode() + b"\n"
+        self.length += 1
+        if len(self._open) > _CHUNK_BYTES:
+            self._close_chunk()
+
+    def __iter__(self) -> Iterator[tuple[float, Input]]:
+        return (decode(line, tuple[float, Input]) for chunk in self._closed for line in chunk.splitlines())
+
+    def payloads(self) -> list[RawValue]:
+        self._close_chunk()
+        return [pack_bytes(chunk) for chunk in self._closed]
+
+    def park(self, execution: str, run: Run, guard: RecordedGuard) -> None:
+        _parked[key := self._key(execution)] = run, guard
+        expiry = threading.Timer(_PARKED_SECONDS, _parked.pop, (key, None))  # another worker may get the run
+        expiry.daemon = True
+        expiry.start()
+
+    def take_parked(self, execution: str) -> tuple[Run, RecordedGuard] | None:
+        return _parked.pop(self._key(execution), None)
+
+    def _key(self, execution: str) -> tuple[str, bytes]:
+        """A rollover that the server turned down, since a result or signal had come, has parked a run with other inputs."""
+        self._close_chunk()
+        return execution, hashlib.sha256(b"%d" % self.length + b"".join(self._closed[-1:])).digest()
+
+    def _close_chunk(self) -> None:
+        if self._open:
+            self._closed.append(bytes(self._open))
+            self._open = bytearray()

@@ -1,0 +1,81 @@
+"""What the workflow and its activities send each other, as readable JSON."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from perdure.common.values import Json, JsonObject, decode, encode
+from perdure.model.calls import Call, Earlier
+from perdure.model.commands import EventBatch
+from perdure.model.inputs import Input
+from perdure.model.plan import Plan
+from perdure.model.summary import Summary
+
+T = TypeVar("T")
+
+EXTERNAL_FROM_BYTES = 16 << 10
+INTERNAL_MARK = "perdure"
+
+
+@dataclass(frozen=True)
+class Start:
+    run_id: str
+    run_key: str
+    request: Json
+    schedule: str | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    earlier: tuple[Earlier, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """An activity's input for one call. Each payload costs the SDK a trip through the sandbox, so there is one."""
+
+    call: Call
+    batch: EventBatch
+
+
+@dataclass(frozen=True)
+class Closing:
+    batch: EventBatch
+    summary: Summary
+
+
+@dataclass(frozen=True)
+class Delivery:
+    id: str
+    run_key: str
+    url: str
+    body: JsonObject
+
+
+@dataclass(frozen=True)
+class Rollover:
+    """What one execution hands to the next. The chunks of its journal follow as further arguments."""
+
+    prepared: Prepared
+    breaths: dict[int, int] = field(default_factory=dict)
+    inbox: tuple[Input, ...] = ()
+
+
+def pack(value: object) -> RawValue:
+    """Marked as perdure's own, so that it goes to the store when it is large. No other payload ever does."""
+    return RawValue(Payload(metadata={"encoding": b"json/plain", INTERNAL_MARK: b"1"}, data=encode(value).encode()))
+
+
+def pack_bytes(data: bytes) -> RawValue:
+    return RawValue(Payload(metadata={"encoding": b"binary/plain", INTERNAL_MARK: b"1"}, data=data))
+
+
+def unpack(raw: RawValue, kind: type[T]) -> T:
+    return decode(raw.payload.data or b"null", kind)
+
+
+def is_internal(payload: Payload) -> bool:
+    return INTERNAL_MARK in payload.metadata

@@ -1,0 +1,174 @@
+"""`PerdureRun`: what any Temporal client can start, query, signal and cancel."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from temporalio import workflow
+from temporalio.common import RawValue, SearchAttributeKey
+from temporalio.exceptions import ActivityError, ApplicationError
+
+with workflow.unsafe.imports_passed_through():
+    from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
+    from perdure.model import names
+    from perdure.model.calls import AskTask
+    from perdure.model.commands import CheckValue
+    from perdure.model.inputs import Answered, Input, Pause, Restart, Skip, Stop, Unpause
+    from perdure.model.options import MAX_COST
+    from perdure.model.summary import Summary
+    from perdure.replay.workflow.activity_options import start_activity
+    from perdure.replay.workflow.driver import Driver, task_timeout_after
+    from perdure.replay.workflow.journal import Journal
+    from perdure.replay.workflow.payloads import Prepared, Rollover, Start, pack, unpack
+
+_ROLLOVER = "rollover"
+_NO_INPUT = pack(None)
+_SCHEDULE = SearchAttributeKey.for_keyword("TemporalScheduledById")
+_MAX_INLINE_RESULT_BYTES = 1_000_000
+
+
+@workflow.defn(name=names.WORKFLOW)
+class PerdureRun:
+    def __init__(self) -> None:
+        self._inbox: deque[Input] = deque()
+        self._driver: Driver | None = None
+
+    @workflow.run
+    async def run(self, request: RawValue = _NO_INPUT, *chunks: Any) -> dict[str, Any]:
+        # Cancelling stops the run, which still has calls to revoke and a summary to store.
+        work = asyncio.ensure_future(self._run(_decoded(request), chunks))
+        while not work.done():
+            try:
+                await asyncio.shield(work)
+            except asyncio.CancelledError:
+                self._inbox.append(Stop())
+        summary = work.result()
+        if summary.status == "failed":
+            raise ApplicationError(str(summary.error), _inline(summary), type=names.RUN_FAILED, non_retryable=True)
+        if summary.status == "stopped" and workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+        return _inline(summary)
+
+    # The SDK retries for ever an input that it cannot decode. Seeing one parameter, it leaves a lone input raw.
+    run.__signature__ = inspect.signature(lambda self, request: None)  # type: ignore[attr-defined]
+
+    @workflow.query
+    def status(self) -> dict[str, Any]:
+        return _inline(self._driver.run.summary() if self._driver else Summary(workflow.info().workflow_id))
+
+    @workflow.signal
+    def pause(self, _details: Any = None) -> None:
+        self._inbox.append(Pause())
+
+    @workflow.signal
+    def unpause(self, details: Any = None) -> None:
+        match details:
+            case {"max_cost": int(max_cost) | float(max_cost)} if 0 <= max_cost <= MAX_COST:
+                self._inbox.append(Unpause(float(max_cost)))
+            case _:
+                self._inbox.append(Unpause())
+
+    @workflow.signal
+    def skip(self, details: Any = None) -> None:
+        match details:
+            case {"call": int(number)}:
+                self._inbox.append(Skip(number))
+
+    @workflow.signal
+    def restart(self, details: Any = None) -> None:
+        match details:
+            case {"call": int(number)}:
+                self._inbox.append(Restart(number))
+
+    @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
+    async def answer(self, details: Any = None) -> int:
+        """Gives the question's id."""
+        await workflow.wait_condition(lambda: self._driver is not None and not self._inbox)
+        number, question = self._question_for(details)
+        if question.schema is not None:
+            check = CheckValue("answer", question.schema, details["value"])
+            if faults := unpack(await start_activity(names.CHECK_VALUE, pack(check)), object):
+                raise _refusal(f"The answer does not fit the question's schema. {faults}")
+            await workflow.wait_condition(lambda: not self._inbox)
+            self._question_for({**details, "question": number})  # another answer may have come first
+        self._inbox.append(Answered(number, details["value"]))
+        return number
+
+    def _question_for(self, details: Json) -> tuple[int, AskTask]:
+        posted = self._driver.run.questions.posted if self._driver else {}
+        if not isinstance(details, dict) or "value" not in details or depth_of(details) > MAX_VALUE_DEPTH:
+            raise _refusal('An answer is {"value": ...}, with "question" if several are open.')
+        wanted = details.get("question")
+        matching = [(number, task) for number, task in posted.items() if wanted is None or str(wanted) == str(number)]
+        if len(matching) == 1:
+            return matching[0]
+        if not posted:
+            raise _refusal("No question is open.")
+        raise _refusal(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.")
+
+    async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
+        info = workflow.info()
+        if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
+            state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
+            self._inbox.extendleft(reversed(state.inbox))
+        elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
+            raise _refusal(f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.")
+        elif info.cron_schedule or info.attempt > 1:  # each would share the first one's calls, by their numbers
+            raise _refusal("Temporal may not repeat a run. Use a Schedule and not a cron, and resume and not a retry.")
+        elif (prepared := await self._prepare(request)) is None:
+            return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
+        else:
+            state, journal = Rollover(prepared), Journal(())
+            if info.task_timeout < task_timeout_after(state, journal):
+                _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
+        self._driver = Driver(state, journal, self._inbox)
+        if next_state := await self._driver.drive():
+            _continue_as_new(next_state, journal)
+        return self._driver.run.summary()
+
+    async def _prepare(self, request: Json) -> Prepared | None:
+        """None if it was stopped during a clone, which may take long."""
+        info = workflow.info()
+        start = Start(
+            info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
+        )
+        preparing = start_activity(names.PREPARE, pack(start))
+        if isinstance(request, dict) and request.get("repo"):
+            await workflow.wait_condition(lambda: preparing.done() or Stop() in self._inbox)
+            if not preparing.done():
+                return None
+        try:
+            return unpack(await preparing, Prepared)
+        except ActivityError as error:
+            message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
+            raise _refusal(message) from None
+
+
+def _refusal(message: str) -> ApplicationError:
+    return ApplicationError(message, type=names.REFUSED, non_retryable=True)
+
+
+def _decoded(request: object) -> Json:
+    try:
+        return workflow.payload_converter().from_payload(request.payload) if isinstance(request, RawValue) else request
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise _refusal(f"The input cannot be read: {cause}. Send one JSON object, with no codec.") from None
+
+
+def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
+    arguments = [pack({_ROLLOVER: state}), *journal.payloads()]
+    workflow.continue_as_new(args=arguments, task_timeout=task_timeout_after(state, journal))
+
+
+def _inline(summary: Summary) -> JsonObject:
+    """For clients that cannot reach the store."""
+    if len(encode(summary.result)) > _MAX_INLINE_RESULT_BYTES:
+        summary = replace(summary, result=None, result_omitted=True)
+    if len(encode(summary.checkpoint)) > _MAX_INLINE_RESULT_BYTES // 2:
+        summary = replace(summary, checkpoint=None)
+    plain: JsonObject = to_plain(summary)
+    return plain

@@ -1,0 +1,115 @@
+"""The user's settings. Flags beat variables, which beat config.toml."""
+
+import base64
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from perdure.common.errors import Refused
+from perdure.common.quantities import seconds_in
+from perdure.common.text import read_text, suggestion
+from perdure.common.values import JsonObject, from_plain
+from perdure.model.plan import Plan
+from perdure.settings.home import Home
+
+_MAX_BYTES = 1 << 20
+NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
+_VARIABLES = {
+    "store": "PERDURE_STORE",
+    "model": "PERDURE_MODEL",
+    "ui_url": "PERDURE_UI_URL",
+    "drain": "PERDURE_DRAIN",
+    "notify_secret": NOTIFY_SECRET,
+}
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    store: str | None = None
+    model: str | None = None
+    aliases: dict[str, str] = field(default_factory=dict)
+    prices: dict[str, Price] = field(default_factory=dict)
+    api_key_command: str | None = None
+    web_tools: bool = True
+    """False for an account or a gateway that has none, and refuses a request that offers them."""
+    retention: str = "30d"
+    """How long the local Temporal keeps an ended run. The store keeps it for good."""
+    max_active_runs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    history_events: Annotated[int, msgspec.Meta(ge=50, le=30_000)] = Plan.history_events
+    drain: str = "60s"
+    """How long a worker that is told to stop waits for the turns in progress."""
+    ui_url: str | None = None
+    """The UI of an existing Temporal, for links."""
+    notify_secret: str | None = field(default=None, repr=False)
+
+    @property
+    def drain_seconds(self) -> float:
+        return seconds_in("drain", self.drain)
+
+    def store_url(self, home: Home) -> str:
+        return self.store or f"sqlite:///{home.store_file}"
+
+
+def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Config:
+    path = home.config_file
+    try:
+        settings = tomllib.loads(read_text(path, max_bytes=_MAX_BYTES)) if os.path.lexists(path) else {}
+        _check_names(settings, path)
+        config = from_plain(settings, Config)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise Refused(f"{path} is not valid: {error}. Mend it.") from None
+    except RecursionError:
+        raise Refused(f"{path} is nested too deeply to be read. Mend it.") from None
+    if seconds_in(f"retention in {path}", config.retention) < 3600:
+        raise Refused(f"retention in {path} is under an hour, which Temporal refuses. Write it like 30d.")
+    for model, price in config.prices.items():
+        if not all(
+            0 <= (amount or 0) < 1e6 for amount in (price.input, price.output, price.cache_read, price.cache_write)
+        ):
+            raise Refused(f"The price of {model} in {path} is out of range. Give dollars for a million tokens.")
+    given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
+    config = replace(config, **given)  # type: ignore[arg-type]
+    seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
+    signing_key(config.notify_secret or "")
+    return config
+
+
+def _check_names(settings: JsonObject, path: Path) -> None:
+    """A line that is added at the end of the file lands in its last table, where it would do nothing."""
+    known, of_price = ([field.name for field in fields(kind)] for kind in (Config, Price))
+    for name in settings.keys() - set(known):
+        raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
+    prices = settings["prices"] if isinstance(settings.get("prices"), dict) else {}
+    tables = {"aliases": settings.get("aliases")} | {f"prices.{model}": price for model, price in prices.items()}
+    for title, table in tables.items():
+        for name, value in table.items() if isinstance(table, dict) else ():
+            if name in known:
+                raise Refused(f"{name} in {path} is under [{title}]. Move it above the first [heading].")
+            if title != "aliases" and name not in of_price:
+                remedy = 'Quote a name with a dot: [prices."a-1.5"].' if isinstance(value, dict) else ""
+                raise Refused(f"[{title}] in {path} has no setting {name!r}. {remedy or suggestion(name, of_price)}")
+
+
+def signing_key(secret: str) -> bytes:
+    """Standard Webhooks writes a key as whsec_ and base64. Any other text is its own key."""
+    if not secret.startswith("whsec_"):
+        return os.fsencode(secret)
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_").strip() + "==")
+    except ValueError:
+        raise Refused("notify_secret begins with whsec_, and the rest is not base64. Copy it again.") from None

@@ -1,0 +1,42 @@
+"""What Temporal says of a workflow."""
+
+from dataclasses import dataclass
+
+from perdure.common.text import one_line
+from perdure.common.values import JsonObject
+
+_TOLERATED_TASK_ATTEMPTS, _TOLERATED_ACTIVITY_ATTEMPTS = 3, 30
+_SEE_LOG = "Temporal keeps retrying, and the worker's log has more."
+
+
+@dataclass(frozen=True)
+class WorkflowDescription:
+    workflow_type: str
+    task_queue: str
+    key: str
+    status: str
+    trouble: str | None
+    """What keeps failing."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("running", "continued as new")
+
+    @staticmethod
+    def of(described: JsonObject) -> "WorkflowDescription":
+        """From the JSON of DescribeWorkflowExecution."""
+        info = described["workflowExecutionInfo"]
+        status = info["status"].removeprefix("WORKFLOW_EXECUTION_STATUS_").lower().replace("_", " ")
+        return WorkflowDescription(
+            info["type"]["name"], info["taskQueue"], info["firstRunId"], status, _trouble(described)
+        )
+
+
+def _trouble(described: JsonObject) -> str | None:
+    if described.get("pendingWorkflowTask", {}).get("attempt", 0) > _TOLERATED_TASK_ATTEMPTS:
+        return f"Workers keep failing to step this run. {_SEE_LOG}"
+    for activity in described.get("pendingActivities", []):
+        if activity["attempt"] > _TOLERATED_ACTIVITY_ATTEMPTS and activity["state"].endswith("SCHEDULED"):
+            cause = one_line(activity.get("lastFailure", {}).get("message", ""), 200)
+            return f"{activity['activityType']['name']} keeps failing: {cause} {_SEE_LOG}"
+    return None

@@ -1,0 +1,24 @@
+"""Whether runs can be filtered in the Temporal UI. A workflow that sets an unknown attribute is stuck for good."""
+
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from perdure.model.names import SEARCH_ATTRIBUTES
+
+_TYPES = {
+    "Keyword": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD,
+    "KeywordList": IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD_LIST,
+}
+
+
+async def is_searchable(client: Client) -> bool:
+    request = ListSearchAttributesRequest(namespace=client.namespace)
+    try:
+        listed = await client.operator_service.list_search_attributes(request, timeout=timedelta(seconds=2))
+    except RPCError:  # not every client may ask
+        return False
+    return all(listed.custom_attributes.get(name) == _TYPES[kind] for name, kind in SEARCH_ATTRIBUTES.items())

@@ -1,0 +1,1 @@
+"""Runs scripts in this process, with no server, model or command."""

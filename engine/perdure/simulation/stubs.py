@@ -1,0 +1,21 @@
+"""The answers that need no store and no model, for a worker and for a rehearsal alike."""
+
+from perdure.agent.output import structured_output
+from perdure.common.values import Json
+from perdure.model.calls import AgentTask, Call, ExecTask, MergeTask
+from perdure.script.sample import sample
+
+
+def stub_answer(call: Call) -> Json:
+    ran = {"exitCode": 0, "stdout": "", "stderr": "", "timedOut": False}
+    match call.task:
+        case ExecTask():
+            return ran
+        case MergeTask(check=check):
+            return {"merged": True, "conflicts": [], "conflictNotes": "", "check": check and ran, "commit": None}
+        case AgentTask(schema=schema):
+            return (
+                f"(stub answer to call {call.id.number})"
+                if schema is None
+                else sample(structured_output(schema).schema)
+            )

@@ -1,0 +1,97 @@
+"""One call in full, read from its transcript."""
+
+from dataclasses import dataclass, field
+
+from perdure.common.values import Json, JsonObject, from_plain
+from perdure.model.calls import Usage, command_in_words
+from perdure.views.roster import CallInfo
+
+
+@dataclass
+class ToolUse:
+    name: str
+    input: Json
+    result: str | None = None
+    """None until it has one."""
+    is_error: bool = False
+
+
+@dataclass
+class Turn:
+    text: str
+    tools: list[ToolUse]
+    stop_reason: str
+    usage: Usage
+    notes: list[str] = field(default_factory=list)
+    """What led up to it: retries, reminders, a summary, a restart."""
+
+
+@dataclass
+class CallDetail:
+    info: CallInfo
+    prompt: str | None = None
+    """Or its command, or its question. None until a worker has begun it."""
+    turns: list[Turn] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What has happened since the last turn."""
+    result: Json = None
+    reused_from: str | None = None
+
+    def read(self, entries: list[JsonObject]) -> None:
+        tools: dict[str, ToolUse] = {}
+        for entry in entries:
+            match entry["type"]:
+                case "opening" | "stub":
+                    self.prompt = entry["prompt"]
+                case "command_started":
+                    self.prompt = command_in_words(tuple(entry["argv"]))
+                case "reply":
+                    uses = (block for block in entry["content"] if block["type"].endswith("tool_use"))
+                    made = {block["id"]: ToolUse(block["name"], block["input"]) for block in uses}
+                    tools |= made
+                    for block in entry["content"]:
+                        if served := tools.get(block.get("tool_use_id")):
+                            served.result = result_in_words(block["content"])
+                    usage = from_plain(entry["usage"], Usage)
+                    self.turns.append(Turn(_text(entry), [*made.values()], entry["stop_reason"], usage, self.notes))
+                    self.notes = []
+                case "tool_result":
+                    tool = tools[entry["id"]]
+                    tool.result, tool.is_error = result_in_words(entry["content"]), entry.get("is_error", False)
+                case _ if note := _note(entry):
+                    self.notes.append(note)
+
+
+def result_in_words(content: Json) -> str:
+    """Of one of perdure's tools, or of the provider's web search or fetch."""
+    match content:
+        case list():
+            return "\n".join(map(result_in_words, content))
+        case {"type": "image"}:
+            return "[an image]"
+        case {"type": "web_search_result"}:
+            return f"{content.get('title')}: {content.get('url')}"
+        case {"type": "web_fetch_result", "content": {"source": {"type": "text", "data": text}}}:
+            return f"{content.get('url')}\n{text}"
+        case {"text": text} | {"error_code": text} | {"url": text}:
+            return str(text)
+    return str(content)
+
+
+def _text(reply: JsonObject) -> str:
+    return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+
+
+def _note(entry: JsonObject) -> str | None:
+    match entry["type"]:
+        case "error":
+            return f"A request failed: {entry['message']}"
+        case "note":
+            return f"It was told: {entry['text']}"
+        case "compaction":
+            return f"Its conversation was summarised: {_text(entry)}"
+        case "resumed":
+            return "A resumed run took it up."
+        case "restarted":
+            return "A person had it start afresh."
+    return None

@@ -1,0 +1,88 @@
+"""Every call of a run, folded from its events."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from perdure.common.values import JsonObject, from_plain
+from perdure.model.calls import Failure, Usage
+
+CallStatus = Literal["queued", "running", "succeeded", "failed", "skipped", "cancelled"]
+_NOTHING_SPENT = Usage()
+
+
+@dataclass(slots=True)
+class CallInfo:
+    call: int
+    kind: str
+    label: str
+    phase: str | None
+    model: str | None
+    queued_at: float
+    status: CallStatus = "queued"
+    reused: bool = False
+    why_live: str | None = None
+    restarts: int = 0
+    started_at: float | None = None
+    ended_at: float | None = None
+    queue_seconds: float = 0.0
+    """For a slot, or held by a pause. Like `work_seconds`, it counts up to `changed_at`."""
+    work_seconds: float = 0.0
+    changed_at: float = 0.0
+    usage: Usage = _NOTHING_SPENT
+    failure: Failure | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.ended_at is None
+
+    def seconds_at(self, now: float) -> tuple[float, float]:
+        """In the queue, and at work."""
+        since = max(now - self.changed_at, 0.0)
+        return (
+            self.queue_seconds + since * (self.status == "queued"),
+            self.work_seconds + since * (self.status == "running"),
+        )
+
+    def move(self, status: CallStatus, at: float) -> None:
+        self.queue_seconds, self.work_seconds = self.seconds_at(at)
+        self.status, self.changed_at = status, at
+        if status == "running":
+            self.started_at = self.started_at or at
+        elif status != "queued":
+            self.ended_at = at
+
+
+@dataclass
+class Roster:
+    calls: dict[int, CallInfo] = field(default_factory=dict)
+    logs: list[JsonObject] = field(default_factory=list)
+    seq: int = 0
+    """That of the last event in it."""
+
+    def add(self, event: JsonObject) -> None:
+        self.seq, at = event["seq"], event["at"]
+        match event["type"]:
+            case "call_queued":
+                call = CallInfo(
+                    event["call"], event["kind"], event["label"], event.get("phase"), event.get("model"), at
+                )
+                call.changed_at, call.reused = at, "reused" in event
+                call.why_live = event["why_live"]["message"] if "why_live" in event else None
+                self.calls[call.call] = call
+            case "call_started":
+                self.calls[event["call"]].move("running", at)
+            case "call_held" | "call_restarted" as kind:
+                (call := self.calls[event["call"]]).move("queued", at)
+                call.restarts += kind == "call_restarted"
+            case "call_ended":
+                (call := self.calls[event["call"]]).move(event["status"], at)
+                call.usage = from_plain(event["usage"], Usage) if "usage" in event else call.usage
+                call.failure = Failure(**event["failure"]) if "failure" in event else None
+            case "log":
+                self.logs.append(event)
+
+    def abandon(self, at: float) -> None:
+        """For a run that will send no more events."""
+        for call in self.calls.values():
+            if call.is_open:
+                call.move("cancelled", at)
