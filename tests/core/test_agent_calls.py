@@ -126,7 +126,7 @@ def test_unpause_cannot_pass_the_workers_ceiling():
 def test_a_stop_waits_for_the_running_calls_to_be_revoked():
     world = World(plan_for("await parallel(Array(5).fill(() => agent('a')))", concurrency=2))
     world.send(Stop())
-    assert [effect_id.effect.numbers for effect_id in world.open.values()] == [(1, 2)]
+    assert [command.effect.numbers for command in world.open.values()] == [(1, 2)]
     summary = world.finish()
     assert (summary.status, summary.calls.cancelled, len(world.calls)) == ("stopped", 5, 2)
 

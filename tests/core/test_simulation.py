@@ -59,7 +59,7 @@ def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
             assert rebuilt.apply(message, at) == (commands, events)
             assert set(map(repr, rebuilt.open_commands())) == still_open
         assert rebuilt.summary() == summary
-        assert [event["seq"] for event in world.events] == list(range(1, len(world.events) + 1))
+        assert [event.seq for event in world.events] == list(range(1, len(world.events) + 1))
         assert (summary.calls.running, summary.calls.queued, world.open) == (0, 0, {})
         endings.add(repr((summary.status, summary.result)))
     assert len(endings) > 50

@@ -6,11 +6,13 @@ import json
 from pathlib import Path
 
 import pytest
+from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 from perdure.replay.core.run import Run
+from perdure.replay.workflow import driver
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.settings.large_payloads import data_converter
 from support.simulation import play
@@ -52,6 +54,32 @@ def test_a_recorded_history_replays_to_the_same_summary(path, monkeypatch):
         case _:
             then = {"status": "stopped", "result": None}
     assert (summaries[-1].status, summaries[-1].result) == (then["status"], then["result"])
+
+
+def sent_to_calls(recorded):
+    """Yields the input of each activity that ran a call, as it was recorded."""
+    for event in (event for history in recorded["histories"] for event in history["events"]):
+        scheduled = event.get("activityTaskScheduledEventAttributes")
+        if scheduled and scheduled["activityType"]["name"] in ("perdure.agent", "perdure.exec", "perdure.merge"):
+            data = base64.b64decode(scheduled["input"]["payloads"][0]["data"])
+            blob = next((blob for digest, blob in recorded["blobs"].items() if digest.encode() in data), None)
+            yield json.loads(Payload.FromString(base64.b64decode(blob)).data if blob else data)
+
+
+@pytest.mark.parametrize("name", ["fan_out", "merged_and_asked", "resumed", "steered"])
+def test_a_replayed_run_sends_its_calls_and_events_in_the_same_json(name, monkeypatch):
+    """Their size decides how many calls one workflow task starts, so a new field could break a large run's replay."""
+    sent, start = [], driver.start_activity
+
+    def note(activity, *arguments, **more):
+        if activity in ("perdure.agent", "perdure.exec", "perdure.merge"):
+            sent.append(json.loads(arguments[0].payload.data))
+        return start(activity, *arguments, **more)
+
+    monkeypatch.setattr(driver, "start_activity", note)
+    replay(path := RECORDED[0].with_name(f"{name}.json"))
+    assert sent
+    assert sent == list(sent_to_calls(json.loads(path.read_text())))
 
 
 def test_the_replay_notices_a_change_in_behaviour(monkeypatch):

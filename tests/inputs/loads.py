@@ -10,6 +10,9 @@ from perdure.common.errors import Refused
 from perdure.common.values import to_plain
 from perdure.model.calls import Call, Outcome
 from perdure.model.commands import StartEffect
+from perdure.model.events import (
+    QuestionAsked,
+)
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone
 from perdure.planning.definitions import agent_types
 from perdure.planning.instructions import project_instructions
@@ -108,7 +111,7 @@ def ran(text, **options):
                 pending.append(CallReturned(command.id.number, Outcome("succeeded", "ok")))
             elif isinstance(command, StartEffect):
                 pending.append(EffectDone(command.id, to_plain(simulate_effect(command.effect, run.plan))))
-        pending += [Answered(event["call"], "ok") for event in events if event["type"] == "question"]
+        pending += [Answered(event.call, "ok") for event in events if isinstance(event, QuestionAsked)]
     summary = run.summary()
     return next((each.message for each in (summary.error, *summary.failures) if each), None)
 

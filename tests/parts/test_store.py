@@ -7,6 +7,13 @@ import pytest
 from perdure.common.errors import Refused, Unreachable
 from perdure.model.calls import CallId, Controls, Outcome
 from perdure.model.commands import EventBatch
+from perdure.model.entries import (
+    Note,
+    ToolStarted,
+)
+from perdure.model.events import (
+    RunWaiting,
+)
 from perdure.store import calls, events, inbox, ledger, runs, summary_folds, tickets
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
@@ -86,27 +93,29 @@ def test_a_damaged_store_is_named(tmp_path):
 
 def test_events_may_come_twice_and_out_of_order(store):
     def record(*numbers):
-        asyncio.run(store.write(events.record, EventBatch("key", tuple({"seq": seq} for seq in numbers), Controls())))
-        return [event["seq"] for event in asyncio.run(store.read(events.after, "key"))]
+        asyncio.run(
+            store.write(events.record, EventBatch("key", tuple(RunWaiting(seq=seq) for seq in numbers), Controls()))
+        )
+        return [event.seq for event in asyncio.run(store.read(events.after, "key"))]
 
     assert (record(1, 3), record(1, 2)) == ([1], [1, 2, 3])
 
 
 def test_one_failing_write_spoils_no_other_in_its_commit(store):
     async def together():
-        batches = [EventBatch("key", ({"seq": seq} if seq else {},), Controls()) for seq in (1, 2, 0, 3)]
+        batches = [EventBatch("key", (RunWaiting(seq=seq) if seq else None,), Controls()) for seq in (1, 2, 0, 3)]
         results = await asyncio.gather(
             *(store.write(events.record, batch) for batch in batches), return_exceptions=True
         )
         return [type(result) for result in results if result], len(await store.read(events.after, "key"))
 
-    assert asyncio.run(together()) == ([KeyError], 3)
+    assert asyncio.run(together()) == ([AttributeError], 3)
 
 
 def test_a_takeover_fences_the_old_holder_and_charges_its_lost_request(store):
     async def scenario():
         first = CallRecord(store, await store.write(calls.acquire, CALL, None, "first", overdue=None))
-        first.add("kept")
+        first.add(Note("kept"))
         held = await first.reserve(QUOTE)
         seen = await store.write(calls.acquire, CALL, None, "second", overdue=None)
         assert isinstance(seen, HeldElsewhere)
@@ -115,13 +124,13 @@ def test_a_takeover_fences_the_old_holder_and_charges_its_lost_request(store):
         assert isinstance(seen, HeldElsewhere)
 
         taken = await store.write(calls.acquire, CALL, None, "second", overdue=seen.lease_until)
-        first.add("too late")
+        first.add(Note("too late"))
         for write in (first.flush, lambda: first.reserve(QUOTE), lambda: first.release(Outcome("succeeded"))):
             with pytest.raises(LeaseLost):
                 await write()
         account = await store.read(ledger.account, "key")
         assert (account.spent, account.held, taken.usage.lost_requests) == (held, Amount(), 1)
-        assert [entry["type"] for entry in await store.read(calls.transcript_of, CALL)] == ["kept"]
+        assert [entry.text for entry in await store.read(calls.transcript_of, CALL)] == ["kept"]
 
     asyncio.run(scenario())
 
@@ -130,14 +139,14 @@ def test_a_revoked_call_may_neither_spend_nor_start_a_tool(store):
     async def scenario():
         record = CallRecord(store, await store.write(calls.acquire, CALL, None, "worker", overdue=None))
         await store.write(calls.revoke, [CALL])
-        for write in (lambda: record.begin("tool_started"), lambda: record.reserve(QUOTE)):
+        for write in (lambda: record.begin(ToolStarted("id", "Bash", writes=True)), lambda: record.reserve(QUOTE)):
             with pytest.raises(Revoked):
                 await write()
 
     asyncio.run(scenario())
 
 
-def test_a_stored_tally_and_the_events_after_it_give_the_whole_summary(store):
+def test_a_stored_fold_and_the_events_after_it_give_the_whole_summary(store):
     world = play(
         "await pipeline([...Array(900).keys()], n => agent(`${n}`, { phase: `P${n % 3}` }))",
         seed=1,

@@ -13,6 +13,9 @@ from itertools import pairwise
 import psutil
 
 from perdure.model.calls import CallId
+from perdure.model.entries import (
+    ModelReply,
+)
 from perdure.settings.config import Config
 from perdure.store import calls, runs
 from perdure.store.database import Store
@@ -117,7 +120,7 @@ def _audit(lab, run_id, report, call_count):
 
     with closing(Store(Config().store_url(lab.home))) as store:
         entries = asyncio.run(store.read(recorded_entries))
-    recorded = {entry["content"][0]["signature"] for entry in entries if entry["type"] == "reply"}
+    recorded = {entry.content[0]["signature"] for entry in entries if isinstance(entry, ModelReply)}
     asked, answered = set(), set()
     for request in lab.model.requests:
         question = request.prompt, request.turn

@@ -5,6 +5,9 @@ import random
 from perdure.common.values import decode, encode, to_plain
 from perdure.model.calls import Call, Failure, Outcome, Usage
 from perdure.model.commands import CancelCall, CancelEffect, LoadChild, LoadedChild, Sleep, StartEffect
+from perdure.model.events import (
+    Logged,
+)
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.model.options import Options
 from perdure.model.plan import AgentType, Checkout, Plan
@@ -92,7 +95,7 @@ class World:
 
     @property
     def logs(self):
-        return [event["message"] for event in self.events if event["type"] == "log"]
+        return [event.message for event in self.events if isinstance(event, Logged)]
 
     def _due(self, name):
         effect = getattr(self.open[name], "effect", None)

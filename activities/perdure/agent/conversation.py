@@ -1,24 +1,21 @@
-"""Where an agent stands, read from its transcript alone, so that any worker can go on from it.
-
-The entries, by `type`:
-
-    opening       an id, the prompt, and the digest of the system prompt and tools as first sent
-    reply         what the model said
-    tool_started  a tool is about to run
-    tool_result   what it gave; `output` holds a result that met the schema, and `miss` marks one that did not
-    note          what perdure said to the model; `miss` marks a reminder to deliver the result
-    compaction    a summary that stands in for all that came before
-    resumed       a later run took the call up, with fresh allowances
-
-Other types (`error`, `tree`, `tree_saved`, `restarted`) are no part of the conversation.
-"""
+"""Where an agent stands, read from its transcript alone, so that any worker can go on from it."""
 
 import json
 
 from perdure.agent.prompts import prompt
 from perdure.common.text import without_middle
-from perdure.common.values import JsonObject, from_plain, readable_json
-from perdure.model.calls import Usage
+from perdure.common.values import JsonObject, readable_json
+from perdure.model.entries import (
+    Compaction,
+    Entry,
+    ModelOutput,
+    ModelReply,
+    Note,
+    Opening,
+    Resumed,
+    ToolResult,
+    ToolStarted,
+)
 from perdure.views.detail import result_in_words
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
@@ -28,19 +25,21 @@ _MOST_TOKENS_IN_AN_IMAGE = 5000
 
 
 class Conversation:
-    def __init__(self, entries: list[JsonObject]) -> None:
+    def __init__(self, entries: list[Entry]) -> None:
         self.messages: list[JsonObject] = []
-        self.open_reply: JsonObject | None = None
+        self.open_reply: ModelReply | None = None
         """The last reply, unless a note or a summary has followed it."""
         self.started: dict[str, bool] = {}
         """Its tool calls that have begun, and whether each can write."""
-        self.results: dict[str, JsonObject] = {}
+        self.results: dict[str, ToolResult] = {}
         self.carried_text = ""
         """The earlier parts of an answer that was cut off."""
         self.wasted_tokens = 0
         """The length of the last reply, if it was cut off with nothing in it that can be continued."""
         self.turns = 0
         self.misses = 0
+        self.last_faults: str | None = None
+        """Why the last try at the structured result did not fit, or None if the agent delivered none."""
         self.is_overfull = False
         self._entries, self._read = entries, 0
         self._task: JsonObject = {}
@@ -77,30 +76,33 @@ class Conversation:
         ]
         return without_middle("\n\n".join(lines), length)
 
-    def _add(self, entry: JsonObject) -> None:
-        self.misses += entry.get("miss", False)
-        match entry["type"]:
-            case "opening":
-                self._task, self._preamble_bytes = _text_block(entry["prompt"]), entry["preamble_bytes"]
+    def _add(self, entry: Entry) -> None:
+        match entry:
+            case Opening():
+                self._task, self._preamble_bytes = _text_block(entry.prompt), entry.preamble_bytes
                 self._restart()
-            case "reply":
+            case ModelReply():
                 self._add_reply(entry)
-            case "tool_started":
-                self.started[entry["id"]] = entry["writes"]
-            case "tool_result":
-                self.results[entry["id"]] = entry
-                failed = {"is_error": True} if entry.get("is_error") else {}
-                self._say({"type": "tool_result", "tool_use_id": entry["id"], "content": entry["content"], **failed})
-            case "note":
+            case ToolStarted():
+                self.started[entry.id] = entry.writes
+            case ToolResult():
+                self.results[entry.id] = entry
+                self.misses += entry.miss
+                self.last_faults = entry.faults if entry.miss else self.last_faults
+                failed = {"is_error": True} if entry.is_error else {}
+                self._say({"type": "tool_result", "tool_use_id": entry.id, "content": entry.content, **failed})
+            case Note():
+                self.misses += entry.miss
+                self.last_faults = None if entry.miss else self.last_faults
                 if self.open_reply:
-                    is_cut = self.open_reply["stop_reason"] in CUT_SHORT and not tool_calls(self.open_reply)
+                    is_cut = self.open_reply.stop_reason in CUT_SHORT and not tool_calls(self.open_reply)
                     self.carried_text = self.carried_text + text_of(self.open_reply) if is_cut else ""
                 self.open_reply = None
-                self._say(_text_block(entry["text"]))
-            case "compaction" if is_whole_summary(entry):
+                self._say(_text_block(entry.text))
+            case Compaction() if is_whole_summary(entry):
                 self.carried_text = ""
                 self._restart(_text_block(prompt("compacted").format(summary=text_of(entry))))
-            case "resumed":
+            case Resumed():
                 self.turns = self.misses = 0
 
     def _restart(self, *after_task: JsonObject) -> None:
@@ -109,16 +111,16 @@ class Conversation:
         for block in (self._task, *after_task):
             self._say(block)
 
-    def _add_reply(self, reply: JsonObject) -> None:
+    def _add_reply(self, reply: ModelReply) -> None:
         self.open_reply, self.started, self.results = reply, {}, {}
         self.turns += 1
-        self.is_overfull = reply["stop_reason"] == "model_context_window_exceeded"
-        is_wasted = reply["stop_reason"] == "max_tokens" and (tool_calls(reply) or not text_of(reply).strip())
-        self.wasted_tokens = reply["usage"]["output_tokens"] if is_wasted else 0
-        if reply["stop_reason"] == "tool_use":
+        self.is_overfull = reply.stop_reason == "model_context_window_exceeded"
+        is_wasted = reply.stop_reason == "max_tokens" and (tool_calls(reply) or not text_of(reply).strip())
+        self.wasted_tokens = reply.usage.output_tokens if is_wasted else 0
+        if reply.stop_reason == "tool_use":
             self.carried_text = ""
         self.messages.append({"role": "assistant", "content": _sendable(reply) or [_text_block("(nothing)")]})
-        self._counted_tokens = from_plain(reply["usage"], Usage).total_tokens
+        self._counted_tokens = reply.usage.total_tokens
         self._uncounted_bytes = 0
 
     def _say(self, block: JsonObject) -> None:
@@ -128,19 +130,19 @@ class Conversation:
         self._uncounted_bytes += _weight(block)
 
 
-def text_of(reply: JsonObject) -> str:
+def text_of(reply: ModelOutput) -> str:
     """Without what it said on its way to a web search or fetch."""
-    content = reply["content"]
+    content = reply.content
     first = max((at + 1 for at, block in enumerate(content) if block["type"].endswith("_tool_result")), default=0)
     return "".join(block["text"] for block in content[first:] if block["type"] == "text")
 
 
-def is_whole_summary(entry: JsonObject) -> bool:
-    return entry["stop_reason"] == "end_turn" and bool(text_of(entry).strip())
+def is_whole_summary(entry: ModelOutput) -> bool:
+    return entry.stop_reason == "end_turn" and bool(text_of(entry).strip())
 
 
-def tool_calls(reply: JsonObject) -> list[JsonObject]:
-    return [block for block in reply["content"] if block["type"] == "tool_use"]
+def tool_calls(reply: ModelOutput) -> list[JsonObject]:
+    return [block for block in reply.content if block["type"] == "tool_use"]
 
 
 def _weight(block: JsonObject) -> int:
@@ -154,14 +156,14 @@ def _text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text if text.strip() else "(nothing)"}
 
 
-def _sendable(reply: JsonObject) -> list[JsonObject]:
+def _sendable(reply: ModelOutput) -> list[JsonObject]:
     """Without what the API would refuse: blank text, unsigned thinking, and tool calls that will get no result."""
     kept = []
     goes_on, answered = (
-        reply["stop_reason"] in ("tool_use", "pause_turn"),
-        {b.get("tool_use_id") for b in reply["content"]},
+        reply.stop_reason in ("tool_use", "pause_turn"),
+        {b.get("tool_use_id") for b in reply.content},
     )
-    for block in reply["content"]:
+    for block in reply.content:
         match block["type"]:
             case "server_tool_use" if not (goes_on or block["id"] in answered):
                 continue
@@ -169,7 +171,7 @@ def _sendable(reply: JsonObject) -> list[JsonObject]:
                 continue
             case "thinking" if not block.get("signature"):
                 continue
-            case "tool_use" if reply["stop_reason"] != "tool_use":
+            case "tool_use" if reply.stop_reason != "tool_use":
                 continue
             case "tool_use" | "server_tool_use":
                 kept.append({**block, "input": block.get("input") or {}})

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL
@@ -11,8 +13,13 @@ from perdure.agent.provider import Request
 from perdure.agent.requester import Requester, TooLong
 from perdure.agent.tool_executor import ToolExecutor
 from perdure.common.text import byte_size
-from perdure.common.values import Json, JsonObject
+from perdure.common.values import Json
 from perdure.model.calls import AgentTask, CallFailed
+from perdure.model.entries import (
+    Compaction,
+    ModelReply,
+    Note,
+)
 from perdure.model.providers import PROVIDERS
 from perdure.store.record import CallRecord
 
@@ -60,29 +67,26 @@ class Agent:
             self._check_allowance()
             await self._take_turn()
 
-    async def _follow_up(self, reply: JsonObject) -> Answer | None:
-        stop, calls = reply["stop_reason"], tool_calls(reply)
+    async def _follow_up(self, reply: ModelReply) -> Answer | None:
+        stop, calls = reply.stop_reason, tool_calls(reply)
         if stop == "refusal":
-            raise CallFailed(
-                "refusal", f"The model refused. {reply.get('stop_detail') or text_of(reply)[:300]}".strip()
-            )
+            raise CallFailed("refusal", f"The model refused. {reply.stop_detail or text_of(reply)[:300]}".strip())
         if stop == "tool_use" and calls:
             await self._executor.use_all(calls, self._conversation)
-            return next(
-                (Answer(each["output"]) for each in self._conversation.results.values() if "output" in each), None
-            )
+            outputs = (result.output for result in self._conversation.results.values())
+            return next((Answer(output) for output in outputs if output is not msgspec.UNSET), None)
         if stop == "pause_turn":
             return None
         if calls or stop == "schema_enforcement_failed":
-            self._add("note", text=prompt("cut_tool"), miss=stop == "schema_enforcement_failed")
+            self._tell(prompt("cut_tool"), miss=stop == "schema_enforcement_failed")
         elif stop in CUT_SHORT:
-            self._add("note", text=prompt("cut_text"))
+            self._tell(prompt("cut_text"))
         elif stop not in ("end_turn", "stop_sequence", "tool_use"):
             raise CallFailed(
                 "unknown_stop", f"The model stopped for a reason that is new to perdure: {stop!r}. Upgrade it."
             )
         elif self._executor.output:
-            self._add("note", text=prompt("no_output"), miss=True)
+            self._tell(prompt("no_output"), miss=True)
         else:
             return Answer(self._conversation.carried_text + text_of(reply))
         return None
@@ -90,8 +94,7 @@ class Agent:
     def _check_allowance(self) -> None:
         conversation, allowance = self._conversation, self._allowance
         if conversation.misses >= allowance.schema_tries:
-            last = next((entry for entry in reversed(self._record.entries) if entry.get("miss")), {})
-            cause = last.get("faults", f"it did not call {OUTPUT_TOOL}")
+            cause = conversation.last_faults or f"it did not call {OUTPUT_TOOL}"
             raise CallFailed(
                 "schema_tries", f"The agent gave no valid result in {allowance.schema_tries} tries: {cause}."
             )
@@ -110,7 +113,7 @@ class Agent:
             needed = min(2 * conversation.wasted_tokens, self._traits.max_tokens)
             longest = max(self._request.max_tokens, needed)
             request = replace(self._request, messages=conversation.messages, max_tokens=longest, needed_tokens=needed)
-            await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, "reply")
+            await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, ModelReply)
         except TooLong as error:
             if not can_compact:
                 raise CallFailed("provider_rejected", f"The prompt does not fit the model: {error}") from None
@@ -133,7 +136,7 @@ class Agent:
                 needed_tokens=tokens,
             )
             try:
-                entry = await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, "compaction")
+                entry = await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, Compaction)
             except TooLong:
                 length = min(length, len(text)) // 2
                 continue
@@ -142,6 +145,6 @@ class Agent:
             return self._conversation.catch_up()
         raise CallFailed("compaction_failed", "The conversation no longer fits the model, which gave no summary of it.")
 
-    def _add(self, kind: str, /, **details: object) -> None:
-        self._record.add(kind, **details)
+    def _tell(self, text: str, *, miss: bool = False) -> None:
+        self._record.add(Note(text, miss))
         self._conversation.catch_up()

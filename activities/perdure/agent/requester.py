@@ -7,9 +7,14 @@ from functools import partial
 
 from perdure.agent.limiter import Limiter, backoff
 from perdure.agent.prices import Prices
-from perdure.agent.provider import ModelSession, ProviderError, Reply, Request
-from perdure.common.values import JsonObject, to_plain
+from perdure.agent.provider import ModelSession, ProviderError, Request
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
+from perdure.model.entries import (
+    Compaction,
+    ModelOutput,
+    ModelReply,
+    RequestFailed,
+)
 from perdure.model.options import Options
 from perdure.store.calls import lost_usage
 from perdure.store.record import CallRecord
@@ -35,7 +40,9 @@ class Requester:
         self._models, self._session, self._record, self._call, self._options = models, session, record, call, options
         self._limiter_key = call.task.provider, call.task.model
 
-    async def send(self, request: Request, most_input_tokens: int, entry_type: str) -> JsonObject:
+    async def send(
+        self, request: Request, most_input_tokens: int, entry_type: type[ModelReply | Compaction]
+    ) -> ModelOutput:
         """Gives the reply's entry, once it is in the store. Raises TooLong, CallFailed or CallHeld."""
         failures = 0
         while True:
@@ -62,7 +69,7 @@ class Requester:
             request.needed_tokens,
         )
 
-    async def _try(self, request: Request, quote: Quote, entry_type: str) -> JsonObject:
+    async def _try(self, request: Request, quote: Quote, entry_type: type[ModelReply | Compaction]) -> ModelOutput:
         limiter = self._models.limiters[self._limiter_key]
         if limiter.is_holding:
             await self._record.note_wait(limiter.cause, limiter.seconds_left)
@@ -75,14 +82,14 @@ class Requester:
             except ProviderError as error:
                 if error.kind == "outage":
                     limiter.failed(permit, str(error), error.retry_after)
-                self._record.add("error", kind=error.kind, message=str(error))
+                self._record.add(RequestFailed(error.kind, str(error)))
                 usage = lost_usage(held) if error.may_be_billed else Usage(requests=1)
                 await self._record.settle(held, replace(usage, retries=int(error.kind == "outage")))
                 raise
         finally:
             limiter.leave(permit)
         usage = self._models.prices.priced(request.model, reply.usage)
-        entry = self._record.add(entry_type, **_described(reply), usage=to_plain(usage))
+        self._record.add(entry := entry_type(reply.content, reply.stop_reason, usage, reply.stop_detail or None))
         await self._record.settle(held, usage)
         return entry
 
@@ -97,8 +104,3 @@ class Requester:
                 raise CallHeld(Hold("credentials", str(error), self._call.controls.version))
             case "outage" if retries is not None and failures > retries:
                 raise CallFailed("retries_exhausted", f"{error} It was tried {failures} times. Raise --retries.")
-
-
-def _described(reply: Reply) -> JsonObject:
-    detail = {"stop_detail": reply.stop_detail} if reply.stop_detail else {}
-    return {"content": reply.content, "stop_reason": reply.stop_reason, **detail}

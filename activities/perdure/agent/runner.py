@@ -20,6 +20,9 @@ from perdure.agent.toolbox import is_read_only, toolbox_for
 from perdure.common.errors import Refused
 from perdure.common.values import Json, decode, encode
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold
+from perdure.model.entries import (
+    Opening,
+)
 from perdure.model.providers import PROVIDERS, ceiling_fault
 from perdure.store import blobs
 from perdure.store.record import CallRecord
@@ -61,12 +64,11 @@ class AgentRunner:
         provider = await self._provider(task.provider)
         web = provider.web_tools() if self._has_web else {}
         toolbox = toolbox_for(task, self._plan, self._served, web)
-        preamble = await self._preamble(
+        opening, preamble = await self._opening(
             task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
         )
-        opening = record.latest("opening") or {}
-        tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening["at"]))
-        folder = self._workspace.conversations_folder / opening.get("id", "")
+        tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening.at))
+        folder = self._workspace.conversations_folder / opening.id
         async with provider.open(folder) as session:
             requester = Requester(self._models, session, record, call, self._plan.options)
             executor = ToolExecutor(toolbox, tool_context, output, record)
@@ -97,19 +99,14 @@ class AgentRunner:
             return Allowance(own, f"Raise maxTurns in the file of the agent type {task.agent_type!r}.", tries)
         return Allowance(options.max_turns, "Raise it with --max-turns.", tries)
 
-    async def _preamble(self, task: AgentTask, record: CallRecord, compose: Callable[[], Preamble]) -> Preamble:
-        """Exactly as it was first sent: the API ties a model's thinking to it."""
-        if opening := record.latest("opening"):
-            return decode(await record.store.read(blobs.get, opening["preamble"]), Preamble)
+    async def _opening(
+        self, task: AgentTask, record: CallRecord, compose: Callable[[], Preamble]
+    ) -> tuple[Opening, Preamble]:
+        """Returns the preamble exactly as it was first sent, because the API ties a model's thinking to it."""
+        if opening := record.latest(Opening):
+            return opening, decode(await record.store.read(blobs.get, opening.preamble), Preamble)
         preamble = compose()
         if (stored := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
             self._stored_preambles.add(await record.store.write(blobs.put, data))
-        record.add(
-            "opening",
-            id=secrets.token_hex(8),
-            prompt=task.prompt,
-            model=task.model,
-            preamble=stored,
-            preamble_bytes=len(data),
-        )
-        return preamble
+        record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, stored, len(data)))
+        return opening, preamble

@@ -10,6 +10,10 @@ from perdure.agent.prompts import prompt
 from perdure.agent.toolbox import Toolbox
 from perdure.common.text import suggestion
 from perdure.common.values import JsonObject
+from perdure.model.entries import (
+    ToolResult,
+    ToolStarted,
+)
 from perdure.store.record import CallRecord
 from perdure.tools.tool import ToolContext, ToolError
 
@@ -31,8 +35,8 @@ class ToolExecutor:
             for batch in (group[at : at + size] for at in range(0, len(group), size)):
                 uses = [self._use(call, was_cut_off=conversation.started.get(call["id"], False)) for call in batch]
                 results = await asyncio.gather(*uses) if len(uses) > 1 else [await uses[0]]
-                for call, result in zip(batch, results, strict=True):
-                    self.record.add("tool_result", id=call["id"], **result)
+                for result in results:
+                    self.record.add(result)
                 conversation.catch_up()
                 if writes:
                     await self.record.flush()
@@ -40,33 +44,33 @@ class ToolExecutor:
     def _writes(self, call: JsonObject) -> bool:
         return (tool := self.toolbox.tools.get(call["name"])) is not None and tool.writes
 
-    async def _use(self, call: JsonObject, *, was_cut_off: bool) -> JsonObject:
-        name = call["name"]
+    async def _use(self, call: JsonObject, *, was_cut_off: bool) -> ToolResult:
+        use_id, name = call["id"], call["name"]
         if self.output and name == OUTPUT_TOOL:
-            return await _deliver(self.output, call["input"])
+            return await _deliver(use_id, self.output, call["input"])
         if (tool := self.toolbox.tools.get(name)) is None:
             offered = [*self.toolbox.tools, *([OUTPUT_TOOL] if self.output else [])]
-            return _error(f"There is no tool {name!r}. {suggestion(name, offered)}")
+            return _error(use_id, f"There is no tool {name!r}. {suggestion(name, offered)}")
         if call["input"] is None:
-            return _error("The input was not a JSON object.")
+            return _error(use_id, "The input was not a JSON object.")
         if was_cut_off:
-            return _error(prompt("unknown_outcome"))
+            return _error(use_id, prompt("unknown_outcome"))
         if tool.writes:
-            await self.record.begin("tool_started", id=call["id"], name=name, writes=True)
+            await self.record.begin(ToolStarted(use_id, name, writes=True))
         else:
-            self.record.add("tool_started", id=call["id"], name=name, writes=False)
+            self.record.add(ToolStarted(use_id, name, writes=False))
         try:
-            return {"content": await tool.use(self.context, call["input"])}
+            return ToolResult(use_id, await tool.use(self.context, call["input"]))
         except ToolError as error:
-            return _error(str(error) or "It failed.")
+            return _error(use_id, str(error) or "It failed.")
 
 
-def _error(text: str) -> JsonObject:
-    return {"content": text, "is_error": True}
+def _error(use_id: str, text: str) -> ToolResult:
+    return ToolResult(use_id, text, is_error=True)
 
 
-async def _deliver(output: StructuredOutput, given: JsonObject | None) -> JsonObject:
+async def _deliver(use_id: str, output: StructuredOutput, given: JsonObject | None) -> ToolResult:
     value, faults = (None, "it is not a JSON object") if given is None else await asyncio.to_thread(output.read, given)
     if faults:
-        return _error(prompt("bad_output").format(faults=faults)) | {"miss": True, "faults": faults}
-    return {"content": "Delivered.", "output": value}
+        return ToolResult(use_id, prompt("bad_output").format(faults=faults), is_error=True, miss=True, faults=faults)
+    return ToolResult(use_id, "Delivered.", output=value)

@@ -2,6 +2,10 @@
 
 from perdure.common.values import JsonObject
 from perdure.model.calls import Argv, CallFailed, ExecTask
+from perdure.model.entries import (
+    CommandFinished,
+    CommandStarted,
+)
 from perdure.store.record import CallRecord
 from perdure.workspace.sandbox.shell import Shell
 
@@ -28,13 +32,13 @@ async def run_command(shell: Shell, argv: Argv, timeout: float, keep: int = _KEP
 
 
 async def execute(task: ExecTask, shell: Shell, record: CallRecord) -> JsonObject:
-    if finished := record.latest("command_finished"):
-        return dict(finished["result"])
-    if not task.repeatable and any(entry["type"] == "command_started" for entry in record.own_entries):
+    if finished := record.latest(CommandFinished):
+        return finished.result
+    if not task.repeatable and any(isinstance(entry, CommandStarted) for entry in record.own_entries):
         message = "The worker stopped while this command ran, so its outcome is unknown. If that is harmless, mark it repeatable."
         raise CallFailed("outcome_unknown", message)
-    await record.begin("command_started", argv=task.argv, writes=True)
+    await record.begin(CommandStarted(task.argv, writes=True))
     result = await run_command(shell, task.argv, task.timeout_seconds)
-    record.add("command_finished", result=result)
+    record.add(CommandFinished(result))
     await record.flush()
     return result

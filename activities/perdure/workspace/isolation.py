@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perdure.common.threads import in_thread
-from perdure.common.values import from_plain, to_plain
 from perdure.model.calls import Branch, CallFailed
+from perdure.model.entries import (
+    TreeOpened,
+    TreeSaved,
+)
 from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
 from perdure.workspace.git.repository import GitError
@@ -22,30 +25,25 @@ class Saved:
 
 
 async def open_isolated(workspace: RunWorkspace, record: CallRecord) -> Tree:
-    if record.latest("tree") is None:
-        record.add("tree", name=f"isolated-{record.lease.call.run_key}-{record.lease.call.number}")
+    if (opened := record.latest(TreeOpened)) is None:
+        record.add(opened := TreeOpened(f"isolated-{record.lease.call.run_key}-{record.lease.call.number}"))
         await record.flush()
-    tree = _recorded_tree(workspace, record)
-    if not tree.exists:
-        saved = record.latest("tree_saved")
-        await in_thread(_make, workspace, tree, saved["head"] if saved else workspace.base_commit)
+    if not (tree := workspace.tree(opened.name)).exists:
+        saved = record.latest(TreeSaved)
+        await in_thread(_make, workspace, tree, saved.head if saved else workspace.base_commit)
     return tree
 
 
-async def save_isolated(workspace: RunWorkspace, record: CallRecord) -> Saved:
-    """It needs only the transcript, and may be repeated."""
+async def save_isolated(workspace: RunWorkspace, opened: TreeOpened, record: CallRecord) -> Saved:
+    """Saves the call's work to branches. It needs only the transcript, and is safe to repeat."""
     warnings: tuple[str, ...] = ()
     try:
-        if (tree := _recorded_tree(workspace, record)).exists:
+        if (tree := workspace.tree(opened.name)).exists:
             warnings = await _save(workspace, tree, record)
     except (GitError, OSError, CallFailed) as error:
         warnings = (f"A worktree's changes could not be committed, and are still in {workspace.trees_folder}: {error}",)
-    saved = record.latest("tree_saved")
-    return Saved(from_plain(saved["branches"], tuple[Branch, ...]) if saved else (), warnings)
-
-
-def _recorded_tree(workspace: RunWorkspace, record: CallRecord) -> Tree:
-    return workspace.tree((record.latest("tree") or {})["name"])
+    saved = record.latest(TreeSaved)
+    return Saved(saved.branches if saved else (), warnings)
 
 
 def _make(workspace: RunWorkspace, tree: Tree, commit: str) -> None:
@@ -56,11 +54,12 @@ def _make(workspace: RunWorkspace, tree: Tree, commit: str) -> None:
 
 async def _save(workspace: RunWorkspace, tree: Tree, record: CallRecord) -> tuple[str, ...]:
     number, run_id = record.lease.call.number, workspace.plan.run_id
-    earlier = record.latest("tree_saved") or {"head": None, "branches": []}
-    head, made, is_whole = await in_thread(publish_work, tree, f"{run_id}-call-{number}", earlier["head"])
-    side_branches = [branch for branch in earlier["branches"] if branch["commit"] != earlier["head"]]
-    branches = {branch["name"]: branch for branch in (*side_branches, *to_plain(made))}
-    record.add("tree_saved", head=head, branches=list(branches.values()))
+    earlier = record.latest(TreeSaved)
+    head, made, is_whole = await in_thread(
+        publish_work, tree, f"{run_id}-call-{number}", earlier.head if earlier else None
+    )
+    side_branches = [branch for branch in earlier.branches if branch.commit != earlier.head] if earlier else []
+    record.add(TreeSaved(head, tuple({branch.name: branch for branch in (*side_branches, *made)}.values())))
     await record.flush()
     if not is_whole:
         tree.forget()

@@ -12,6 +12,11 @@ from dataclasses import dataclass, field
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
 from perdure.model.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
+from perdure.model.entries import (
+    MergeLanding,
+    MergeStarted,
+    MergeVerdict,
+)
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.workspace.call_context import CallContext
@@ -33,7 +38,7 @@ class _Waiting:
     context: CallContext
     work: str
     """The tree's files, as one commit on its base."""
-    verdict: asyncio.Future[JsonObject] = field(default_factory=asyncio.Future)
+    verdict: asyncio.Future[MergeVerdict] = field(default_factory=asyncio.Future)
 
     @property
     def terms(self) -> object:
@@ -57,17 +62,15 @@ class MergeQueue:
         self._publishing = asyncio.Lock()
 
     async def merge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> JsonObject:
-        verdict = (
-            record.latest("verdict") or await self._recover(record) or await self._judge(task, spec, record, context)
-        )
-        if record.latest("verdict") is None:
-            verdict = record.add("verdict", **verdict)
+        if (verdict := record.latest(MergeVerdict)) is None:
+            record.add(verdict := await self._recover(record) or await self._judge(task, spec, record, context))
             await record.flush()
-        if verdict["value"]["merged"]:
+        if verdict.value["merged"]:
             await in_thread(self._worktrees.release, spec)
-        elif "content" in verdict:
-            await in_thread(_rebase_tree, await self._worktrees.open(spec, context), verdict)
-        return dict(verdict["value"])
+        elif verdict.base and verdict.content:
+            tree = await self._worktrees.open(spec, context)
+            await in_thread(_rebase_tree, tree, verdict.base, verdict.content, verdict.value["conflicts"])
+        return verdict.value
 
     async def publish(self) -> tuple[tuple[Branch, ...], tuple[str, ...]]:
         """The branch as it stands, and a warning if it had to stay behind."""
@@ -79,17 +82,19 @@ class MergeQueue:
             return (), (f"The run's branch could not be brought up to date: {error}",)
         return (Branch(branch.name, tip),) if tip != branch.base else (), (warning,) if warning else ()
 
-    async def _recover(self, record: CallRecord) -> JsonObject | None:
-        if (landing := record.latest("landing")) is None:
+    async def _recover(self, record: CallRecord) -> MergeVerdict | None:
+        if (landing := record.latest(MergeLanding)) is None:
             return None
-        has_landed = await in_thread(self._worktrees.branch.holds, landing["value"]["commit"])
-        return {"value": landing["value"]} if has_landed else None
+        has_landed = await in_thread(self._worktrees.branch.holds, landing.value["commit"])
+        return MergeVerdict(landing.value) if has_landed else None
 
-    async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> JsonObject:
-        await record.begin("merge_started", writes=True)
+    async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> MergeVerdict:
+        await record.begin(MergeStarted(writes=True))
         work, unresolved = await in_thread(self._commit_work, await self._worktrees.open(spec, context))
         if unresolved:
-            return {"value": _result(conflicts=unresolved, notes=f"These still hold markers: {', '.join(unresolved)}")}
+            return MergeVerdict(
+                _result(conflicts=unresolved, notes=f"These still hold markers: {', '.join(unresolved)}")
+            )
         self._waiting.append(waiting := _Waiting(task, spec, record, context, work))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
@@ -126,21 +131,15 @@ class MergeQueue:
         """Whoever it leaves undecided is in the next batch."""
         tip, stack, conflicted = await in_thread(self._stack, [each for each in batch if not each.verdict.done()])
         for each, merged in conflicted:
-            _decide(
-                each,
-                {
-                    "value": _result(conflicts=list(merged.conflicts), notes=merged.notes),
-                    "base": tip,
-                    "content": merged.content,
-                },
-            )
+            result = _result(conflicts=list(merged.conflicts), notes=merged.notes)
+            _decide(each, MergeVerdict(result, tip, merged.content))
         if not stack:
             return
         check = await self._check(stack[-1])
         if check is None or check["exitCode"] == 0:
             await self._advance(tip, stack, check)
         elif len(stack) == 1:
-            _decide(stack[0].waiting, {"value": _result(check=check), "base": tip, "content": stack[0].merged.content})
+            _decide(stack[0].waiting, MergeVerdict(_result(check=check), tip, stack[0].merged.content))
         else:
             for half in (stack[: len(stack) // 2], stack[len(stack) // 2 :]):
                 await self._land([each.waiting for each in half])
@@ -189,14 +188,14 @@ class MergeQueue:
             if each.waiting.verdict.done():
                 return  # called off during the check; the rest are stacked again without it
             try:
-                await each.waiting.record.begin("landing", value=value)
+                await each.waiting.record.begin(MergeLanding(value))
             except (Revoked, LeaseLost) as error:  # a pause concerns them all, and is left to the caller
                 if not each.waiting.verdict.done():
                     each.waiting.verdict.set_exception(error)
                 return
         if await in_thread(self._worktrees.branch.advance, tip, stack[-1].commit):
             for each, value in zip(stack, values, strict=True):
-                _decide(each.waiting, {"value": value})
+                _decide(each.waiting, MergeVerdict(value))
 
 
 def _result(
@@ -211,13 +210,13 @@ def _result(
     }
 
 
-def _decide(waiting: _Waiting, verdict: JsonObject) -> None:
+def _decide(waiting: _Waiting, verdict: MergeVerdict) -> None:
     if not waiting.verdict.done():
         waiting.verdict.set_result(verdict)
 
 
-def _rebase_tree(tree: Tree, verdict: JsonObject) -> None:
+def _rebase_tree(tree: Tree, base: str, content: str, conflicts: list[str]) -> None:
     """Puts the tree's changes on top of the branch, so that an agent there sees what the merge saw."""
     tree.snapshot()
-    tree.move_to(verdict["base"], verdict["content"])
-    tree.write_notes(Notes(verdict["base"], tree.notes.key, tuple(verdict["value"]["conflicts"])))
+    tree.move_to(base, content)
+    tree.write_notes(Notes(base, tree.notes.key, tuple(conflicts)))

@@ -4,11 +4,14 @@ import hashlib
 import json
 import math
 import os
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from perdure.common.text import byte_size, size_in_words, well_formed
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 Json = Any
 JsonObject = dict[str, Any]
@@ -62,8 +65,9 @@ def to_plain(value: object) -> Json:
     return msgspec.to_builtins(value)
 
 
-def from_plain(plain: Json, kind: type[T]) -> T:
-    return msgspec.convert(plain, kind, str_keys=True)
+def from_plain(plain: Json, kind: "TypeForm[T]") -> T:
+    value: T = msgspec.convert(plain, kind, str_keys=True)
+    return value
 
 
 def encode(value: object) -> str:
@@ -71,7 +75,7 @@ def encode(value: object) -> str:
     return json.dumps(to_plain(value), separators=(",", ":"))
 
 
-def decode(text: str | bytes, kind: type[T]) -> T:
+def decode(text: str | bytes, kind: "TypeForm[T]") -> T:
     return from_plain(json.loads(text), kind)
 
 

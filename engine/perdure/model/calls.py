@@ -10,6 +10,7 @@ from perdure.common.values import Json
 from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
+EndStatus = Literal["succeeded", "failed", "cancelled", "skipped"]
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Branch:
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
-    status: Literal["succeeded", "failed", "cancelled", "skipped", "held"]
+    status: Literal[EndStatus, "held"]
     value: Json = None
     failure: Failure | None = None
     hold: Hold | None = None

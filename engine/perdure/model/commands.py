@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import Call, Controls
+from perdure.model.events import (
+    Event,
+)
 from perdure.model.summary import KeptTree
 from perdure.script.parsed import Reference, Script
 
@@ -107,5 +110,5 @@ class EventBatch:
     """Events on their way to the store. Writing one twice does no harm."""
 
     run_key: str
-    events: tuple[JsonObject, ...]
+    events: tuple[Event, ...]
     controls: Controls

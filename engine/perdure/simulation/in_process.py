@@ -25,6 +25,12 @@ from perdure.model.commands import (
     Sleep,
     StartEffect,
 )
+from perdure.model.events import (
+    CallEnded,
+    CallQueued,
+    Event,
+    QuestionAsked,
+)
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Skip
 from perdure.model.plan import Checkout, Plan
 from perdure.model.summary import Summary
@@ -73,12 +79,12 @@ class Simulation:
     """Calls end in the order in which they began, or in one drawn from `seed`. Timers fire when no call is left."""
 
     def __init__(self, plan: Plan, answer: Answerer, *, seed: int | None = None, tokens: int = 0) -> None:
-        self.events: list[JsonObject] = []
+        self.events: list[Event] = []
         self._run, self._answer, self._tokens = Run(plan), answer, tokens
         self._random = None if seed is None else random.Random(seed)
         self._open: dict[int, Call | Question] = {}
         self._effects: dict[int, Effect] = {}
-        self._unanswered: dict[int, JsonObject] = {}
+        self._unanswered: dict[int, CallQueued] = {}
         self._now, self._spent, self._rounds = 0.0, 0, 0
         self._most_rounds = _MOST_ROUNDS + 10 * plan.options.max_agents
 
@@ -115,12 +121,12 @@ class Simulation:
                     self._effects.pop(key, None)
         for event in events:
             match event:
-                case {"type": "call_queued", "kind": "ask", "call": number}:
+                case CallQueued(kind="ask", call=number):
                     self._unanswered[number] = event
-                case {"type": "question", "call": number} if task := self._run.questions.posted.get(number):
+                case QuestionAsked(number) if task := self._run.questions.posted.get(number):
                     queued = self._unanswered.pop(number)
-                    self._open[number] = Question(number, queued["label"], queued.get("phase"), task)
-                case {"type": "call_ended", "call": number}:
+                    self._open[number] = Question(number, queued.label, queued.phase, task)
+                case CallEnded(call=number):
                     self._open.pop(number, None)
 
     def _settle(self, call: Call | Question) -> None:

@@ -4,7 +4,6 @@ One worker at a time holds a call's lease. Each holder has a higher epoch than t
 its epoch, so a worker that has lost the lease can change nothing.
 """
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import msgspec
 
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import Call, CallId, Outcome, Usage
+from perdure.model.entries import Entry, Restarted, Resumed
 from perdure.store import ledger
 from perdure.store.connection import Connection
 from perdure.store.spending import NANO, Amount, Quote, allot
@@ -43,7 +43,7 @@ class Acquired:
     lease: Lease
     is_revoked: bool
     usage: Usage
-    transcript: list[JsonObject]
+    transcript: list[Entry]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Addition:
     """Entries for the end of a transcript."""
 
     first_seq: int
-    entries: Sequence[JsonObject]
+    entries: Sequence[Entry]
 
 
 class _Row(NamedTuple):
@@ -158,14 +158,9 @@ def lost_usage(held: Amount) -> Usage:
     )
 
 
-def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -> list[JsonObject]:
+def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -> list[Entry]:
     query = "SELECT body FROM entries WHERE run_key = ? AND call = ? AND seq >= ? ORDER BY seq"
-    return [json.loads(body) for (body,) in connection.rows(query, call_id.run_key, call_id.number, first_seq)]
-
-
-def last_index_of(kind: str, entries: Sequence[JsonObject]) -> int:
-    """0 if there is none."""
-    return max((at for at, entry in enumerate(entries) if entry["type"] == kind), default=0)
+    return [decode(body, Entry) for (body,) in connection.rows(query, call_id.run_key, call_id.number, first_seq)]
 
 
 def outcome_of(connection: Connection, call_id: CallId) -> Outcome | None:
@@ -206,7 +201,7 @@ def _update(
     if not connection.run(update + " AND NOT revoked" * if_wanted, *values.values(), *place, lease.epoch):
         raise Revoked if _row(connection, lease.call).epoch == lease.epoch else LeaseLost
     if addition.entries:
-        rows = [(*place, seq, json.dumps(entry)) for seq, entry in enumerate(addition.entries, addition.first_seq)]
+        rows = [(*place, seq, encode(entry)) for seq, entry in enumerate(addition.entries, addition.first_seq)]
         connection.run_for_each("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
 
@@ -221,13 +216,13 @@ def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row) -> 
 
 
 def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> _Row:
-    marker = {"type": "restarted", "at": time.time(), "writes": before.wrote}
+    marker = Restarted(before.wrote)
     values = {"outcome": None, "revoked": False, "restarts": call.restarts, "identity": call.identity}
     _update(connection, Lease(call.id, epoch), values, Addition(len(transcript_of(connection, call.id)), [marker]))
     return _row(connection, call.id)
 
 
-def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[JsonObject]:
-    entries = [*transcript_of(connection, earlier), {"type": "resumed", "at": time.time()}]
+def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[Entry]:
+    entries = [*transcript_of(connection, earlier), Resumed()]
     append(connection, Lease(call_id, 1), Addition(0, entries))
     return entries

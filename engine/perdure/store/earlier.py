@@ -1,7 +1,8 @@
 """Reads what earlier runs leave to one that resumes them. It needs nothing from Temporal."""
 
-from perdure.common.values import JsonObject, decode, from_plain
+from perdure.common.values import decode
 from perdure.model.calls import CallId, Earlier, Outcome
+from perdure.model.events import CallEnded, CallQueued, TimerFired
 from perdure.store import events, runs
 from perdure.store.connection import Connection
 
@@ -13,12 +14,12 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
     row, changed = runs.by_key(connection, run_key), set[str]()
     while row:
         found, queued = reader.records(row.key)
-        stale = {each["identity"] for each in queued.values() if each.get("files") in changed and "final" not in each}
+        stale = {each.identity for each in queued.values() if each.files in changed and not each.final}
         for record in found:
             if record.identity not in stale:
                 records.setdefault(record.identity, record)
         writers = (number for number, (_, outcome) in reader.rows(row.key).items() if outcome and outcome.wrote)
-        changed |= {queued.get(number, {}).get("files", "workspace") for number in writers}
+        changed |= {(number in queued and queued[number].files) or "workspace" for number in writers}
         row = runs.by_key(connection, row.resumed_from) if row.resumed_from else None
     return tuple(records.values())
 
@@ -39,27 +40,28 @@ class _Reader:
             }
         return self._rows[run_key]
 
-    def records(self, run_key: str) -> tuple[list[Earlier], dict[int, JsonObject]]:
+    def records(self, run_key: str) -> tuple[list[Earlier], dict[int, CallQueued]]:
         """With the event that queued each call. Events give the order. Calls never heard back from come last."""
-        queued: dict[int, JsonObject] = {}
+        queued: dict[int, CallQueued] = {}
+        identities: dict[int, str] = {}
         settled = []
         for event in events.all_after(self._connection, run_key):
             match event:
-                case {"type": "timer_fired", "identity": identity}:
+                case TimerFired(identity):
                     settled.append(Earlier(identity))
-                case {"type": "call_queued", "call": number, "identity": _}:
-                    queued[number] = event
-                case {"type": "call_ended", "status": "skipped", "call": number} if number in queued:
-                    settled.append(Earlier(queued[number]["identity"], outcome=Outcome("skipped")))
-                case {"type": "call_ended", "call": number, "answer": {"value": value}}:
-                    settled.append(Earlier(queued[number]["identity"], outcome=Outcome("succeeded", value)))
-                case {"type": "call_ended", "source": source}:
-                    settled.append(self._stored(from_plain(source, CallId)))
-                case {"type": "call_ended", "call": number} if number in self.rows(run_key):
-                    settled.append(self._stored(CallId(run_key, number)))
+                case CallQueued(identity=str(identity)):
+                    queued[event.call], identities[event.call] = event, identity
+                case CallEnded(status="skipped") if event.call in queued:
+                    settled.append(Earlier(identities[event.call], outcome=Outcome("skipped")))
+                case CallEnded(answer={"value": value}):
+                    settled.append(Earlier(identities[event.call], outcome=Outcome("succeeded", value)))
+                case CallEnded(source=CallId() as source):
+                    settled.append(self._stored(source))
+                case CallEnded() if event.call in self.rows(run_key):
+                    settled.append(self._stored(CallId(run_key, event.call)))
         started = [self._stored(CallId(run_key, number)) for number in self.rows(run_key)]
-        sources = [event.get("why_live", {}).get("continues") for event in queued.values()]
-        continued = [self._stored(from_plain(source, CallId)) for source in sources if source]
+        sources = [event.why_live.continues for event in queued.values() if event.why_live]
+        continued = [self._stored(source) for source in sources if source]
         return [*settled, *started, *continued], queued
 
     def _stored(self, source: CallId) -> Earlier:

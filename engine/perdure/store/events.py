@@ -1,10 +1,10 @@
 """A run's event log. Batches may arrive twice or out of order; readers see a prefix without gaps."""
 
-import json
 from collections.abc import Iterator
 
-from perdure.common.values import JsonObject
+from perdure.common.values import decode, encode
 from perdure.model.commands import EventBatch
+from perdure.model.events import Event, call_of
 from perdure.model.summary import Summary
 from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store import ledger, runs, summary_folds
@@ -16,30 +16,30 @@ _EVENTS_BETWEEN_FOLDS = 1000
 
 def record(connection: Connection, batch: EventBatch) -> None:
     if batch.events:
-        rows = [(batch.run_key, event["seq"], event.get("call"), json.dumps(event)) for event in batch.events]
+        rows = [(batch.run_key, event.seq, call_of(event), encode(event)) for event in batch.events]
         connection.run_for_each("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
-        if any(event["seq"] % _EVENTS_BETWEEN_FOLDS == 0 for event in batch.events):
+        if any(event.seq % _EVENTS_BETWEEN_FOLDS == 0 for event in batch.events):
             summary_folds.save(connection, batch.run_key, fold(connection, batch.run_key))
     if batch.controls.version and ledger.set_controls(connection, batch.run_key, batch.controls):
         runs.set_open_status(connection, batch.run_key, "paused" if batch.controls.paused else "running")
 
 
-def after(connection: Connection, run_key: str, cursor: int = 0, most: int = PAGE) -> list[JsonObject]:
+def after(connection: Connection, run_key: str, cursor: int = 0, most: int = PAGE) -> list[Event]:
     rows = connection.rows(
         "SELECT seq, body FROM events WHERE run_key = ? AND seq > ? ORDER BY seq LIMIT ?", run_key, cursor, most
     )
-    return [json.loads(body) for expected, (seq, body) in enumerate(rows, cursor + 1) if seq == expected]
+    return [decode(body, Event) for expected, (seq, body) in enumerate(rows, cursor + 1) if seq == expected]
 
 
-def all_after(connection: Connection, run_key: str, cursor: int = 0) -> Iterator[JsonObject]:
+def all_after(connection: Connection, run_key: str, cursor: int = 0) -> Iterator[Event]:
     while page := after(connection, run_key, cursor):
         yield from page
-        cursor = page[-1]["seq"]
+        cursor = page[-1].seq
 
 
-def of_call(connection: Connection, run_key: str, number: int) -> list[JsonObject]:
+def of_call(connection: Connection, run_key: str, number: int) -> list[Event]:
     query = "SELECT body FROM events WHERE run_key = ? AND call = ? ORDER BY seq"
-    return [json.loads(body) for (body,) in connection.rows(query, run_key, number)]
+    return [decode(body, Event) for (body,) in connection.rows(query, run_key, number)]
 
 
 def fold(connection: Connection, run_key: str) -> SummaryFold:

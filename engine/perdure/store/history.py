@@ -8,6 +8,18 @@ from dataclasses import dataclass, field, replace
 
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import CallId
+from perdure.model.entries import (
+    ModelReply,
+    Restarted,
+    Resumed,
+    last_index_of,
+)
+from perdure.model.events import (
+    CallEnded,
+    CallStarted,
+    Event,
+    RunEnded,
+)
 from perdure.store import calls, events, runs
 from perdure.store.connection import Connection
 from perdure.views.history import from_entry, from_event
@@ -53,7 +65,7 @@ def extension(connection: Connection, run_key: str) -> Extension | None:
     if len(fresh) < _EVENTS_IN_A_STEP:
         made += [each for number in mark.open_calls for each in _turns(connection, CallId(run_key, number), mark)]
     made.sort(key=lambda event: event["at"])
-    mark.has_ended = any(event["type"] == "run_ended" for event in fresh)
+    mark.has_ended = any(isinstance(event, RunEnded) for event in fresh)
     if not (made or mark.has_ended) and (row := runs.by_key(connection, run_key)) and row.ended_at:
         made, mark.has_ended = [_ended_elsewhere(connection, run_key, row.ended_at)], True
     if not made:
@@ -75,18 +87,18 @@ def _mark(connection: Connection, run_key: str) -> _Mark:
     return decode(body, _Mark) if body else _Mark()
 
 
-def _with_lead_up(connection: Connection, run_key: str, mark: _Mark, event: JsonObject) -> list[JsonObject]:
-    mark.event_seq, lead_up = event["seq"], []
+def _with_lead_up(connection: Connection, run_key: str, mark: _Mark, event: Event) -> list[JsonObject]:
+    mark.event_seq, lead_up = event.seq, []
     match event:
-        case {"type": "call_started", "call": number}:
-            mark.open_calls.setdefault(number, _OpenCall(event["at"]))
-        case {"type": "call_ended", "call": number, "source": source}:
-            earlier = runs.by_key(connection, source["run_key"])
-            origin = {"from_run": earlier and earlier.run_id, "from_call": source["number"]}
-            lead_up = [{"at": event["at"], "type": "reuse", "call": number, **origin}]
-        case {"type": "call_ended", "call": number} if number in mark.open_calls:
+        case CallStarted(call=number):
+            mark.open_calls.setdefault(number, _OpenCall(event.at))
+        case CallEnded(call=number, source=CallId() as source):
+            earlier = runs.by_key(connection, source.run_key)
+            origin = {"from_run": earlier and earlier.run_id, "from_call": source.number}
+            lead_up = [{"at": event.at, "type": "reuse", "call": number, **origin}]
+        case CallEnded(call=number) if number in mark.open_calls:
             turns = _turns(connection, CallId(run_key, number), mark)
-            lead_up = [each | {"at": min(each["at"], event["at"])} for each in turns]  # two machines' clocks
+            lead_up = [each | {"at": min(each["at"], event.at)} for each in turns]  # two machines' clocks
             del mark.open_calls[number]
     return [*lead_up, from_event(event)]
 
@@ -95,9 +107,9 @@ def _turns(connection: Connection, call_id: CallId, mark: _Mark) -> list[JsonObj
     call, made = mark.open_calls[call_id.number], []
     entries = calls.transcript_of(connection, call_id, call.entries)
     call.entries += len(entries)
-    for entry in entries[calls.last_index_of("resumed", entries) :]:
-        call.turns = 0 if entry["type"] == "restarted" else call.turns + (entry["type"] == "reply")
-        at = max(entry["at"], call.since)
+    for entry in entries[last_index_of(Resumed, entries) :]:
+        call.turns = 0 if isinstance(entry, Restarted) else call.turns + isinstance(entry, ModelReply)
+        at = max(entry.at, call.since)
         made += [{"at": at, "type": "", "call": call_id.number} | each for each in from_entry(entry, call.turns)]
     return made
 

@@ -7,6 +7,14 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from perdure.common.values import JsonObject
 from perdure.model.calls import CallHeld, Outcome, Usage
+from perdure.model.entries import (
+    Entry,
+    ModelReply,
+    Restarted,
+    Resumed,
+    ToolStarted,
+    last_index_of,
+)
 from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.connection import Connection
@@ -15,6 +23,7 @@ from perdure.store.spending import NANO, Amount, Quote
 
 P = ParamSpec("P")
 T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
 
 _SIBLING_POLL_SECONDS = 0.05
 
@@ -32,7 +41,7 @@ class CallRecord:
     def __init__(self, store: Store, acquired: Acquired) -> None:
         self.store = store
         self.lease = acquired.lease
-        self._first_seq = calls.last_index_of("restarted", acquired.transcript)
+        self._first_seq = last_index_of(Restarted, acquired.transcript)
         self.entries = acquired.transcript[self._first_seq :]
         self.is_draining = False
         self.is_waiting = False
@@ -41,38 +50,37 @@ class CallRecord:
         self._written = len(self.entries)
         self._writing: asyncio.Future[object] | None = None
 
-    def add(self, kind: str, /, **details: object) -> JsonObject:
-        self.entries.append(entry := {"type": kind, "at": time.time(), **details})
-        return entry
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
 
     @property
-    def own_entries(self) -> list[JsonObject]:
+    def own_entries(self) -> list[Entry]:
         """Without those that it took over from an earlier run."""
-        return self.entries[calls.last_index_of("resumed", self.entries) :]
+        return self.entries[last_index_of(Resumed, self.entries) :]
 
     @property
     def progress(self) -> JsonObject:
         """For heartbeats, which the Temporal UI shows."""
-        replies, last = sum(entry["type"] == "reply" for entry in self.own_entries), self.latest("tool_started")
+        replies, last = sum(isinstance(entry, ModelReply) for entry in self.own_entries), self.latest(ToolStarted)
         is_in_tool = last is not None and last is self.entries[-1]
         return {
             "turn": replies + (not is_in_tool),
-            "tool": last and last["name"],
+            "tool": last.name if last else None,
             "doing": "tool" if is_in_tool else "waiting" if self.is_waiting else "model",
             "input_tokens": self._usage.total_tokens - self._usage.output_tokens,
             "output_tokens": self._usage.output_tokens,
         }
 
-    def latest(self, kind: str) -> JsonObject | None:
-        return next((entry for entry in reversed(self.entries) if entry["type"] == kind), None)
+    def latest(self, kind: type[E]) -> E | None:
+        return next((entry for entry in reversed(self.entries) if isinstance(entry, kind)), None)
 
     async def flush(self) -> None:
         await self._write(calls.append)
 
-    async def begin(self, kind: str, /, **details: object) -> None:
+    async def begin(self, entry: Entry) -> None:
         """Stores that something is about to be changed. Raises Revoked or CallHeld, and adds nothing, if it may not."""
         self._go_on()
-        entry = self.add(kind, **details)
+        self.add(entry)
         try:
             await self._write(calls.append, if_wanted=True)
         except (Revoked, CallHeld):

@@ -9,6 +9,9 @@ from perdure.client.options import RunOptions
 from perdure.common.errors import Refused
 from perdure.common.values import AnyPath, Json
 from perdure.model import calls
+from perdure.model.events import (
+    Logged,
+)
 from perdure.model.summary import RunError, Status, Summary
 from perdure.planning.requests import plain_request
 from perdure.simulation.in_process import Question, Simulation, simulation_plan
@@ -77,5 +80,5 @@ def run_script(
 
     plan = simulation_plan(plain_request({**options, **({} if path is None else {"file": path})}))
     summary = (simulation := Simulation(plan, answer, seed=seed, tokens=tokens)).finish()
-    logs = [event["message"] for event in simulation.events if event["type"] == "log"]
+    logs = [event.message for event in simulation.events if isinstance(event, Logged)]
     return Played(summary, sorted(answered, key=lambda call: call.number), logs, book.unused)

@@ -1,9 +1,24 @@
 """One call in full, read from its transcript."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from perdure.common.values import Json, JsonObject, from_plain
 from perdure.model.calls import Usage, command_in_words
+from perdure.model.entries import (
+    CommandStarted,
+    Compaction,
+    Entry,
+    ModelOutput,
+    ModelReply,
+    Note,
+    Opening,
+    RequestFailed,
+    Restarted,
+    Resumed,
+    StubAnswered,
+    ToolResult,
+)
 from perdure.views.roster import CallInfo
 
 
@@ -37,27 +52,26 @@ class CallDetail:
     result: Json = None
     reused_from: str | None = None
 
-    def read(self, entries: list[JsonObject]) -> None:
+    def read(self, entries: Sequence[Entry | JsonObject]) -> None:
+        """Fills in the prompt and the turns from the call's transcript."""
         tools: dict[str, ToolUse] = {}
-        for entry in entries:
-            match entry["type"]:
-                case "opening" | "stub":
-                    self.prompt = entry["prompt"]
-                case "command_started":
-                    self.prompt = command_in_words(tuple(entry["argv"]))
-                case "reply":
-                    uses = (block for block in entry["content"] if block["type"].endswith("tool_use"))
+        for entry in (from_plain(each, Entry) if isinstance(each, dict) else each for each in entries):
+            match entry:
+                case Opening() | StubAnswered():
+                    self.prompt = entry.prompt
+                case CommandStarted(argv):
+                    self.prompt = command_in_words(argv)
+                case ModelReply():
+                    uses = (block for block in entry.content if block["type"].endswith("tool_use"))
                     made = {block["id"]: ToolUse(block["name"], block["input"]) for block in uses}
                     tools |= made
-                    for block in entry["content"]:
-                        if served := tools.get(block.get("tool_use_id")):
+                    for block in entry.content:
+                        if served := tools.get(block.get("tool_use_id", "")):
                             served.result = result_in_words(block["content"])
-                    usage = from_plain(entry["usage"], Usage)
-                    self.turns.append(Turn(_text(entry), [*made.values()], entry["stop_reason"], usage, self.notes))
+                    self.turns.append(Turn(_text(entry), [*made.values()], entry.stop_reason, entry.usage, self.notes))
                     self.notes = []
-                case "tool_result":
-                    tool = tools[entry["id"]]
-                    tool.result, tool.is_error = result_in_words(entry["content"]), entry.get("is_error", False)
+                case ToolResult():
+                    tools[entry.id].result, tools[entry.id].is_error = result_in_words(entry.content), entry.is_error
                 case _ if note := _note(entry):
                     self.notes.append(note)
 
@@ -78,20 +92,20 @@ def result_in_words(content: Json) -> str:
     return str(content)
 
 
-def _text(reply: JsonObject) -> str:
-    return "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+def _text(reply: ModelOutput) -> str:
+    return "".join(block["text"] for block in reply.content if block["type"] == "text")
 
 
-def _note(entry: JsonObject) -> str | None:
-    match entry["type"]:
-        case "error":
-            return f"A request failed: {entry['message']}"
-        case "note":
-            return f"It was told: {entry['text']}"
-        case "compaction":
+def _note(entry: Entry) -> str | None:
+    match entry:
+        case RequestFailed():
+            return f"A request failed: {entry.message}"
+        case Note(text):
+            return f"It was told: {text}"
+        case Compaction():
             return f"Its conversation was summarised: {_text(entry)}"
-        case "resumed":
+        case Resumed():
             return "A resumed run took it up."
-        case "restarted":
+        case Restarted():
             return "A person had it start afresh."
     return None

@@ -3,8 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from perdure.common.values import JsonObject, from_plain
+from perdure.common.values import JsonObject, from_plain, to_plain
 from perdure.model.calls import Failure, Usage
+from perdure.model.events import (
+    CallEnded,
+    CallQueued,
+    CallRequeued,
+    CallRestarted,
+    CallStarted,
+    Event,
+    Logged,
+)
 
 CallStatus = Literal["queued", "running", "succeeded", "failed", "skipped", "cancelled"]
 _NOTHING_SPENT = Usage()
@@ -59,27 +68,26 @@ class Roster:
     seq: int = 0
     """That of the last event in it."""
 
-    def add(self, event: JsonObject) -> None:
-        self.seq, at = event["seq"], event["at"]
-        match event["type"]:
-            case "call_queued":
-                call = CallInfo(
-                    event["call"], event["kind"], event["label"], event.get("phase"), event.get("model"), at
-                )
-                call.changed_at, call.reused = at, "reused" in event
-                call.why_live = event["why_live"]["message"] if "why_live" in event else None
+    def add(self, event: Event | JsonObject) -> None:
+        """Adds the run's next event, which may be one of `Update.events`."""
+        event = from_plain(event, Event) if isinstance(event, dict) else event
+        self.seq, at = event.seq, event.at
+        match event:
+            case CallQueued():
+                call = CallInfo(event.call, event.kind, event.label, event.phase, event.model, at)
+                call.changed_at, call.reused = at, event.reused
+                call.why_live = event.why_live.message if event.why_live else None
                 self.calls[call.call] = call
-            case "call_started":
-                self.calls[event["call"]].move("running", at)
-            case "call_held" | "call_restarted" as kind:
-                (call := self.calls[event["call"]]).move("queued", at)
-                call.restarts += kind == "call_restarted"
-            case "call_ended":
-                (call := self.calls[event["call"]]).move(event["status"], at)
-                call.usage = from_plain(event["usage"], Usage) if "usage" in event else call.usage
-                call.failure = Failure(**event["failure"]) if "failure" in event else None
-            case "log":
-                self.logs.append(event)
+            case CallStarted():
+                self.calls[event.call].move("running", at)
+            case CallRequeued() | CallRestarted():
+                (call := self.calls[event.call]).move("queued", at)
+                call.restarts += isinstance(event, CallRestarted)
+            case CallEnded():
+                (call := self.calls[event.call]).move(event.status, at)
+                call.usage, call.failure = event.usage or call.usage, event.failure
+            case Logged():
+                self.logs.append(to_plain(event))
 
     def abandon(self, at: float) -> None:
         """For a run that will send no more events."""

@@ -9,6 +9,12 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
+from perdure.model.entries import (
+    MergeLanding,
+    StubAnswered,
+    TreeOpened,
+    may_have_written,
+)
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
@@ -32,7 +38,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
             if isinstance(task, AgentTask):
-                record.add("stub", prompt=task.prompt)
+                record.add(StubAnswered(task.prompt))
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
         context = await worker.call_context(plan)
         warnings += _warnings(call, worker, run, context)
@@ -63,12 +69,12 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
     changes: dict[str, object] = {}
     if outcome.status != "held":
         run = await worker.run_context(record.lease.call.run_key)
-        if record.latest("tree"):
-            saved = await save_isolated(run.worktrees.workspace, record)
+        if opened := record.latest(TreeOpened):
+            saved = await save_isolated(run.worktrees.workspace, opened, record)
             changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
         else:
-            changes = {"wrote": any(entry.get("writes") for entry in record.own_entries)}
-        if record.latest("landing"):
+            changes = {"wrote": may_have_written(record.own_entries)}
+        if record.latest(MergeLanding):
             branches, warnings = await run.merges.publish()
             changes |= {"branches": branches, "warnings": outcome.warnings + warnings}
     outcome = msgspec.structs.replace(outcome, **changes)

@@ -7,8 +7,22 @@ from contextlib import contextmanager
 from perdure.cli.render.terminal import tell
 from perdure.client import Update
 from perdure.common.text import one_line
-from perdure.common.values import JsonObject, from_plain
-from perdure.model.summary import RunError
+from perdure.common.values import from_plain
+from perdure.model.events import (
+    CallEnded,
+    CallEvent,
+    CallQueued,
+    CallRestarted,
+    CallStarted,
+    Event,
+    Logged,
+    PhaseBegan,
+    QuestionAsked,
+    RunPaused,
+    RunStarted,
+    RunUnpaused,
+    ScriptFailed,
+)
 
 _WIDTH = 300
 
@@ -21,7 +35,11 @@ class Narrator:
         self._cause: str | None = None
 
     def lines(self, update: Update) -> list[str]:
-        lines = [line for event in update.events if (line := self._line(event, update.summary.run_id))]
+        lines = [
+            line
+            for event in from_plain(update.events, list[Event])
+            if (line := self._line(event, update.summary.run_id))
+        ]
         summary = update.summary
         cause = summary.waiting.cause if summary.waiting else summary.reason
         if summary.status == "running" and summary.reason and cause != self._cause and self._routine:
@@ -29,37 +47,37 @@ class Narrator:
         self._cause = cause
         return lines
 
-    def _line(self, event: JsonObject, run_id: str) -> str | None:
+    def _line(self, event: Event, run_id: str) -> str | None:
         match event:
-            case {"type": "run_started"}:
-                return f"run {run_id}" + (f"  {event['ui_url']}" if "ui_url" in event else "")
-            case {"type": "log", "level": level, "message": message}:
-                return str(message) if level == "info" else f"{level}: {message}"
-            case {"type": "script_error", "where": where, "error": error}:
-                return f"{where} failed: {from_plain(error, RunError)}"
-            case {"type": "call_queued", "why_live": why} if self._routine:
-                return f"{_call(event)}: runs live. {why['message']}"
-            case {"type": "call_ended", "failure": failure}:
-                return f"{_call(event)}: failed. {one_line(failure['message'], _WIDTH)}"
-            case {"type": "call_ended", "status": status} if self._routine:
-                return f"{_call(event)}: {'reused' if 'source' in event else status}"
-            case {"type": "call_started"} if self._routine:
+            case RunStarted():
+                return f"run {run_id}" + (f"  {event.ui_url}" if event.ui_url else "")
+            case Logged(level, message):
+                return message if level == "info" else f"{level}: {message}"
+            case ScriptFailed(where, error):
+                return f"{where} failed: {error}"
+            case CallQueued() if event.why_live and self._routine:
+                return f"{_call(event)}: runs live. {event.why_live.message}"
+            case CallEnded() if event.failure:
+                return f"{_call(event)}: failed. {one_line(event.failure.message, _WIDTH)}"
+            case CallEnded() if self._routine:
+                return f"{_call(event)}: {'reused' if event.source else event.status}"
+            case CallStarted() if self._routine:
                 return f"{_call(event)}: started"
-            case {"type": "call_restarted"}:
+            case CallRestarted():
                 return f"{_call(event)}: starts afresh"
-            case {"type": "run_paused", "reason": reason} if self._routine:
+            case RunPaused(reason) if self._routine:
                 return f"paused: {reason}"
-            case {"type": "run_unpaused"} if self._routine:
+            case RunUnpaused() if self._routine:
                 return "unpaused"
-            case {"type": "question", "question": question} if self._routine:
-                return f"question {question['id']}: {one_line(question['question'], _WIDTH)}"
-            case {"type": "phase", "title": title} if self._routine:
+            case QuestionAsked(call, question) if self._routine:
+                return f"question {call}: {one_line(question['question'], _WIDTH)}"
+            case PhaseBegan(title) if self._routine:
                 return f"phase {one_line(title, _WIDTH)}"
         return None
 
 
-def _call(event: JsonObject) -> str:
-    return f"#{event['call']} {one_line(event['label'], 80)}"
+def _call(event: CallEvent) -> str:
+    return f"#{event.call} {one_line(event.label, 80)}"
 
 
 @contextmanager

@@ -15,6 +15,9 @@ from perdure.common.errors import Refused
 from perdure.common.text import counted, one_line
 from perdure.common.values import JsonObject
 from perdure.model.calls import AgentTask, Call, Outcome
+from perdure.model.events import (
+    CallQueued,
+)
 from perdure.model.summary import Summary
 from perdure.planning.checks import refuse_warnings
 from perdure.script.find import saved_workflows
@@ -94,10 +97,10 @@ class Drafter:
         trial = (simulation := Simulation(plan, stub_outcome)).finish()
         if trial.status != "completed":
             raise Refused(f"With sample answers it is {trial.status}. {_cause(trial)}")
-        queued = [event for event in simulation.events if event["type"] == "call_queued"]
-        if "exec" not in script.meta.needs and any(event["kind"] == "exec" for event in queued):
+        queued = [event for event in simulation.events if isinstance(event, CallQueued)]
+        if "exec" not in script.meta.needs and any(event.kind == "exec" for event in queued):
             raise Refused("It calls perdure.exec. Add needs: ['exec'] to meta.")
-        agents = [(event["label"], event["call"]) for event in queued if event["kind"] == "agent"]
+        agents = [(event.label, event.call) for event in queued if event.kind == "agent"]
         for label, number in agents[:_NULL_TRIALS]:
             summary = Simulation(plan, _NullFor(number)).finish()
             # A script may well give up without an answer, but it should not trip over the null.

@@ -4,8 +4,13 @@ import time
 from dataclasses import dataclass
 
 from perdure.common.errors import Refused
-from perdure.common.values import JsonObject, from_plain
+from perdure.common.values import JsonObject
 from perdure.model.calls import CallId
+from perdure.model.events import (
+    CallEnded,
+    CallQueued,
+    QuestionAsked,
+)
 from perdure.store import calls, events, history, runs
 from perdure.store.connection import Connection
 from perdure.store.database import Store
@@ -49,7 +54,7 @@ async def catch_up(store: Store, run_key: str, roster: Roster) -> None:
 
 def call_detail(connection: Connection, run: RunRow, number: int) -> CallDetail:
     own = events.of_call(connection, run.key, number) if 0 < number < 2**31 else []
-    if not own or own[0]["type"] != "call_queued":
+    if not own or not isinstance(own[0], CallQueued):
         total = events.fold(connection, run.key).summary().calls.total
         raise Refused(
             f"{run.run_id} has no call {number}. " + (f"Give one from 1 to {total}." if total else "It has made none.")
@@ -66,13 +71,12 @@ def call_detail(connection: Connection, run: RunRow, number: int) -> CallDetail:
         info.changed_at = now
     for event in own:
         match event:
-            case {"source": earlier}:
-                source = from_plain(earlier, CallId)
+            case CallEnded(source=CallId() as source):
                 detail.reused_from = row.run_id if (row := runs.by_key(connection, source.run_key)) else None
-            case {"type": "question", "question": question}:
+            case QuestionAsked(question=question):
                 detail.prompt = "\n\n".join(filter(None, [question["question"], question["detail"]]))
-            case {"answer": answer}:
-                detail.result = answer["value"]
+            case CallEnded(answer={"value": value}):
+                detail.result = value
     detail.read(calls.transcript_of(connection, source))
     if info.status == "succeeded" and (outcome := calls.outcome_of(connection, source)):
         detail.result = outcome.value

@@ -8,11 +8,14 @@ from datetime import UTC, datetime
 
 from perdure.client.backend import Backend
 from perdure.common.errors import Refused, Unreachable
-from perdure.common.values import JsonObject
+from perdure.common.values import JsonObject, to_plain
 from perdure.local.services import ensure_up
 from perdure.local.state import read_services
 from perdure.model import names
 from perdure.model.calls import Usage
+from perdure.model.events import (
+    Event,
+)
 from perdure.model.summary import Summary, Wait
 from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store import calls, events, runs
@@ -87,7 +90,7 @@ class Reader:
     async def _read(self) -> Update:
         def query(
             connection: Connection,
-        ) -> tuple[SummaryFold, list[JsonObject], Summary | None, dict[int, Usage], Wait | None]:
+        ) -> tuple[SummaryFold, list[Event], Summary | None, dict[int, Usage], Wait | None]:
             fold = self._fold or events.fold(connection, key)
             fresh = events.after(connection, key, fold.seq)
             if fold.head.script_path is None:  # until its first event
@@ -106,7 +109,7 @@ class Reader:
         key = self._row.key
         self._fold, fresh, stored, spent, wait = await self._backend.store.read(query)
         if stored:
-            return Update(fresh, stored, {})
+            return Update(to_plain(fresh), stored, {})
         for event in fresh:
             self._fold.add(event)
         summary = replace(self._named(self._fold.summary(spent)), waiting=wait)
@@ -117,7 +120,7 @@ class Reader:
         if self._trouble:
             summary = replace(summary, reason=f"{summary.reason or ''} {self._trouble}".strip())
         running = {number: call.label for number, call in self._fold.started.items() if call.state == "running"}
-        return Update(fresh, summary, running)
+        return Update(to_plain(fresh), summary, running)
 
     def _named(self, summary: Summary) -> Summary:
         return replace(summary, run_id=self._row.run_id, name=self._row.name)

@@ -7,6 +7,12 @@ from functools import partial
 from perdure.common.text import size_in_words
 from perdure.common.values import Json, JsonObject, from_plain, parse_json, parse_value
 from perdure.model.commands import CheckValue, ListMerged, LoadChild, LoadedChild, Sleep
+from perdure.model.events import (
+    Checkpointed,
+    PhaseBegan,
+    ScriptFailed,
+    TimerFired,
+)
 from perdure.model.options import MAX_WAIT_SECONDS
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
@@ -141,13 +147,13 @@ class Interpreter:
             case "workflow":
                 self._call_child(request, waiter)
             case "phase":
-                self._outbox.event("phase", title=request["title"])
+                self._outbox.emit(PhaseBegan(request["title"]))
             case "log":
                 self._outbox.log(request["level"], request["message"])
             case "dropped" if request["recorded"]:
                 self._outbox.log("warning", f"{request['where']} gives null: {request['error']['message']}")
             case "dropped":
-                self._outbox.event("script_error", where=request["where"], error=frame.error_from(request["error"]))
+                self._outbox.emit(ScriptFailed(request["where"], frame.error_from(request["error"])))
             case "threw":
                 self._finish(frame, frame.error_from(request["error"]), recorded=request["recorded"])
             case "returned":
@@ -162,10 +168,10 @@ class Interpreter:
 
     def _checkpoint(self, value_json: str) -> None:
         try:
-            self._outbox.event("checkpoint", value=parse_value(value_json))
+            self._outbox.emit(Checkpointed(parse_value(value_json)))
         except ValueError as error:
             fault = RunError("invalid_result", f"The checkpoint cannot be kept: {error}.")
-            self._outbox.event("script_error", where="checkpoint()", error=fault)
+            self._outbox.emit(ScriptFailed("checkpoint()", fault))
 
     def _list_merged(self, waiter: Waiter) -> None:
         def listed(found: JsonObject) -> None:
@@ -214,7 +220,7 @@ class Interpreter:
 
         def fire(_: Json = None) -> None:
             if waiter.request_id in waiter.frame.cancellers:
-                self._outbox.event("timer_fired", identity=identity)
+                self._outbox.emit(TimerFired(identity))
                 self._answer(replace(waiter, refusals=0), {})
 
         if (order := self._reuse.fired_timer(identity)) is not None:

@@ -2,8 +2,16 @@
 
 from collections.abc import Callable
 
-from perdure.common.values import Json, JsonObject, to_plain
+from perdure.common.values import Json
 from perdure.model.commands import CancelEffect, Command, Effect, StartEffect
+from perdure.model.events import (
+    CallEnded,
+    CallEvent,
+    CallQueued,
+    Event,
+    Logged,
+    ScriptFailed,
+)
 from perdure.replay.core.failure_log import FailureLog
 from perdure.replay.core.summary_fold import SummaryFold
 
@@ -16,10 +24,10 @@ class Outbox:
         """When the input in hand arrived, in seconds since the epoch."""
         self.began = 0.0
         self.commands: list[Command] = []
-        self.events: list[JsonObject] = []
-        self.faults = FailureLog()
+        self.events: list[Event] = []
+        self.failures = FailureLog()
         self._fold = fold
-        self._queued: dict[int, JsonObject] = {}
+        self._queued: dict[int, CallQueued] = {}
         self._effects: dict[int, tuple[StartEffect, Callable[[Json], None]]] = {}
         self._effects_made = 0
         self._events_made = 0
@@ -27,26 +35,22 @@ class Outbox:
         self._log_lines = 0
         self._warned: set[str] = set()
 
-    def event(self, kind: str, /, **details: object) -> None:
+    def emit(self, event: Event) -> None:
+        """Numbers and dates the event, and adds it to the run's summary."""
         self._events_made += 1
-        given = {name: to_plain(value) for name, value in details.items() if value is not None}
-        event = {"seq": self._events_made, "at": self.now, "type": kind, **given}
-        if kind == "call_queued":
-            self._queued[event["call"]] = event
-        elif kind in ("call_started", "call_held", "call_restarted", "call_ended"):
-            self._describe_call(event)
-        elif kind == "script_error":
-            self.faults.note(None, 0, "failed")
+        event.seq, event.at = self._events_made, self.now
+        if isinstance(event, CallQueued):
+            self._queued[event.call] = event
+        elif isinstance(event, CallEvent):
+            queued = self._queued[event.call]
+            event.label, event.phase, event.model = queued.label, queued.phase, queued.model
+            if isinstance(event, CallEnded):
+                del self._queued[event.call]
+                self.failures.note(queued.identity and queued.identity.partition("#")[0], event.call, event.status)
+        elif isinstance(event, ScriptFailed):
+            self.failures.note(None, 0, "failed")
         self._fold.add(event)
         self.events.append(event)
-
-    def _describe_call(self, event: JsonObject) -> None:
-        """So that a reader who begins in the middle needs no earlier event."""
-        queued = self._queued[number := event["call"]]
-        event |= {name: queued[name] for name in ("label", "phase", "model") if name in queued}
-        if event["type"] == "call_ended":
-            del self._queued[number]
-            self.faults.note(queued.get("identity", "").partition("#")[0] or None, number, event["status"])
 
     def next_call_number(self) -> int:
         self._calls_made += 1
@@ -55,9 +59,9 @@ class Outbox:
     def log(self, level: str, message: str) -> None:
         self._log_lines += 1
         if self._log_lines <= MAX_LOG_LINES:
-            self.event("log", level=level, message=message)
+            self.emit(Logged(level, message))
         elif self._log_lines == MAX_LOG_LINES + 1:
-            self.event("log", level="warning", message=f"Log lines past the first {MAX_LOG_LINES:,} are left out.")
+            self.emit(Logged("warning", f"Log lines past the first {MAX_LOG_LINES:,} are left out."))
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

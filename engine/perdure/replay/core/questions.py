@@ -7,15 +7,21 @@ from functools import partial
 
 from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, digest
-from perdure.model.calls import AskTask, CallFailed, Failure
+from perdure.model.calls import AskTask, CallFailed, EndStatus, Failure
 from perdure.model.commands import CheckQuestion, Sleep
+from perdure.model.events import (
+    CallEnded,
+    CallQueued,
+    QuestionAsked,
+    WhyLive,
+)
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
 from perdure.replay.core.frames import Waiter, rejection
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.primitives import ask_task
 from perdure.replay.core.ready_queue import ReadyQueue
-from perdure.replay.core.reuse import Reuse, Reused, WhyLive
+from perdure.replay.core.reuse import Reuse, Reused
 from perdure.replay.core.scheduler import LABEL_WIDTH, Answer
 
 STUB_ANSWER = "(stub answer)"
@@ -49,19 +55,24 @@ class Questions:
 
     def submit(self, request: JsonObject, waiter: Waiter) -> None:
         number = self._outbox.next_call_number()
-        queued = partial(self._outbox.event, "call_queued", call=number, kind="ask", phase=request.get("phase"))
+        phase = request.get("phase")
         try:
             task = ask_task(request)
         except CallFailed as error:
-            queued(label=request.get("label") or "ask")
+            self._outbox.emit(CallQueued("ask", call=number, label=request.get("label") or "ask", phase=phase))
             return self._reject(number, waiter, error.failure)
         identity = self._reuse.identify(digest(("ask", task.question, task.schema, self._plan.options.stub)))
         decision = self._reuse.decide(identity, number, reads=None)
-        queued(
-            label=request.get("label") or one_line(task.question, LABEL_WIDTH),
-            identity=identity,
-            reused=isinstance(decision, Reused) or None,
-            why_live=decision if isinstance(decision, WhyLive) else None,
+        self._outbox.emit(
+            CallQueued(
+                "ask",
+                call=number,
+                label=request.get("label") or one_line(task.question, LABEL_WIDTH),
+                phase=phase,
+                identity=identity,
+                reused=isinstance(decision, Reused),
+                why_live=decision if isinstance(decision, WhyLive) else None,
+            )
         )
         self._open[number] = asked = _Asked(task, waiter)
         waiter.frame.cancellers[waiter.request_id] = partial(self._cancel, number, "cancelled")
@@ -77,8 +88,7 @@ class Questions:
 
     def answered(self, number: int, value: Json) -> None:
         if asked := self._close(number):
-            # Events are the only record of an answer, so a resume reads it from this one.
-            self._outbox.event("call_ended", call=number, status="succeeded", answer={"value": value})
+            self._outbox.emit(CallEnded("succeeded", call=number, answer={"value": value}))
             self._answer(asked.waiter, {"value": value})
 
     def skip(self, number: int) -> None:
@@ -112,9 +122,7 @@ class Questions:
             until = self._outbox.now + task.timeout_seconds
             question["expires"] = datetime.fromtimestamp(until, UTC).isoformat(timespec="seconds")
             asked.effect_id = self._outbox.start_effect(Sleep(until), lambda _: self._expire(number, asked))
-        self._outbox.event(
-            "question", call=number, question=question | ({"default": task.default[0]} if task.default else {})
-        )
+        self._outbox.emit(QuestionAsked(number, question | ({"default": task.default[0]} if task.default else {})))
 
     def _expire(self, number: int, asked: _Asked) -> None:
         if asked.task.default:
@@ -126,13 +134,13 @@ class Questions:
 
     def _reject(self, number: int, waiter: Waiter, failure: Failure) -> None:
         self._close(number)
-        self._outbox.event("call_ended", call=number, status="failed", failure=failure)
+        self._outbox.emit(CallEnded("failed", failure, call=number))
         message = rejection(RunError(failure.code, failure.message), recorded=True)
         self._ready.add_immediate(partial(self._answer, replace(waiter, refusals=waiter.refusals + 1), message))
 
-    def _cancel(self, number: int, status: str) -> _Asked | None:
+    def _cancel(self, number: int, status: EndStatus) -> _Asked | None:
         if asked := self._close(number):
-            self._outbox.event("call_ended", call=number, status=status)
+            self._outbox.emit(CallEnded(status, call=number))
         return asked
 
     def _close(self, number: int) -> _Asked | None:

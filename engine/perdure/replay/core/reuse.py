@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from perdure.model.calls import CallId, Earlier, Outcome
+from perdure.model.events import WhyLive
 from perdure.model.options import Options
 
 
@@ -13,13 +14,6 @@ class Reused:
     order: int
     source: CallId | None
     outcome: Outcome
-
-
-@dataclass(frozen=True)
-class WhyLive:
-    code: str
-    message: str
-    continues: CallId | None = None
 
 
 class Reuse:

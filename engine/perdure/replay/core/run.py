@@ -6,9 +6,19 @@ from functools import partial
 from itertools import islice
 
 from perdure.common.text import counted
-from perdure.common.values import Json, JsonObject, from_plain
+from perdure.common.values import Json, from_plain
 from perdure.model.calls import Controls, Earlier, Hold
 from perdure.model.commands import ArchivedTrees, ArchiveTrees, Command, RevokeCalls, Sleep, YieldTask
+from perdure.model.events import (
+    Event,
+    RunContinued,
+    RunEnded,
+    RunPaused,
+    RunStarted,
+    RunUnpaused,
+    RunWaiting,
+    TreesKept,
+)
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Pause, Restart, Skip, Stop, Unpause
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError, Status, Summary
@@ -68,7 +78,7 @@ class Run:
         """What has been commanded and not answered. A run rebuilt from its inputs carries on with these."""
         return [*self._calls.running_calls, *self._outbox.open_effects]
 
-    def apply(self, message: Input, at: float) -> tuple[list[Command], list[JsonObject]]:
+    def apply(self, message: Input, at: float) -> tuple[list[Command], list[Event]]:
         if self.has_ended:
             return [], []
         self._outbox.now = at
@@ -130,7 +140,7 @@ class Run:
             self._is_waiting = False
         elif is_waiting != self._is_waiting:
             self._is_waiting = is_waiting
-            self._outbox.event("run_waiting" if is_waiting else "run_going_on")
+            self._outbox.emit(RunWaiting() if is_waiting else RunContinued())
 
     def _yield_task(self) -> None:
         def resumed(_: Json) -> None:
@@ -142,16 +152,17 @@ class Run:
     def _begin(self) -> None:
         plan, meta = self.plan, self.plan.script.meta
         self._outbox.began = self._outbox.now
-        self._outbox.event(
-            "run_started",
-            name=meta.name,
-            description=meta.description,
-            phases=[phase.title for phase in meta.phases],
-            stub=plan.options.stub,
-            resumed_from=plan.options.resume,
-            schedule=plan.schedule,
-            script_path=plan.script_path,
-            ui_url=plan.ui_url,
+        self._outbox.emit(
+            RunStarted(
+                name=meta.name,
+                description=meta.description,
+                phases=[phase.title for phase in meta.phases],
+                stub=plan.options.stub,
+                resumed_from=plan.options.resume,
+                schedule=plan.schedule,
+                script_path=plan.script_path,
+                ui_url=plan.ui_url,
+            )
         )
         for warning in plan.warnings:
             self._outbox.warn_once(warning)
@@ -179,7 +190,7 @@ class Run:
     def _pause(self, reason: str, cause: str = "paused") -> None:
         if not self.controls.paused and self._ending is None:
             self._calls.controls = replace(self.controls, version=self.controls.version + 1, paused=True)
-            self._outbox.event("run_paused", reason=reason, cause=cause)
+            self._outbox.emit(RunPaused(reason, cause))
 
     def _unpause(self, max_cost: float | None) -> None:
         if self._ending is None:
@@ -189,7 +200,7 @@ class Run:
                 self._outbox.log("warning", f"The worker allows a run no more than --max-cost {most:g}.")
             self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
             self._is_waiting = False
-            self._outbox.event("run_unpaused", max_cost=cap)
+            self._outbox.emit(RunUnpaused(cap))
 
     # Ending
 
@@ -209,7 +220,7 @@ class Run:
     def _finish(self) -> None:
         def archive(result: Json) -> None:
             done = from_plain(result, ArchivedTrees)
-            self._outbox.event("trees_kept", trees=done.kept, bundle=done.bundle)
+            self._outbox.emit(TreesKept(done.kept, done.bundle))
             for warning in done.warnings:
                 self._outbox.warn_once(warning)
 
@@ -222,15 +233,15 @@ class Run:
             self._close(self._ending)
 
     def _close(self, ending: _Ending) -> None:
-        status, reason = ending.status, ending.error and ending.error.message
-        if status == "completed" and self._outbox.faults.remain:
+        status, reason = ending.status, ending.error.message if ending.error else None
+        if status == "completed" and self._outbox.failures.remain:
             failures = self._fold.failure_count
             status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
         elif status == "stopped":
             reason = "It was stopped on request."
         if found := ending.status == "completed" and self._has_found(ending.result):
             reason = f"{reason or ''} --fail-on {self.plan.options.fail_on!r} found something.".lstrip()
-        self._outbox.event("run_ended", status=status, reason=reason, error=ending.error, found=found or None)
+        self._outbox.emit(RunEnded(status, reason, ending.error, found))
         self.has_ended = True
 
     def _has_found(self, result: Json) -> bool:

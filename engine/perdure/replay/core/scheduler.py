@@ -21,6 +21,15 @@ from perdure.model.calls import (
     command_in_words,
 )
 from perdure.model.commands import CancelCall, RevokeCalls
+from perdure.model.events import (
+    CallEnded,
+    CallQueued,
+    CallRequeued,
+    CallRestarted,
+    CallStarted,
+    ScriptFailed,
+    WhyLive,
+)
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
 from perdure.replay.core.agent_tasks import agent_key, agent_task, check_checkout
@@ -28,7 +37,7 @@ from perdure.replay.core.frames import Waiter, rejection
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.primitives import exec_task, merge_task
 from perdure.replay.core.ready_queue import ReadyQueue
-from perdure.replay.core.reuse import Reuse, Reused, WhyLive
+from perdure.replay.core.reuse import Reuse, Reused
 from perdure.replay.core.slot_queue import SlotQueue
 from perdure.replay.core.trees import TreeRegistry, TreeState
 
@@ -104,7 +113,6 @@ class Scheduler:
             return self._refuse_at_limit(waiter)
         self._agents_made += kind == "agent"
         number, tree, spec = self._outbox.next_call_number(), None, None
-        queued = partial(self._outbox.event, "call_queued", call=number, kind=kind, phase=request.get("phase"))
         try:
             task, key, subject = self._task(request, waiter)
             if request.get("tree"):
@@ -112,8 +120,9 @@ class Scheduler:
                 tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
                 key, subject = digest((key, spec.name)), subject or f"merge {spec.key or spec.name}"
         except CallFailed as error:
-            queued(label=request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH))
-            self._outbox.event("call_ended", call=number, status="failed", failure=error.failure)
+            label = request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH)
+            self._outbox.emit(CallQueued(kind, call=number, label=label, phase=request.get("phase")))
+            self._outbox.emit(CallEnded("failed", error.failure, call=number))
             return self._refuse(waiter, RunError(error.failure.code, error.failure.message))
 
         label = request.get("label") or one_line(subject, LABEL_WIDTH)
@@ -129,14 +138,19 @@ class Scheduler:
         decision = self._reuse.decide(call.identity, number, reads=None if is_final else entry.files)
         why_live = decision if isinstance(decision, WhyLive) else None
         model = task.model if isinstance(task, AgentTask) else None
-        queued(
-            label=label,
-            model=model,
-            identity=call.identity,
-            files=entry.files,
-            final=is_final or None,
-            reused=isinstance(decision, Reused) or None,
-            why_live=why_live,
+        self._outbox.emit(
+            CallQueued(
+                kind,
+                call=number,
+                label=label,
+                phase=call.phase,
+                model=model,
+                identity=call.identity,
+                files=entry.files,
+                final=is_final,
+                reused=isinstance(decision, Reused),
+                why_live=why_live,
+            )
         )
         if isinstance(decision, Reused):
             return self._ready.add_reused(decision.order, partial(self._settle_reused, number, decision))
@@ -157,7 +171,7 @@ class Scheduler:
             entry = self._open[number]
             self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=ceiling)
             entry.was_started = True
-            self._outbox.event("call_started", call=number)
+            self._outbox.emit(CallStarted(call=number))
             self._outbox.commands.append(call)
 
     def returned(self, number: int, outcome: Outcome) -> None:
@@ -165,7 +179,7 @@ class Scheduler:
             return  # called off, and the revocation brings its outcome
         entry = self._open[number]
         if outcome.status == "held":
-            self._outbox.event("call_held", call=number, cause=outcome.hold and outcome.hold.code)
+            self._outbox.emit(CallRequeued(outcome.hold.code if outcome.hold else None, call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
         else:
             self._record_end(self._close(number), outcome)
@@ -189,7 +203,7 @@ class Scheduler:
     def _queue_afresh(self, entry: _Open, _: Outcome) -> None:
         if (number := entry.call.id.number) in self._open:
             entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
-            self._outbox.event("call_restarted", call=number)
+            self._outbox.emit(CallRestarted(call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
 
     def _task(self, request: JsonObject, waiter: Waiter) -> tuple[Task, str, str]:
@@ -242,7 +256,7 @@ class Scheduler:
         if number in self._open:
             outcome = reused.outcome
             branches = outcome.branches or None
-            self._outbox.event("call_ended", call=number, status="succeeded", source=reused.source, branches=branches)
+            self._outbox.emit(CallEnded("succeeded", call=number, source=reused.source, branches=branches))
             self._settled += outcome.usage
             self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
             self._deliver(self._close(number), outcome)
@@ -255,14 +269,9 @@ class Scheduler:
             self._reuse.note_write(entry.files, number)
         for warning in outcome.warnings:
             self._outbox.warn_once(warning)
-        self._outbox.event(
-            "call_ended",
-            call=number,
-            status=outcome.status,
-            failure=outcome.failure,
-            usage=outcome.usage if outcome.usage.requests else None,
-            branches=outcome.branches or None,
-        )
+        assert outcome.status != "held", "a held call is queued again"
+        usage = outcome.usage if outcome.usage.requests else None
+        self._outbox.emit(CallEnded(outcome.status, outcome.failure, usage, outcome.branches or None, call=number))
 
     def _deliver(self, entry: _Open, outcome: Outcome) -> None:
         failure = outcome.failure
@@ -279,7 +288,7 @@ class Scheduler:
     def _refuse_at_limit(self, waiter: Waiter) -> None:
         if not self._hit_agent_limit:
             self._hit_agent_limit = True
-            self._outbox.event("script_error", where="agent()", error=self._agent_limit_error())
+            self._outbox.emit(ScriptFailed("agent()", self._agent_limit_error()))
         self._refuse(waiter, self._agent_limit_error())
 
     def _refuse(self, waiter: Waiter, error: RunError) -> None:

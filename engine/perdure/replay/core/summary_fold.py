@@ -6,9 +6,32 @@ It holds nothing for a call that is queued or has ended, so it stays small enoug
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import assert_never
 
-from perdure.common.values import JsonObject, from_plain
+from perdure.common.values import JsonObject
 from perdure.model.calls import Usage
+from perdure.model.events import (
+    CallEnded,
+    CallEvent,
+    CallQueued,
+    CallRequeued,
+    CallRestarted,
+    CallStarted,
+    Checkpointed,
+    Event,
+    Logged,
+    PhaseBegan,
+    QuestionAsked,
+    RunContinued,
+    RunEnded,
+    RunPaused,
+    RunStarted,
+    RunUnpaused,
+    RunWaiting,
+    ScriptFailed,
+    TimerFired,
+    TreesKept,
+)
 from perdure.model.summary import (
     MAX_LISTED,
     CallCounts,
@@ -17,7 +40,6 @@ from perdure.model.summary import (
     ListedFailure,
     ModelSummary,
     PhaseSummary,
-    RunError,
     Summary,
 )
 
@@ -55,43 +77,45 @@ class SummaryFold:
     failure_count: int = 0
     live_reasons: dict[str, int] = field(default_factory=dict)
 
-    def add(self, event: JsonObject) -> None:
-        self.seq = event["seq"]
-        match event["type"]:
-            case "call_queued":
+    def add(self, event: Event) -> None:
+        self.seq = event.seq
+        match event:
+            case CallQueued():
                 self._queue(event)
-            case "call_started":
+            case CallStarted():
                 self._move(event, "running")
-            case "call_ended":
+            case CallEnded():
                 self._end(event)
-            case "call_held" | "call_restarted":
+            case CallRequeued() | CallRestarted():
                 self._move(event, "queued")
-            case "run_started":
+            case RunStarted():
                 facts = ("name", "stub", "resumed_from", "schedule", "script_path", "ui_url")
-                self.head = replace(self.head, **{name: event[name] for name in facts if name in event})
-                self.phases = {title: Group() for title in event["phases"]}
-            case "phase":
-                self.phases.setdefault(event["title"], Group())
-            case "script_error":
-                error = from_plain(event["error"], RunError)
-                self._fail(ListedFailure(None, event["where"], error.code, str(error)))
-            case "question":
-                self.questions[event["call"]] = event["question"]
-            case "checkpoint":
-                self.head = replace(self.head, checkpoint=event.get("value"))
-            case "trees_kept":
-                self.trees = from_plain(event["trees"], list[KeptTree])
-                self.head = replace(self.head, bundle=event.get("bundle"))
-            case "run_paused":
-                self.head = replace(self.head, status="paused", reason=event["reason"])
-            case "run_waiting":
+                self.head = replace(self.head, **{name: getattr(event, name) for name in facts})
+                self.phases = {title: Group() for title in event.phases}
+            case PhaseBegan(title):
+                self.phases.setdefault(title, Group())
+            case ScriptFailed(where, error):
+                self._fail(ListedFailure(None, where, error.code, str(error)))
+            case QuestionAsked(call, question):
+                self.questions[call] = question
+            case Checkpointed(value):
+                self.head = replace(self.head, checkpoint=value)
+            case TreesKept(trees, bundle):
+                self.trees, self.head = list(trees), replace(self.head, bundle=bundle)
+            case RunPaused(reason):
+                self.head = replace(self.head, status="paused", reason=reason)
+            case RunWaiting():
                 self.head = replace(self.head, status="waiting", reason="It needs an answer.")
-            case "run_unpaused" | "run_going_on":
+            case RunUnpaused() | RunContinued():
                 self.head = replace(self.head, status="running", reason=None)
-            case "run_ended":
-                cause = from_plain(event["error"], RunError) if "error" in event else None
-                self.head = replace(self.head, status=event["status"], reason=event.get("reason"), error=cause)
-                self.head = replace(self.head, found=event.get("found", False))
+            case RunEnded():
+                self.head = replace(
+                    self.head, status=event.status, reason=event.reason, error=event.error, found=event.found
+                )
+            case Logged() | TimerFired():
+                pass
+            case _:
+                assert_never(event)
 
     def abandon(self, reason: str) -> None:
         """For a run that will send no more events."""
@@ -138,39 +162,35 @@ class SummaryFold:
         groups = self.whole, _group(self.phases, phase or "")
         return (*groups, _group(self.models, model)) if model else groups
 
-    def _queue(self, event: JsonObject) -> None:
-        groups = self._groups(event.get("phase"), model := event.get("model"))
-        if model:
-            _count(groups[1].models, model)
+    def _queue(self, event: CallQueued) -> None:
+        groups = self._groups(event.phase, event.model)
+        if event.model:
+            _count(groups[1].models, event.model)
         for group in groups:
-            for name in ("total", "queued", "reused" if event.get("reused") else "live"):
+            for name in ("total", "queued", "reused" if event.reused else "live"):
                 _count(group.counts, name)
-        if "why_live" in event:
-            _count(self.live_reasons, event["why_live"]["code"])
+        if event.why_live:
+            _count(self.live_reasons, event.why_live.code)
 
-    def _move(self, event: JsonObject, state: str) -> tuple[Group, ...]:
-        before, now = (
-            self.started.get(event["call"]),
-            StartedCall(event["label"], event.get("phase"), event.get("model"), state),
-        )
-        for group in (groups := self._groups(now.phase, now.model)):
+    def _move(self, event: CallEvent, state: str) -> tuple[Group, ...]:
+        before = self.started.get(event.call)
+        for group in (groups := self._groups(event.phase, event.model)):
             _count(group.counts, before.state if before else "queued", -1)
             _count(group.counts, state)
-        self.started[event["call"]] = now
+        self.started[event.call] = StartedCall(event.label, event.phase, event.model, state)
         return groups
 
-    def _end(self, event: JsonObject) -> None:
-        number, groups = event["call"], self._move(event, event["status"])
-        del self.started[number]
-        if "usage" in event:
-            usage = from_plain(event["usage"], Usage)
+    def _end(self, event: CallEnded) -> None:
+        groups = self._move(event, event.status)
+        del self.started[event.call]
+        if event.usage:
             for group in groups:
-                group.usage += usage
-        self.questions.pop(number, None)
-        for branch in event.get("branches", []):
-            self.branches[branch["name"]] = ListedBranch(**branch, call=number, label=event["label"])
-        if event["status"] == "failed":
-            self._fail(ListedFailure(number, event["label"], **event["failure"]))
+                group.usage += event.usage
+        self.questions.pop(event.call, None)
+        for branch in event.branches or ():
+            self.branches[branch.name] = ListedBranch(branch.name, branch.commit, event.call, event.label)
+        if event.failure:
+            self._fail(ListedFailure(event.call, event.label, event.failure.code, event.failure.message))
 
     def _fail(self, failure: ListedFailure) -> None:
         self.failure_count += 1

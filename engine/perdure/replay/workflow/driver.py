@@ -12,7 +12,6 @@ from temporalio.exceptions import ActivityError
 
 from perdure.common.memory import release_garbage
 from perdure.common.text import well_formed
-from perdure.common.values import JsonObject
 from perdure.model import names
 from perdure.model.calls import AgentTask, Call, ExecTask, Failure, MergeTask, Outcome
 from perdure.model.commands import (
@@ -28,6 +27,9 @@ from perdure.model.commands import (
     Sleep,
     StartEffect,
     YieldTask,
+)
+from perdure.model.events import (
+    Event,
 )
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.replay.core.run import Run
@@ -197,7 +199,7 @@ class Driver:
         self._calls[call.id.number] = future = self._start(_ACTIVITIES[type(call.task)], *arguments, summary=summary)
         future.add_done_callback(partial(self._call_done, call.id.number, piggyback))
 
-    def _call_done(self, number: int, piggyback: list[JsonObject], future: "asyncio.Future[RawValue]") -> None:
+    def _call_done(self, number: int, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
         error = None if future.cancelled() else future.exception()
         self._batcher.acknowledge(piggyback, future)
         if self._calls.get(number) is not future:

@@ -6,9 +6,11 @@ from itertools import islice
 
 from temporalio.common import RawValue
 
-from perdure.common.values import JsonObject
 from perdure.model import names
 from perdure.model.commands import EventBatch
+from perdure.model.events import (
+    Event,
+)
 from perdure.replay.core.run import Run
 from perdure.replay.workflow.activity_options import start_activity
 from perdure.replay.workflow.payloads import pack
@@ -19,8 +21,8 @@ _MAX_PIGGYBACK_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
 class EventBatcher:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._unsent: list[JsonObject] = []
-        self._unconfirmed: dict[int, JsonObject] = {}
+        self._unsent: list[Event] = []
+        self._unconfirmed: dict[int, Event] = {}
         """Not known to be stored, whether or not they are on their way."""
         self._is_sending = False
 
@@ -28,17 +30,17 @@ class EventBatcher:
     def is_done(self) -> bool:
         return not self._unconfirmed
 
-    def add(self, events: list[JsonObject]) -> None:
+    def add(self, events: list[Event]) -> None:
         self._unsent += events
-        self._unconfirmed.update((event["seq"], event) for event in events)
+        self._unconfirmed.update((event.seq, event) for event in events)
 
-    def batch(self, events: list[JsonObject]) -> EventBatch:
+    def batch(self, events: list[Event]) -> EventBatch:
         return EventBatch(self._run.plan.key, tuple(events), self._run.controls)
 
-    def take_piggyback(self) -> list[JsonObject]:
+    def take_piggyback(self) -> list[Event]:
         return self._take_unsent() if len(self._unsent) <= _MAX_PIGGYBACK_EVENTS else []
 
-    def acknowledge(self, events: list[JsonObject], carrier: "asyncio.Future[RawValue]") -> None:
+    def acknowledge(self, events: list[Event], carrier: "asyncio.Future[RawValue]") -> None:
         if carrier.cancelled() or carrier.exception():
             self._unsent += events
         else:
@@ -61,7 +63,7 @@ class EventBatcher:
         events = [*islice(self._unconfirmed.values(), _MAX_BATCH_EVENTS)]
         await start_activity(names.RECORD, pack(self.batch(events)))
         self._confirm(events)
-        self._unsent = [event for event in self._unsent if event["seq"] in self._unconfirmed]
+        self._unsent = [event for event in self._unsent if event.seq in self._unconfirmed]
 
     async def last_batch(self) -> EventBatch:
         """Stores all that it would not hold."""
@@ -69,10 +71,10 @@ class EventBatcher:
             await self.store_a_batch()
         return self.batch([*self._unconfirmed.values()])
 
-    def _take_unsent(self) -> list[JsonObject]:
+    def _take_unsent(self) -> list[Event]:
         events, self._unsent = self._unsent[:_MAX_BATCH_EVENTS], self._unsent[_MAX_BATCH_EVENTS:]
         return events
 
-    def _confirm(self, events: list[JsonObject]) -> None:
+    def _confirm(self, events: list[Event]) -> None:
         for event in events:
-            self._unconfirmed.pop(event["seq"], None)
+            self._unconfirmed.pop(event.seq, None)

@@ -1,0 +1,151 @@
+"""The entries of a call's transcript. A worker that takes over a call continues from these alone."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from perdure.common.values import Json, JsonObject
+from perdure.model.calls import Argv, Branch, Usage
+
+
+class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    at: float = msgspec.field(default_factory=time.time)
+
+
+class Opening(_Entry, frozen=True, tag="opening"):
+    """An agent's task. `preamble` is the digest of a blob with its system prompt and tools, as they were first sent."""
+
+    id: str
+    prompt: str
+    model: str
+    preamble: str
+    preamble_bytes: int
+
+
+class ModelOutput(_Entry, frozen=True):
+    content: list[JsonObject]
+    stop_reason: str
+    usage: Usage
+    stop_detail: str | None = None
+
+
+class ModelReply(ModelOutput, frozen=True, tag="reply"):
+    pass
+
+
+class Compaction(ModelOutput, frozen=True, tag="compaction"):
+    """A summary that replaces the conversation before it."""
+
+
+class RequestFailed(_Entry, frozen=True, tag="error"):
+    kind: str
+    message: str
+
+
+class ToolStarted(_Entry, frozen=True, tag="tool_started"):
+    id: str
+    name: str
+    writes: bool
+
+
+class ToolResult(_Entry, frozen=True, tag="tool_result"):
+    id: str
+    content: str | list[JsonObject]
+    is_error: bool = False
+    output: Json = msgspec.UNSET
+    """A structured result that fits the call's schema. It may be null."""
+    miss: bool = False
+    """Whether this was a try at the structured result that did not fit. `faults` says why."""
+    faults: str | None = None
+
+
+class Note(_Entry, frozen=True, tag="note"):
+    """What perdure said to the model. `miss` marks a reminder to deliver the structured result."""
+
+    text: str
+    miss: bool = False
+
+
+class StubAnswered(_Entry, frozen=True, tag="stub"):
+    prompt: str
+
+
+class Resumed(_Entry, frozen=True, tag="resumed"):
+    """The entries before this one were copied from the call of an earlier run."""
+
+
+class Restarted(_Entry, frozen=True, tag="restarted"):
+    """A person restarted the call. `writes` says whether it may have changed files before that."""
+
+    writes: bool
+
+
+class TreeOpened(_Entry, frozen=True, tag="tree"):
+    """Names the worktree of an isolated agent."""
+
+    name: str
+
+
+class TreeSaved(_Entry, frozen=True, tag="tree_saved"):
+    head: str
+    branches: tuple[Branch, ...]
+
+
+class CommandStarted(_Entry, frozen=True, tag="command_started"):
+    argv: Argv
+    writes: bool
+
+
+class CommandFinished(_Entry, frozen=True, tag="command_finished"):
+    result: JsonObject
+
+
+class MergeStarted(_Entry, frozen=True, tag="merge_started"):
+    writes: bool
+
+
+class MergeLanding(_Entry, frozen=True, tag="landing"):
+    """Written before the branch moves, so that a retry can see whether the commit in `value` has landed."""
+
+    value: JsonObject
+
+
+class MergeVerdict(_Entry, frozen=True, tag="verdict"):
+    """A merge's result. If it was refused, the worktree is moved to `content`, on top of the commit `base`."""
+
+    value: JsonObject
+    base: str | None = None
+    content: str | None = None
+
+
+Entry = (
+    Opening
+    | ModelReply
+    | Compaction
+    | RequestFailed
+    | ToolStarted
+    | ToolResult
+    | Note
+    | StubAnswered
+    | Resumed
+    | Restarted
+    | TreeOpened
+    | TreeSaved
+    | CommandStarted
+    | CommandFinished
+    | MergeStarted
+    | MergeLanding
+    | MergeVerdict
+)
+
+
+def last_index_of(kind: type[Entry], entries: Sequence[Entry]) -> int:
+    """Returns the index of the last entry of that kind, or 0 if there is none."""
+    return max((index for index, entry in enumerate(entries) if isinstance(entry, kind)), default=0)
+
+
+def may_have_written(entries: Sequence[Entry]) -> bool:
+    """Whether the entries record anything that can change files."""
+    kinds = ToolStarted, CommandStarted, MergeStarted, Restarted
+    return any(isinstance(entry, kinds) and entry.writes for entry in entries)
