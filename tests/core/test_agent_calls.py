@@ -100,7 +100,7 @@ def test_a_pause_starts_nothing_until_it_is_lifted():
     world = World(plan_for("return await agent('a') + await agent('b')"))
     world.send(Pause())
     world.step()
-    assert (world.run.summary().status, world.open) == ("paused", {})
+    assert (world.run.summary().status, world.open) == ("paused", [])
     world.send(Unpause(max_cost=9))
     assert (world.finish().result, world.calls[1].controls.max_cost) == ("<a><b>", 9)
 
@@ -126,7 +126,7 @@ def test_unpause_cannot_pass_the_workers_ceiling():
 def test_a_stop_waits_for_the_running_calls_to_be_revoked():
     world = World(plan_for("await parallel(Array(5).fill(() => agent('a')))", concurrency=2))
     world.send(Stop())
-    assert [command.effect.numbers for command in world.open.values()] == [(1, 2)]
+    assert [command.effect.numbers for command in world.open] == [(1, 2)]
     summary = world.finish()
     assert (summary.status, summary.calls.cancelled, len(world.calls)) == ("stopped", 5, 2)
 

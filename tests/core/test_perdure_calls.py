@@ -50,7 +50,7 @@ def test_the_trees_alive_at_once_are_bounded_in_any_order(seed):
     while not world.run.has_ended:
         started = {call.tree.name for call in world.calls}
         merging = {call.tree.name for call in world.calls if isinstance(call.task, MergeTask)}
-        alive = started - merging | {call.tree.name for call in world.open.values() if hasattr(call, "tree")}
+        alive = started - merging | {call.tree.name for call in world.open if hasattr(call, "tree")}
         most = max(most, len(alive))
         world.step()
     assert (3 <= most <= 6, len(world.calls)) == (True, 80)

@@ -35,7 +35,7 @@ def play_with_mishaps(plan, seed):
         )[0]
 
     world = World(plan, answer=answer, children=CHILDREN, seed=seed)
-    world.open_after = [set(map(repr, world.open.values()))]
+    world.open_after = [set(map(repr, world.open))]
     while not world.run.has_ended:
         mishap = dice.choices([None, Pause(), Unpause(), Skip(dice.randint(1, 8)), Stop()], [100, 3, 6, 4, 0.5])[0]
         if mishap or not world.open:
@@ -43,7 +43,7 @@ def play_with_mishaps(plan, seed):
             world.send(mishap or Unpause())
         else:
             world.step()
-        world.open_after.append(set(map(repr, world.open.values())))
+        world.open_after.append(set(map(repr, world.open)))
     return world
 
 
@@ -60,7 +60,7 @@ def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
             assert set(map(repr, rebuilt.open_commands())) == still_open
         assert rebuilt.summary() == summary
         assert [event.seq for event in world.events] == list(range(1, len(world.events) + 1))
-        assert (summary.calls.running, summary.calls.queued, world.open) == (0, 0, {})
+        assert (summary.calls.running, summary.calls.queued, world.open) == (0, 0, [])
         endings.add(repr((summary.status, summary.result)))
     assert len(endings) > 50
 

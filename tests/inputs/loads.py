@@ -1,29 +1,21 @@
 """Input of a chosen size, put through the code that reads it. Each load works in the current folder."""
 
 import json
-from collections import deque
 from functools import partial
 from pathlib import Path
 
 from perdure.cli.options import plain_input
 from perdure.common.errors import Refused
-from perdure.common.values import to_plain
-from perdure.model.calls import Call, Outcome
-from perdure.model.commands import StartEffect
-from perdure.model.events import (
-    QuestionAsked,
-)
-from perdure.model.inputs import Answered, Began, CallReturned, EffectDone
+from perdure.model.calls import Outcome
 from perdure.planning.definitions import agent_types
 from perdure.planning.instructions import project_instructions
 from perdure.planning.requests import read_request
-from perdure.replay.core.run import Run
 from perdure.script.parse import load_script
 from perdure.script.sample import sample
 from perdure.script.schema import InvalidSchema, Schema
 from perdure.settings.config import load_config
 from perdure.settings.home import Home
-from perdure.simulation.in_process import simulate_effect
+from perdure.simulation.in_process import Simulation
 from perdure.tools.mcp.config import expanded, read_servers, variables_in
 from perdure.workspace.sandbox.bounds import Bounds
 from support.simulation import World, plan_for
@@ -103,16 +95,8 @@ def checked(document, value=None):
 
 def ran(text, **options):
     """Everything is answered in the order in which it was asked. Gives the first thing that went wrong."""
-    run, pending = Run(plan_for(text, **{"max_agents": 10**6, **options})), deque([Began()])
-    while not run.has_ended:
-        commands, events = run.apply(pending.popleft(), 0.0)
-        for command in commands:
-            if isinstance(command, Call):
-                pending.append(CallReturned(command.id.number, Outcome("succeeded", "ok")))
-            elif isinstance(command, StartEffect):
-                pending.append(EffectDone(command.id, to_plain(simulate_effect(command.effect, run.plan))))
-        pending += [Answered(event.call, "ok") for event in events if isinstance(event, QuestionAsked)]
-    summary = run.summary()
+    plan = plan_for(text, **{"max_agents": 10**6, **options})
+    summary = Simulation(plan, lambda _: Outcome("succeeded", "ok")).finish()
     return next((each.message for each in (summary.error, *summary.failures) if each), None)
 
 

@@ -7,13 +7,8 @@ import pytest
 from perdure.common.errors import Refused, Unreachable
 from perdure.model.calls import CallId, Controls, Outcome
 from perdure.model.commands import EventBatch
-from perdure.model.entries import (
-    Note,
-    ToolStarted,
-)
-from perdure.model.events import (
-    RunWaiting,
-)
+from perdure.model.entries import Note, ToolStarted
+from perdure.model.events import RunWaiting
 from perdure.store import calls, events, inbox, ledger, runs, summary_folds, tickets
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection

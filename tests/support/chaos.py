@@ -13,9 +13,7 @@ from itertools import pairwise
 import psutil
 
 from perdure.model.calls import CallId
-from perdure.model.entries import (
-    ModelReply,
-)
+from perdure.model.entries import ModelReply
 from perdure.settings.config import Config
 from perdure.store import calls, runs
 from perdure.store.database import Store

@@ -1,19 +1,15 @@
 """Plays the world for the I/O-free core, in an order drawn from a seed."""
 
-import random
-
-from perdure.common.values import decode, encode, to_plain
+from perdure.common.values import decode, encode
 from perdure.model.calls import Call, Failure, Outcome, Usage
-from perdure.model.commands import CancelCall, CancelEffect, LoadChild, LoadedChild, Sleep, StartEffect
-from perdure.model.events import (
-    Logged,
-)
-from perdure.model.inputs import Began, CallReturned, EffectDone, Input
+from perdure.model.commands import LoadChild, LoadedChild
+from perdure.model.events import Logged
+from perdure.model.inputs import Input
 from perdure.model.options import Options
 from perdure.model.plan import AgentType, Checkout, Plan
 from perdure.replay.core.run import Run
 from perdure.script.parse import parse_script
-from perdure.simulation.in_process import simulate_effect
+from perdure.simulation.in_process import Simulation
 from support.lab import script
 
 
@@ -39,48 +35,25 @@ def plan_for(body, *, args_json=None, agent_types=(), meta=None, **options):
     )
 
 
-class World:
-    """With no seed, calls end in the order in which they started, and timers fire when no call is left."""
+class World(Simulation):
+    """A simulation that logs its inputs. A seed shuffles timers too, and only the test answers questions."""
 
     def __init__(self, plan, *, answer=None, children=None, seed=None, earlier=(), guard=None):
-        self.plan, self._earlier = plan, earlier
-        self._answer = answer or (lambda call: succeed(f"<{call.task.prompt}>"))
-        self._children = children or {}
-        self._random = None if seed is None else random.Random(seed)
-        self.run = Run(plan, earlier, guard)
-        self.open, self.calls, self.events, self.log = {}, [], [], []
-        self.now = 0.0
-        self.send(Began())
+        self.plan, self._earlier, self._children = plan, earlier, children or {}
+        self.calls, self.log = [], []
+        answer = answer or (lambda call: succeed(f"<{call.task.prompt}>"))
+        super().__init__(plan, answer, seed=seed, earlier=earlier, guard=guard)
+
+    @property
+    def open(self):
+        """The commands that have no result yet."""
+        return [*self.open_calls.values(), *self.open_effects.values()]
 
     def send(self, message):
-        commands, events = self.run.apply(message, self.now)
+        commands, events = super().send(message)
         self.log.append((self.now, message, commands, events))
-        self.events += events
-        for command in commands:
-            match command:
-                case Call():
-                    self.open["call", command.id.number] = command
-                    self.calls.append(command)
-                case StartEffect():
-                    self.open["effect_id", command.id] = command
-                case CancelCall(number):
-                    self.open.pop(("call", number), None)
-                case CancelEffect(effect_id):
-                    self.open.pop(("effect_id", effect_id), None)
-
-    def step(self):
-        assert self.open, "the run has not ended, and waits for nothing"
-        name = self._random.choice(list(self.open)) if self._random else min(self.open, key=self._due)
-        match self.open.pop(name):
-            case Call() as call:
-                self.send(CallReturned(call.id.number, self._answer(call)))
-            case StartEffect(effect_id, effect):
-                self.send(EffectDone(effect_id, to_plain(self._do(effect))))
-
-    def finish(self):
-        while not self.run.has_ended:
-            self.step()
-        return self.run.summary()
+        self.calls += [command for command in commands if isinstance(command, Call)]
+        self.open_calls = {number: call for number, call in self.open_calls.items() if isinstance(call, Call)}
 
     def rebuilt(self, count):
         """A new run from the first inputs, as they come back from history. It must say what this one said."""
@@ -97,19 +70,19 @@ class World:
     def logs(self):
         return [event.message for event in self.events if isinstance(event, Logged)]
 
-    def _due(self, name):
-        effect = getattr(self.open[name], "effect", None)
-        return effect.until if isinstance(effect, Sleep) else -1
+    def _next(self):
+        assert self.open, "the run has not ended, and waits for nothing"
+        return self._random.choice(self.open) if self._random else super()._next()
 
-    def _do(self, effect):
-        match effect:
-            case Sleep(until):
-                self.now = max(self.now, until)
-            case LoadChild(_, reference) if reference.name in self._children:
-                return LoadedChild(parse_script(self._children[reference.name], f"{reference.name}.js"))
-            case LoadChild():
-                return LoadedChild(error={"code": "unknown_workflow", "message": "no such child"})
-        return simulate_effect(effect, self.plan)
+    def _outcome(self, call):
+        return self._answer(call)
+
+    def _effect_result(self, effect):
+        if not isinstance(effect, LoadChild):
+            return super()._effect_result(effect)
+        if (name := effect.reference.name) in self._children:
+            return LoadedChild(parse_script(self._children[name], f"{name}.js"))
+        return LoadedChild(error={"code": "unknown_workflow", "message": "no such child"})
 
 
 def play(body, *, answer=None, children=None, seed=None, earlier=(), **options):

@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from perdure.agent.models import ALIASES, known_models, traits_of
 from perdure.agent.provider import Model, ProviderError
-from perdure.agent.providers import installation_fault, make_provider
+from perdure.agent.providers import make_provider
 from perdure.common.errors import Refused
 from perdure.common.text import suggestion
-from perdure.model.providers import INCOMPLETE_SELECTION, PROVIDERS, level_fault, model_id, provider_fault
+from perdure.model.providers import CLAUDE, INCOMPLETE_SELECTION, level_fault, model_id, provider_fault
 from perdure.script.parsed import Script, Selection
+from perdure.settings.providers import PROVIDERS, installation_fault
 
 
 async def models_of(name: str) -> Sequence[Model]:
     """With the default first. Raises Refused."""
-    if fault := provider_fault(name) or installation_fault(name):
+    if fault := provider_fault(name, PROVIDERS) or installation_fault(name):
         raise Refused(fault)
-    if name != "codex":
+    if PROVIDERS[name].family == CLAUDE:
         return known_models()
     try:
         return await make_provider(name, None, {}).models()
@@ -26,7 +27,7 @@ async def models_of(name: str) -> Sequence[Model]:
 
 async def levels_of(name: str, model: str) -> tuple[str, ...]:
     """Of a model that is not listed, any may be asked for: the provider has the last word."""
-    if name != "codex":
+    if PROVIDERS[name].family == CLAUDE:
         return traits_of(model).efforts
     return next((each.efforts for each in await models_of(name) if each.id == model), PROVIDERS[name].levels)
 
@@ -51,14 +52,14 @@ async def _fault_in(selection: Selection, own_aliases: Mapping[str, str]) -> str
         return INCOMPLETE_SELECTION
     if name is None:
         return None
-    if fault := provider_fault(name) or installation_fault(name):
+    if fault := provider_fault(name, PROVIDERS) or installation_fault(name):
         return fault
     if model in (None, "inherit"):
         return level and level_fault(level, PROVIDERS[name].levels, name)
     assert model is not None
     resolved = model_id(model, {**ALIASES, **own_aliases})
     known = [each.id for each in await models_of(name)]
-    has_other_endpoint = os.environ.get("OPENAI_BASE_URL" if name == "codex" else "ANTHROPIC_BASE_URL")
+    has_other_endpoint = os.environ.get(PROVIDERS[name].base_url_variable)
     if resolved not in (*known, *own_aliases.values()) and not has_other_endpoint:
         return (
             f"{name} has no model {model!r}. {suggestion(model, known)} For a newer one, add an alias to config.toml."

@@ -15,12 +15,8 @@ from perdure.agent.tool_executor import ToolExecutor
 from perdure.common.text import byte_size
 from perdure.common.values import Json
 from perdure.model.calls import AgentTask, CallFailed
-from perdure.model.entries import (
-    Compaction,
-    ModelReply,
-    Note,
-)
-from perdure.model.providers import PROVIDERS
+from perdure.model.entries import Compaction, ModelReply, Note
+from perdure.settings.providers import PROVIDERS
 from perdure.store.record import CallRecord
 
 REQUEST_OVERHEAD_TOKENS = 1000

@@ -59,6 +59,8 @@ class ModelSession(Protocol):
 
 
 class Provider(Protocol):
+    """It is built from the configured `api_key_command`, or None, and the environment variables of the run's caller."""
+
     def web_tools(self) -> Mapping[str, JsonObject]:
         """WebSearch and WebFetch, as far as it runs them itself: what stands for each in `Request.tools`."""
 

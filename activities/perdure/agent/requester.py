@@ -9,12 +9,7 @@ from perdure.agent.limiter import Limiter, backoff
 from perdure.agent.prices import Prices
 from perdure.agent.provider import ModelSession, ProviderError, Request
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold, Usage
-from perdure.model.entries import (
-    Compaction,
-    ModelOutput,
-    ModelReply,
-    RequestFailed,
-)
+from perdure.model.entries import Compaction, ModelOutput, ModelReply, RequestFailed
 from perdure.model.options import Options
 from perdure.store.calls import lost_usage
 from perdure.store.record import CallRecord

@@ -13,17 +13,14 @@ from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
 from perdure.agent.provider import Provider
-from perdure.agent.providers import installation_fault
 from perdure.agent.requester import Models, Requester
 from perdure.agent.tool_executor import ToolExecutor
 from perdure.agent.toolbox import is_read_only, toolbox_for
 from perdure.common.errors import Refused
 from perdure.common.values import Json, decode, encode
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold
-from perdure.model.entries import (
-    Opening,
-)
-from perdure.model.providers import PROVIDERS, ceiling_fault
+from perdure.model.entries import Opening
+from perdure.settings.providers import installation_fault, spending_limit_fault
 from perdure.store import blobs
 from perdure.store.record import CallRecord
 from perdure.tools.mcp.servers import Servers
@@ -73,7 +70,7 @@ class AgentRunner:
             requester = Requester(self._models, session, record, call, self._plan.options)
             executor = ToolExecutor(toolbox, tool_context, output, record)
             value = await Agent(task, preamble, self._allowance(task), record, requester, executor).run()
-        if PROVIDERS[task.provider].is_program:
+        if folder.exists():
             await record.flush()
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         return value
@@ -82,7 +79,7 @@ class AgentRunner:
         """What the core cannot know, since it depends on the worker or may change while a run is open."""
         if fault := installation_fault(task.provider):
             raise CallFailed("unknown_provider", fault)
-        if fault := ceiling_fault(task.provider, self._plan.options.budget, call.controls.max_cost):
+        if fault := spending_limit_fault(task.provider, self._plan.options.budget, call.controls.max_cost):
             raise CallFailed("invalid_option", fault)
         if task.is_selected and (fault := await unmet_level(task.provider, task.model, task.effort or "")):
             raise CallFailed("invalid_option", fault)

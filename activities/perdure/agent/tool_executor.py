@@ -10,10 +10,7 @@ from perdure.agent.prompts import prompt
 from perdure.agent.toolbox import Toolbox
 from perdure.common.text import suggestion
 from perdure.common.values import JsonObject
-from perdure.model.entries import (
-    ToolResult,
-    ToolStarted,
-)
+from perdure.model.entries import ToolResult, ToolStarted
 from perdure.store.record import CallRecord
 from perdure.tools.tool import ToolContext, ToolError
 

@@ -46,7 +46,8 @@ class Activities:
 
     def all(self) -> list[Callable[..., Any]]:
         return [
-            *(self.prepare, self.agent, self.exec, self.merge, self.revoke, self.record, self.close, self.notify),
+            *map(self._call_activity, names.CALLS.values()),
+            *(self.prepare, self.revoke, self.record, self.close, self.notify),
             *(self.load_child, self.check_value, self.check_question, self.list_merged, self.archive_trees),
         ]
 
@@ -60,17 +61,15 @@ class Activities:
             cause = None if isinstance(error, Refused) else error
             raise ApplicationError(cause_of_refusal(error), type=names.REFUSED, non_retryable=True) from cause
 
-    @activity.defn(name=names.AGENT)
-    async def agent(self, job: Json, _heading: Json = None) -> RawValue:
-        return await self._attach(job)
+    def _call_activity(self, name: str) -> Callable[..., Any]:
+        @activity.defn(name=name)
+        async def run_call(plain: Json, _heading: Json = None) -> RawValue:
+            job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
+            is_agent = isinstance(job.call.task, AgentTask)
+            progress = partial(self.leased_calls.progress, job.call.id) if is_agent else None
+            return await _answer(self._outcome(job.call, job.batch), progress)
 
-    @activity.defn(name=names.EXEC)
-    async def exec(self, job: Json, _heading: Json = None) -> RawValue:
-        return await self._attach(job)
-
-    @activity.defn(name=names.MERGE)
-    async def merge(self, job: Json, _heading: Json = None) -> RawValue:
-        return await self._attach(job)
+        return run_call
 
     @activity.defn(name=names.CHECK_QUESTION)
     async def check_question(self, raw: RawValue) -> RawValue:
@@ -91,11 +90,6 @@ class Activities:
             return {"value": [] if run.plan.options.stub else await in_thread(run.worktrees.branch.keys)}
         except (CallFailed, GitError) as error:
             return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
-
-    async def _attach(self, plain: Json) -> RawValue:
-        job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
-        progress = partial(self.leased_calls.progress, job.call.id) if isinstance(job.call.task, AgentTask) else None
-        return await _answer(self._outcome(job.call, job.batch), progress)
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._worker.run_context(call.id.run_key)).plan

@@ -122,7 +122,7 @@ class WorkerContext:
     async def _provider_for(self, plan: Plan, name: str) -> Provider:
         if name == DEFAULT_PROVIDER:
             return self._provider
-        environment = self.variables.for_programs(plan)
+        environment = self.variables.for_providers(plan)
         return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # it imports
 
     async def call_context(self, plan: Plan) -> CallContext:

@@ -1,23 +1,21 @@
 """The engine as a plugin of a Temporal worker: perdure's own, or a user's."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
-from perdure.common.errors import Refused
 from perdure.common.values import AnyPath
 from perdure.local.state import this_version
-from perdure.model.options import PERMISSIONS, Permissions
+from perdure.model.grants import GrantOptions
 from perdure.planning.grant_limits import GrantLimits
 from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
 from perdure.replay.workflow.run_workflow import PerdureRun
@@ -102,31 +100,15 @@ class PerdurePlugin(Engine):
     def __init__(
         self,
         *,
-        permissions: Permissions = "workspace-write",
-        network: bool = False,
-        allow_exec: bool = False,
-        writable: Iterable[AnyPath] = (),
-        env: Iterable[str] = (),
-        mcp_config: Iterable[AnyPath] = (),
         workspaces: Iterable[AnyPath] | None = None,
         repos: Iterable[AnyPath] | None = None,
         notify: Iterable[str] | None = None,
         max_cost: float | None = None,
         home: AnyPath | None = None,
+        **grants: Unpack[GrantOptions],
     ) -> None:
-        if permissions not in PERMISSIONS:
-            raise Refused(f"permissions is {permissions!r}. Give one of {', '.join(PERMISSIONS)}.")
-        limits = GrantLimits(
-            permissions=permissions,
-            network=network,
-            allow_exec=allow_exec,
-            writable=_listed(writable) or (),
-            env=_listed(env) or (),
-            mcp_config=_listed(mcp_config) or (),
-            workspaces=_listed(workspaces),
-            repos=_listed(repos),
-            notify=_listed(notify),
-            max_cost=max_cost,
+        limits = GrantLimits.of(
+            {"workspaces": workspaces, "repos": repos, "notify": notify, "max_cost": max_cost, **grants}
         )
         super().__init__(WorkerContext(Home.open(home)), WorkerPolicy(limits))
 
@@ -135,13 +117,6 @@ def _leased_calls_of(worker: Worker) -> LeasedCalls:
     """Each has its own, since a client gives its plugins to all of its workers."""
     owners = (getattr(each, "__self__", None) for each in worker.config(active_config=True)["activities"])
     return next(owner.leased_calls for owner in owners if isinstance(owner, Activities))
-
-
-def _listed(given: Iterable[AnyPath] | AnyPath | None) -> tuple[str, ...] | None:
-    """A lone path is one item. Taken letter by letter, it would allow all of /."""
-    if given is None:
-        return None
-    return tuple(os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given))
 
 
 def _with_store(store: Store, theirs: DataConverter | None) -> DataConverter:

@@ -1,26 +1,15 @@
-"""Which runs are open in Temporal, and which may work under `max_active_runs`."""
+"""Holds a run's calls back while older runs fill `max_active_runs`."""
 
 import asyncio
-from datetime import timedelta
 
-from temporalio.client import Client, WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import Client
 
+from perdure.settings.temporal import is_open
 from perdure.store import runs
 from perdure.store.database import Store
 from perdure.store.record import CallRecord
 
-_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _POLL_SECONDS = 0.5
-
-
-async def is_open(client: Client, run_id: str, run_key: str) -> bool:
-    """In doubt it is, since stopping a healthy call would waste what was paid for."""
-    try:
-        described = await client.get_workflow_handle(run_id).describe(rpc_timeout=timedelta(seconds=5))
-    except RPCError as error:
-        return error.status != RPCStatusCode.NOT_FOUND
-    return described.status in _OPEN and described.raw_info.first_run_id == run_key
 
 
 class RunSlot:

@@ -2,10 +2,7 @@
 
 from perdure.common.values import JsonObject
 from perdure.model.calls import Argv, CallFailed, ExecTask
-from perdure.model.entries import (
-    CommandFinished,
-    CommandStarted,
-)
+from perdure.model.entries import CommandFinished, CommandStarted
 from perdure.store.record import CallRecord
 from perdure.workspace.sandbox.shell import Shell
 

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 
 from perdure.common.threads import in_thread
 from perdure.model.calls import Branch, CallFailed
-from perdure.model.entries import (
-    TreeOpened,
-    TreeSaved,
-)
+from perdure.model.entries import TreeOpened, TreeSaved
 from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
 from perdure.workspace.git.repository import GitError

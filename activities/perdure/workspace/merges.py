@@ -12,11 +12,7 @@ from dataclasses import dataclass, field
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
 from perdure.model.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
-from perdure.model.entries import (
-    MergeLanding,
-    MergeStarted,
-    MergeVerdict,
-)
+from perdure.model.entries import MergeLanding, MergeStarted, MergeVerdict
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.workspace.call_context import CallContext

@@ -11,10 +11,12 @@ from perdure.cli.completion import complete_source
 from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
-from perdure.model.options import EFFORTS, PERMISSIONS
-from perdure.model.providers import PROVIDERS
+from perdure.model.grants import GRANTS, PERMISSIONS, Grants
+from perdure.model.options import EFFORTS
+from perdure.settings.providers import PROVIDERS
 
 F = TypeVar("F", bound=Callable[..., Any])
+_METAVARS = {"folders": "DIR", "files": "FILE", "names": "NAME"}
 _MAX_EXACT_INTEGER = 2**53  # in JavaScript
 
 
@@ -25,6 +27,29 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
         return function
 
     return decorate
+
+
+def grant_options(*, for_worker: bool) -> Callable[[F], F]:
+    """Adds a flag for each grant. A run's flags have no default, so that a resume can inherit the earlier run's."""
+
+    def option(name: str) -> Callable[[Any], Any]:
+        info, flag = GRANTS[name], name.replace("_", "-")
+        text = info.worker_help if for_worker else info.run_help
+        if info.kind == "level":
+            default = getattr(Grants, name)
+            return click.option(
+                f"--{flag}",
+                type=click.Choice(PERMISSIONS),
+                default=default if for_worker else None,
+                help=f"{text}  [default: {default}]",
+            )
+        if info.kind != "switch":
+            return click.option(f"--{flag}", metavar=_METAVARS[info.kind], multiple=True, help=text)
+        if for_worker:
+            return click.option(f"--{flag}", is_flag=True, help=text)
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+
+    return _together(*map(option, GRANTS))
 
 
 source_options = _together(
@@ -67,12 +92,7 @@ shared_options = _together(
     click.option("--retries", type=int, help="Give a request up after this many retries.  [default: never]"),
     click.option("--unattended/--attended", default=None, help="Fail where the run would otherwise pause."),
     click.option("--reuse", type=click.Choice(["causal", "prefix"]), help="What a resume reuses.  [default: causal]"),
-    click.option("--permissions", type=click.Choice(PERMISSIONS), help="[default: workspace-write]"),
-    click.option("--network/--no-network", default=None, help="Let agents use the web, and commands the network."),
-    click.option("--allow-exec/--no-allow-exec", default=None, help="Let the script run commands of its own."),
-    click.option("--writable", metavar="DIR", multiple=True, help="Let agents write here too."),
-    click.option("--env", metavar="NAME", multiple=True, help="Let commands see this variable."),
-    click.option("--mcp-config", metavar="FILE", multiple=True, help="Give agents the tools of these MCP servers."),
+    grant_options(for_worker=False),
 )
 """Those that can stand for many runs."""
 

@@ -29,5 +29,4 @@ class Backend(Endpoint):
 
     async def describe(self, run_id: str) -> WorkflowDescription | None:
         """Returns None if this Temporal has no such workflow. Raises Unreachable without retrying."""
-        described = await (self.sdk.describe(run_id) if self.existing else http.describe(self.local_services(), run_id))
-        return WorkflowDescription.of(described) if described else None
+        return await (self.sdk.describe(run_id) if self.existing else http.describe(self.local_services(), run_id))

@@ -20,8 +20,7 @@ from perdure.common.values import AnyPath
 from perdure.model.calls import Usage
 from perdure.model.options import Effort
 from perdure.model.summary import CallCounts, Summary
-from perdure.planning.requests import plain_request, read_request
-from perdure.planning.validation import validated_script
+from perdure.planning.validation import validate
 from perdure.script.find import Saved, saved_workflows
 from perdure.script.parsed import Meta
 from perdure.settings.home import Home
@@ -54,11 +53,7 @@ class Client:
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
         """Every static check, with no server and no key. Raises Refused."""
-        from perdure.agent.catalog import check_selections  # slow to import
-
-        script = validated_script(read_request(plain_request(options)))
-        await check_selections(script, self._backend.config.aliases)
-        return script.meta
+        return (await validate(options, lambda: self._backend.config)).meta
 
     async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:
         """The saved and bundled scripts, in the order in which a name is looked up."""

@@ -11,7 +11,7 @@ from perdure.model.plan import shell_variables
 from perdure.planning.checks import needs_anthropic_key
 from perdure.planning.requests import Request
 from perdure.settings.config import NOTIFY_SECRET
-from perdure.settings.credentials import program_variables
+from perdure.settings.credentials import other_provider_variables
 from perdure.settings.programs import RIPGREP
 from perdure.store import tickets
 from perdure.store.connection import Connection
@@ -38,7 +38,7 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
     wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
     if not request.options.stub:
-        wanted += program_variables(os.environ)
+        wanted += other_provider_variables(os.environ)
     if request.options.mcp_config and not request.options.stub:
         from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
 

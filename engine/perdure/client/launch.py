@@ -11,6 +11,7 @@ from perdure.client.backend import Backend
 from perdure.client.handover import issue_ticket, ready_local_worker
 from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked
 from perdure.client.transport import http
+from perdure.client.transport.start import WorkflowStart
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import Json, encode
 from perdure.model import names
@@ -67,11 +68,11 @@ def _new_id(name: str) -> str:
 
 
 async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None:
-    is_large = len(encode(ready.plain)) > MAX_INLINE_BYTES
+    start, is_large = WorkflowStart(run_id, ready.plain, *ready.headings), len(encode(ready.plain)) > MAX_INLINE_BYTES
     if not (backend.existing or is_large):
         with suppress(Unreachable):  # the SDK waits for a server that is being restarted
-            return await http.start(backend.local_services(), run_id, ready.plain, *ready.headings)
-    return await backend.sdk.start(run_id, ready.plain, *ready.headings, is_large=is_large)
+            return await http.start(backend.local_services(), start)
+    return await backend.sdk.start(start, is_large=is_large)
 
 
 async def _accepted(backend: Backend, run_id: str, patience: float, notice: str) -> RunRow | str:

@@ -1,13 +1,13 @@
-"""The keyword arguments that describe a run. `run/options.py` checks them."""
+"""The keyword arguments that describe a run. `planning/requests.py` checks them."""
 
-from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import Literal
 
 from perdure.common.values import AnyPath, Json
-from perdure.model.options import Effort, Permissions
+from perdure.model.grants import GrantOptions
+from perdure.model.options import Effort
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(GrantOptions, total=False):
     """The flags of `perdure run`, in snake_case. None leaves an option out, except for `args`."""
 
     name: str | None
@@ -41,10 +41,3 @@ class RunOptions(TypedDict, total=False):
 
     resume: str | None
     reuse: Literal["causal", "prefix"] | None
-
-    permissions: Permissions | None
-    network: bool | None
-    allow_exec: bool | None
-    writable: Sequence[AnyPath] | None
-    env: Sequence[str] | None
-    mcp_config: AnyPath | Sequence[AnyPath] | None

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from perdure.common.values import Json, JsonObject
 from perdure.model.plan import Plan
+from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.planning.checks import check_resumable
 from perdure.planning.requests import SOURCE_FIELDS, stated
+from perdure.settings.providers import PROVIDERS
 
 
 def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json]) -> JsonObject:
@@ -15,11 +17,9 @@ def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json])
     kept = {name: value for name, value in request.items() if name not in (*SOURCE_FIELDS, "reuse", "branch")}
     # The model is pinned, so that a newer default or alias does not make every call look edited.
     kept |= {"model": plan.options.model, "resume": plan.run_id}
-    if changes.get("provider", plan.options.provider) != plan.options.provider and "codex" in (
-        changes["provider"],
-        plan.options.provider,
-    ):
-        del kept["model"]  # the two share none
+    provider = PROVIDERS.get(changes.get("provider", ""))
+    if provider and provider.family != plan.providers[plan.options.provider or DEFAULT_PROVIDER].family:
+        del kept["model"]  # the new provider does not have it
     kept["workspace"] = None if plan.options.repo else plan.options.workspace
     return {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else _source(plan, request)), **changes}
 

@@ -8,7 +8,7 @@ from perdure.common.errors import Refused
 from perdure.local.services import ensure_up, hand_over, running_services, shut_down
 from perdure.local.state import Services, endpoint_of, fingerprint, this_version
 from perdure.model import names
-from perdure.settings.credentials import NO_KEY, provider_variables
+from perdure.settings.credentials import NO_KEY, anthropic_variables
 from perdure.store import runs
 from perdure.store.runs import RunRow
 
@@ -73,7 +73,7 @@ async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
 
 async def hand_over_credentials(backend: Backend) -> None:
     if fingerprint(os.environ) or backend.config.api_key_command:
-        await hand_over(backend.home, {"credentials": provider_variables(os.environ)})
+        await hand_over(backend.home, {"credentials": anthropic_variables(os.environ)})
 
 
 async def _running_run(backend: Backend) -> str | None:

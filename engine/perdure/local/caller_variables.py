@@ -7,7 +7,7 @@ from pathlib import Path
 from perdure.local.state import schedule_holder
 from perdure.model.plan import Plan
 from perdure.settings.credentials import with_credentials_of
-from perdure.workspace.sandbox.policy import LOGIN_FOLDER_VARIABLES
+from perdure.settings.providers import LOGIN_FOLDER_VARIABLES
 
 
 class CallerVariables:
@@ -26,7 +26,7 @@ class CallerVariables:
         """On top of the worker's own."""
         return {**os.environ, **self.given_to(plan)}
 
-    def for_programs(self, plan: Plan) -> dict[str, str]:
+    def for_providers(self, plan: Plan) -> dict[str, str]:
         return with_credentials_of(self.given_to(plan), os.environ)
 
     def logins(self, plan: Plan) -> tuple[Path, ...]:

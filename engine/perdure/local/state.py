@@ -13,7 +13,7 @@ import psutil
 
 from perdure.common.values import JsonObject, decode, digest, encode
 from perdure.local.server import Ports
-from perdure.settings.credentials import has_credentials, provider_variables
+from perdure.settings.credentials import anthropic_variables, has_credentials
 from perdure.settings.home import Home
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -83,7 +83,7 @@ def this_version() -> str:
 
 
 def fingerprint(environment: Mapping[str, str]) -> str | None:
-    return digest(provider_variables(environment)) if has_credentials(environment) else None
+    return digest(anthropic_variables(environment)) if has_credentials(environment) else None
 
 
 def read_services(home: Home) -> Services | None:

@@ -39,9 +39,10 @@ from perdure.local.state import (
     write_services,
 )
 from perdure.settings.config import load_config
-from perdure.settings.credentials import PROGRAM_PREFIXES, adopt
+from perdure.settings.credentials import adopt
 from perdure.settings.home import Home
 from perdure.settings.programs import TEMPORAL
+from perdure.settings.providers import PROVIDER_PREFIXES
 from perdure.settings.temporal import configured_temporal, connect
 
 IDLE_SECONDS = 30 * 60
@@ -149,7 +150,7 @@ class Supervisor:
             environment = {
                 key: value
                 for key, value in environment.items()
-                if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROGRAM_PREFIXES))
+                if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROVIDER_PREFIXES))
             }
             environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
         with path.open("ab") as output:

@@ -13,8 +13,9 @@ from perdure.client.skill import guide
 from perdure.common.errors import Refused
 from perdure.common.text import one_line, within_bytes
 from perdure.common.values import JsonObject, encode, readable_json
+from perdure.model.grants import GRANTS
 from perdure.model.options import Options
-from perdure.planning.grant_limits import GrantLimits, is_within
+from perdure.planning.grant_limits import grants_beyond, is_within
 from perdure.planning.requests import plain_request, read_request
 from perdure.script.find import bundled_folder, project_folders
 from perdure.settings.home import Home
@@ -24,7 +25,6 @@ MAX_REPLY_BYTES = 24_000
 
 _WAIT_SECONDS = 25
 _LOG_LINES, _LISTED = 8, 25
-_GRANTS = ("permissions", "network", "allow_exec", "writable", "env", "mcp_config")
 _SOURCES = {"script": "script", "source": "script", "scriptPath": "file", "name": "name"}
 
 
@@ -122,7 +122,7 @@ class Handlers:
         if "id" in given:
             await self._check_id(given["id"])
         # Each grant is named, since a resume would otherwise inherit it.
-        grants = {name: getattr(self._options, name) for name in _GRANTS}
+        grants = {name: getattr(self._options, name) for name in GRANTS}
         options = self._flags | grants | self._source(given, is_needed=False)
         options |= self._choices(given, await handle.options())
         return _shown(await (await handle.resume(**options)).status())
@@ -176,11 +176,8 @@ class Handlers:
 
     async def _check_grants(self, handle: RunHandle, remedy: str) -> None:
         """Whoever steers a run borrows its grants."""
-        ceiling = GrantLimits(**{name: getattr(self._options, name) for name in _GRANTS})
-        try:
-            ceiling.check_grants(await handle.options())
-        except Refused:
-            raise Refused(f"{handle.id} has grants that this server has not. {remedy} {handle.id}") from None
+        if any(grants_beyond(await handle.options(), self._options)):
+            raise Refused(f"{handle.id} has grants that this server has not. {remedy} {handle.id}")
 
 
 def _shown(summary: Summary, **more: object) -> JsonObject:

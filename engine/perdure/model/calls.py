@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, get_args
 
 import msgspec
 
@@ -10,6 +10,9 @@ from perdure.common.values import Json
 from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
+CallKind = Literal["agent", "exec", "merge"]
+"""The calls that a worker does. Each has a task below, and an activity named after it."""
+CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 EndStatus = Literal["succeeded", "failed", "cancelled", "skipped"]
 
 
@@ -63,6 +66,7 @@ class CallId:
 
 
 class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", tag_field="kind"):
+    kind: ClassVar[CallKind] = "agent"
     prompt: str
     model: str
     effort: str | None = None
@@ -76,17 +80,28 @@ class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", ta
     """Whether the script gave BB's selection, in which nothing may be substituted."""
     is_bb: bool = False
 
+    def __str__(self) -> str:
+        return self.prompt
+
 
 class ExecTask(msgspec.Struct, frozen=True, tag="exec", tag_field="kind"):
+    kind: ClassVar[CallKind] = "exec"
     argv: Argv
     timeout_seconds: float
     repeatable: bool
 
+    def __str__(self) -> str:
+        return command_in_words(self.argv)
+
 
 class MergeTask(msgspec.Struct, frozen=True, tag="merge", tag_field="kind"):
+    kind: ClassVar[CallKind] = "merge"
     check: Argv | None
     message: str | None
     timeout_seconds: float
+
+    def __str__(self) -> str:
+        return command_in_words(self.check or ())
 
 
 Task = AgentTask | ExecTask | MergeTask

@@ -1,12 +1,12 @@
 """The inputs that a run takes, and the commands that it gives."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from perdure.common.values import Json, JsonObject
+from perdure.model import names
 from perdure.model.calls import Call, Controls
-from perdure.model.events import (
-    Event,
-)
+from perdure.model.events import Event
 from perdure.model.summary import KeptTree
 from perdure.script.parsed import Reference, Script
 
@@ -20,6 +20,7 @@ class Sleep:
 class LoadChild:
     """Answered with a LoadedChild."""
 
+    activity: ClassVar[str] = names.LOAD_CHILD
     run_key: str
     reference: Reference
 
@@ -34,6 +35,7 @@ class LoadedChild:
 class CheckValue:
     """Answered with the faults in words, or None."""
 
+    activity: ClassVar[str] = names.CHECK_VALUE
     name: str
     schema: Json
     value: Json
@@ -43,6 +45,7 @@ class CheckValue:
 class RevokeCalls:
     """Answered with an Outcome for each, once they have stopped."""
 
+    activity: ClassVar[str] = names.REVOKE
     run_key: str
     numbers: tuple[int, ...]
 
@@ -56,6 +59,7 @@ class YieldTask:
 class CheckQuestion:
     """Answered with {fault}, or with {sample} if the schema is valid and the default fits it."""
 
+    activity: ClassVar[str] = names.CHECK_QUESTION
     schema: Json
     default: tuple[Json, ...]
 
@@ -64,6 +68,7 @@ class CheckQuestion:
 class ListMerged:
     """Answered with {value}, the keys on the run's branch, or with {fault}."""
 
+    activity: ClassVar[str] = names.LIST_MERGED
     run_key: str
 
 
@@ -71,6 +76,7 @@ class ListMerged:
 class ArchiveTrees:
     """Answered with TreesPutAway."""
 
+    activity: ClassVar[str] = names.ARCHIVE_TREES
     run_key: str
 
 

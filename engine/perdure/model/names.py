@@ -2,14 +2,14 @@
 
 from datetime import timedelta
 
+from perdure.model.calls import CALL_KINDS
+
 WORKFLOW = "PerdureRun"
 NOTIFICATION = "PerdureNotification"
 TASK_QUEUE = "perdure"
 
 PREPARE = "perdure.prepare"
-AGENT = "perdure.agent"
-EXEC = "perdure.exec"
-MERGE = "perdure.merge"
+CALLS = {kind: f"perdure.{kind}" for kind in CALL_KINDS}
 CHECK_QUESTION = "perdure.vet_question"
 LIST_MERGED = "perdure.list_merged"
 ARCHIVE_TREES = "perdure.put_trees_away"

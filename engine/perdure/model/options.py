@@ -1,11 +1,11 @@
-"""The plain input of a run: what any client sends, checked and with its defaults."""
+"""A run's options, with their defaults. They are recorded in its plan."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Permissions = Literal["read-only", "workspace-write", "full-access"]
+from perdure.model.grants import Grants
+
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
-PERMISSIONS: tuple[Permissions, ...] = get_args(Permissions)
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 MAX_CONCURRENCY = 256
@@ -15,7 +15,7 @@ _MIN_ITEM_LIMIT = 4096
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(Grants):
     workspace: str = "."
     repo: str | None = None
     ref: str | None = None
@@ -42,13 +42,6 @@ class Options:
 
     resume: str | None = None
     reuse: Literal["causal", "prefix"] = "causal"
-
-    permissions: Permissions = "workspace-write"
-    network: bool = False
-    allow_exec: bool = False
-    writable: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
-    mcp_config: tuple[str, ...] = ()
 
     @property
     def max_items(self) -> int:

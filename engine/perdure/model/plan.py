@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from perdure.common.values import JsonObject
 from perdure.model.options import Effort, Options
+from perdure.model.providers import RecordedProvider, unrecorded_providers
 from perdure.script.parsed import Reference, Script
 
 
@@ -105,3 +106,5 @@ class Plan:
     schedule: str | None = None
     refusal: str | None = None
     """Why a scheduled run cannot begin. Nobody is there to be told, so it is recorded as a run that failed."""
+    providers: dict[str, RecordedProvider] = field(default_factory=unrecorded_providers)
+    """Those that the script can select. They are recorded, so that adding a provider changes no replay."""

@@ -1,33 +1,31 @@
-"""The providers that a script can select, and which selections each can honour."""
+"""What a plan records of the providers, and the rules by which a script's selection is checked against that."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from perdure.common.text import suggestion
 
 DEFAULT_PROVIDER = "anthropic"
-_CLAUDE_LEVELS = ("low", "medium", "high", "xhigh", "max")
+CLAUDE = "claude"
+INCOMPLETE_SELECTION = "Give provider, model and reasoningLevel together, or only model."
 
 
 @dataclass(frozen=True)
-class ProviderFacts:
-    description: str
+class RecordedProvider:
+    family: str
+    """Providers of one family serve the same models."""
     levels: tuple[str, ...]
-    """Every reasoning level that some model of its has."""
-    module: str | None = None
-    """The package of its extra. Such a provider is a program, which sizes its own requests and compacts itself."""
-
-    @property
-    def is_program(self) -> bool:
-        return self.module is not None
+    """Every reasoning level that one of its models has."""
 
 
-PROVIDERS = {
-    "anthropic": ProviderFacts("The Messages API, at Anthropic or any compatible base URL", _CLAUDE_LEVELS),
-    "claude-code": ProviderFacts("Claude Code, through claude-agent-sdk", _CLAUDE_LEVELS, "claude_agent_sdk"),
-    "codex": ProviderFacts("Codex, through openai-codex", ("none", "minimal", *_CLAUDE_LEVELS), "openai_codex"),
-}
-INCOMPLETE_SELECTION = "Give provider, model and reasoningLevel together, or only model."
+def unrecorded_providers() -> dict[str, RecordedProvider]:
+    """The providers of a plan that was made before plans listed them. This never changes."""
+    levels = ("low", "medium", "high", "xhigh", "max")
+    return {
+        "anthropic": RecordedProvider(CLAUDE, levels),
+        "claude-code": RecordedProvider(CLAUDE, levels),
+        "codex": RecordedProvider("openai", ("none", "minimal", *levels)),
+    }
 
 
 def model_id(name: str, aliases: Mapping[str, str]) -> str:
@@ -35,16 +33,9 @@ def model_id(name: str, aliases: Mapping[str, str]) -> str:
     return aliases.get(name) or aliases.get(name.lower(), name)
 
 
-def provider_fault(name: str) -> str | None:
-    return None if name in PROVIDERS else f"There is no provider {name!r}. {suggestion(name, PROVIDERS)}"
+def provider_fault(name: str, known: Collection[str]) -> str | None:
+    return None if name in known else f"There is no provider {name!r}. {suggestion(name, known)}"
 
 
 def level_fault(level: str, levels: tuple[str, ...], whose: str) -> str | None:
     return None if level in levels else f"{whose} has no reasoningLevel {level!r}. Give one of {', '.join(levels)}."
-
-
-def ceiling_fault(name: str, budget: int | None, max_cost: float | None) -> str | None:
-    if not (name in PROVIDERS and PROVIDERS[name].is_program) or (budget is None and max_cost is None):
-        return None
-    flag = "--budget" if budget is not None else "--max-cost"
-    return f"The provider {name} sizes its own requests, so it cannot keep to {flag}. Use anthropic, or start a new run without it."

@@ -1,12 +1,13 @@
 """Whether a request suits its script. Clients ask before they start a run, and workers ask again."""
 
 from perdure.common.errors import Refused
-from perdure.common.values import parse_json
+from perdure.common.values import Json, parse_json
 from perdure.model.options import Options
 from perdure.model.plan import Plan
-from perdure.model.providers import DEFAULT_PROVIDER, PROVIDERS, ceiling_fault
+from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.planning.requests import Request
 from perdure.script.parsed import Script
+from perdure.settings.providers import PROVIDERS, spending_limit_fault
 
 
 def check_request(script: Script, request: Request) -> None:
@@ -16,7 +17,7 @@ def check_request(script: Script, request: Request) -> None:
     if "exec" in script.meta.needs and not (options.allow_exec or options.stub):
         raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.")
     for name in () if options.stub else providers_of(script, options):
-        if fault := ceiling_fault(name, options.budget, options.max_cost):
+        if fault := spending_limit_fault(name, options.budget, options.max_cost):
             raise Refused(fault)
     check_args(script, request.args_json)
 
@@ -32,15 +33,19 @@ def needs_anthropic_key(script: Script | None, options: Options) -> bool:
     return not options.stub and providers_of(script, options) == [DEFAULT_PROVIDER]
 
 
-def check_args(script: Script, args_json: str | None) -> None:
-    if script.meta.input_schema is None:
-        return
+def args_faults(document: Json, args: Json, *, is_missing: bool) -> str | None:
+    """Returns how the args fail a script's inputSchema. They may be missing if the schema requires no key."""
+    if document is None:
+        return None
     from perdure.script.schema import Schema  # slow to import
 
-    schema = Schema(script.meta.input_schema)
-    if args_json is None and schema.faults({}) is None:
-        return  # it asks for nothing
-    if faults := schema.faults(None if args_json is None else parse_json(args_json), "args"):
+    schema = Schema(document)
+    return None if is_missing and schema.faults({}) is None else schema.faults(args, "args")
+
+
+def check_args(script: Script, args_json: str | None) -> None:
+    args = None if args_json is None else parse_json(args_json)
+    if faults := args_faults(script.meta.input_schema, args, is_missing=args_json is None):
         raise Refused(
             f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg."
         )
@@ -49,13 +54,6 @@ def check_args(script: Script, args_json: str | None) -> None:
 def check_resumable(plan: Plan) -> None:
     if plan.refusal is not None:
         raise Refused(f"{plan.run_id} never began. Mend the cause, and then: perdure schedule trigger {plan.schedule}")
-
-
-def check_strictly(script: Script, request: Request) -> None:
-    """For `validate`, which refuses what a run is only warned of, and asks for no args and no grant."""
-    refuse_warnings(script)
-    if request.args_json is not None:
-        check_args(script, request.args_json)
 
 
 def refuse_warnings(script: Script) -> None:

@@ -7,6 +7,7 @@ from perdure.common.values import JsonObject, to_plain
 from perdure.model.commands import CheckQuestion, CheckValue, LoadedChild
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
+from perdure.planning.checks import args_faults
 from perdure.planning.project import project_at
 from perdure.replay.core.frames import located
 from perdure.script.parsed import Reference, ScriptError
@@ -28,10 +29,9 @@ def load_child(reference: Reference, plan: Plan) -> LoadedChild:
 
 
 def faults_in(check: CheckValue) -> str | None:
-    schema = Schema(check.schema)
-    if check.name == "args" and check.value is None and schema.faults({}) is None:
-        return None
-    return schema.faults(check.value, check.name)
+    if check.name == "args":
+        return args_faults(check.schema, check.value, is_missing=check.value is None)
+    return Schema(check.schema).faults(check.value, check.name)
 
 
 def check_question(question: CheckQuestion) -> JsonObject:

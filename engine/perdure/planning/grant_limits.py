@@ -1,23 +1,23 @@
 """The most that a worker grants to a run."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self, assert_never
 
 from perdure.common.errors import Refused
-from perdure.model.options import PERMISSIONS, Options, Permissions
+from perdure.common.values import AnyPath, Json
+from perdure.model.grants import GRANTS, PERMISSIONS, Grants, grants_of_kind
+from perdure.model.options import Options
 from perdure.planning.addresses import is_under, repo_folder
+from perdure.planning.requests import flag
 
 
 @dataclass(frozen=True)
-class GrantLimits:
-    permissions: Permissions = "workspace-write"
-    network: bool = False
-    allow_exec: bool = False
-    writable: tuple[str, ...] = ()
-    env: tuple[str, ...] = ()
-    mcp_config: tuple[str, ...] = ()
+class GrantLimits(Grants):
+    """The most of each grant that a run may ask for, and where it may work."""
+
     workspaces: tuple[str, ...] | None = None
     """The folders that it serves, with all below them."""
     repos: tuple[str, ...] | None = None
@@ -26,28 +26,21 @@ class GrantLimits:
     """The URLs that it posts to, likewise. None allows any."""
     max_cost: float | None = None
 
+    @classmethod
+    def of(cls, given: Mapping[str, Json]) -> Self:
+        """Builds the limits from flags or keyword arguments. None stands for the default."""
+        lists = (*grants_of_kind("folders", "files", "names"), "workspaces", "repos", "notify")
+        stated = {name: value for name, value in given.items() if value is not None}
+        stated |= {name: _listed(stated[name]) for name in lists if name in stated}
+        limits = cls(**stated)
+        if limits.permissions not in PERMISSIONS:
+            raise Refused(f"permissions is {limits.permissions!r}. Give one of {', '.join(PERMISSIONS)}.")
+        return limits
+
     def check_grants(self, options: Options) -> None:
-        asked = [
-            *(
-                [f"--permissions {options.permissions}"]
-                if PERMISSIONS.index(options.permissions) > PERMISSIONS.index(self.permissions)
-                else []
-            ),
-            *(["--network"] if options.network and not self.network else []),
-            *(["--allow-exec"] if options.allow_exec and not self.allow_exec else []),
-            *(f"--writable {path}" for path in options.writable if not is_within(path, self.writable)),
-            *(f"--env {name}" for name in options.env if name not in self.env),
-            *(
-                f"--mcp-config {file}"
-                for file in options.mcp_config
-                if file not in map(os.path.realpath, self.mcp_config)
-            ),
-            *(
-                [f"--max-cost {options.max_cost:g}"]
-                if self.max_cost is not None and (options.max_cost or 0) > self.max_cost
-                else []
-            ),
-        ]
+        asked = [*grants_beyond(options, self)]
+        if self.max_cost is not None and (options.max_cost or 0) > self.max_cost:
+            asked.append(f"--max-cost {options.max_cost:g}")
         if asked:
             wanted = " ".join(asked)
             raise Refused(f"This worker does not grant {wanted}. Use perdure run, or start: perdure worker {wanted}")
@@ -83,6 +76,31 @@ class GrantLimits:
             return any(is_under(repo, prefix) for prefix in self.repos or ())
         folders = [*(self.workspaces or ()), *filter(None, map(repo_folder, self.repos or ()))]
         return is_within(os.path.realpath(folder), folders)
+
+
+def grants_beyond(asked: Grants, allowed: Grants) -> Iterator[str]:
+    """Yields, as a flag, each thing that `asked` grants and `allowed` does not."""
+    for name, info in GRANTS.items():
+        wanted, most = getattr(asked, name), getattr(allowed, name)
+        match info.kind:
+            case "level":
+                excess = [wanted] if PERMISSIONS.index(wanted) > PERMISSIONS.index(most) else []
+            case "switch":
+                excess = [""] if wanted and not most else []
+            case "folders":
+                excess = [folder for folder in wanted if not is_within(folder, most)]
+            case "files":
+                excess = [file for file in wanted if file not in map(os.path.realpath, most)]
+            case "names":
+                excess = [each for each in wanted if each not in most]
+            case _:
+                assert_never(info.kind)
+        yield from (f"{flag(name)} {value}".rstrip() for value in excess)
+
+
+def _listed(given: Iterable[AnyPath] | AnyPath) -> tuple[str, ...]:
+    """A lone path is one item. Taken letter by letter, it would allow all of /."""
+    return tuple(os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given))
 
 
 def is_within(path: str, folders: Sequence[str | Path]) -> bool:

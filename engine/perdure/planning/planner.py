@@ -9,9 +9,11 @@ from pathlib import Path
 
 from perdure.agent.models import ALIASES, DEFAULT_MODEL
 from perdure.common.errors import Refused
+from perdure.common.values import JsonObject
+from perdure.model.grants import grants_of_kind
 from perdure.model.options import Options
 from perdure.model.plan import Checkout, Child, Plan, branch_name, shell_variables
-from perdure.model.providers import DEFAULT_PROVIDER, model_id
+from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
 from perdure.planning.checks import check_request
 from perdure.planning.project import Project, config_commit, project_at
 from perdure.planning.requests import Request
@@ -19,6 +21,7 @@ from perdure.script.parse import INLINE_PATH
 from perdure.script.parsed import Script
 from perdure.settings.config import Config
 from perdure.settings.home import Home
+from perdure.settings.providers import PROVIDERS
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.repository import GitError, Repository
@@ -35,10 +38,13 @@ def with_real_paths(options: Options) -> Options:
         raise Refused(f"The {what} {path!r} is not a folder on the worker's machine. Check the path.")
 
     workspace = options.workspace if options.repo else real(options.workspace, "workspace")
-    writable = tuple(real(path, "writable path") for path in options.writable)
     start = "/" if options.repo else workspace
-    mcp_config = tuple(os.path.realpath(Path(start, file.replace("\0", ""))) for file in options.mcp_config)
-    return replace(options, workspace=workspace, writable=writable, mcp_config=mcp_config)
+    paths: JsonObject = {
+        name: tuple(real(path, f"{name} path") for path in getattr(options, name)) for name in grants_of_kind("folders")
+    }
+    for name in grants_of_kind("files"):
+        paths[name] = tuple(os.path.realpath(Path(start, file.replace("\0", ""))) for file in getattr(options, name))
+    return replace(options, workspace=workspace, **paths)
 
 
 def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
@@ -70,6 +76,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         project_instructions=instructions,
         skills=skills,
         has_web_tools=config.web_tools,
+        providers={name: RecordedProvider(info.family, info.levels) for name, info in PROVIDERS.items()},
         history_events=config.history_events,
         warnings=(*map(str, script.warnings), *left_out, *unread),
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from perdure.common.errors import Refused
 from perdure.common.quantities import _TOKEN_UNITS, _quantity, seconds_in
 from perdure.common.text import byte_size, size_in_words, suggestion
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
+from perdure.model.grants import GRANTS, grants_of_kind
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
 from perdure.model.providers import provider_fault
 from perdure.planning.addresses import check_notify_url, check_pointer, check_ref, check_repo, repo_folder
 from perdure.script.find import project_folders
 from perdure.script.parsed import Reference
+from perdure.settings.providers import PROVIDERS
 
 SOURCE_FIELDS = ("name", "file", "script")
 _TEXT_CHECKS = {
@@ -58,8 +60,7 @@ def _options(given: JsonObject) -> Options:
         given["budget"] = round(_quantity("--budget", given["budget"], _TOKEN_UNITS, "500k"))
     if isinstance(given.get("timeout"), str):
         given["timeout"] = seconds_in("--timeout", given["timeout"])
-    if isinstance(given.get("mcp_config"), str):
-        given["mcp_config"] = [given["mcp_config"]]
+    given |= {name: [given[name]] for name in grants_of_kind("files") if isinstance(given.get(name), str)}
     try:
         options = from_plain(given, Options)
     except msgspec.ValidationError as error:
@@ -80,7 +81,7 @@ def _options(given: JsonObject) -> Options:
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
-    if options.provider is not None and (fault := provider_fault(options.provider)):
+    if options.provider is not None and (fault := provider_fault(options.provider, PROVIDERS)):
         raise Refused(fault)
     if options.repo is not None and "workspace" in given:
         raise Refused("Give --workspace or --repo, and not both.")
@@ -126,11 +127,10 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
         plain["repo"] = absolute(repo)
     if "file" in plain and not _is_in_the_repository(plain):
         plain["file"] = absolute(plain["file"])
-    if "mcp_config" in plain:
-        plain["mcp_config"] = absolute(plain["mcp_config"])
-    for name in ("writable", "mcp_config"):
-        if isinstance(plain.get(name), list | tuple):
-            plain[name] = [absolute(path) for path in plain[name]]
+    for name in grants_of_kind("folders", "files", "names") & plain.keys():
+        convert = absolute if GRANTS[name].kind != "names" else lambda item: item
+        is_list = isinstance(value := plain[name], Iterable) and not isinstance(value, str | bytes | Mapping)
+        plain[name] = [*map(convert, value)] if is_list else convert(value)
     return plain
 
 

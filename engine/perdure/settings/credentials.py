@@ -4,17 +4,17 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from perdure.settings.providers import PROVIDER_PREFIXES
+
 NO_KEY = (
     "There is no key for the model. Export ANTHROPIC_API_KEY, or set api_key_command in config.toml. "
     "To try a script without one, add --stub."
 )
-PROGRAM_PREFIXES = ("OPENAI_", "CODEX_", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR")
-"""What signs Codex and Claude Code in, beside the variables of the Anthropic SDK."""
 _PREFIX = "ANTHROPIC_"
 _SOURCES = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID", "CONFIG_DIR")
 
 
-def provider_variables(environment: Mapping[str, str]) -> dict[str, str]:
+def anthropic_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(_PREFIX) and value}
 
 
@@ -26,13 +26,13 @@ def has_credentials(environment: Mapping[str, str]) -> bool:
 
 def adopt(variables: Mapping[str, str]) -> None:
     """Makes these the process's provider variables. With no key among them, api_key_command's goes where it did."""
-    for name in provider_variables(os.environ):
+    for name in anthropic_variables(os.environ):
         if has_credentials(variables) or name.removeprefix(_PREFIX) in _SOURCES:
             del os.environ[name]
     os.environ.update(variables)
 
 
-def program_variables(environment: Mapping[str, str]) -> dict[str, str]:
+def other_provider_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """What signs Codex and Claude Code in."""
     prefixes = _prefixes_for(environment)
     return {name: value for name, value in environment.items() if name.startswith(prefixes)}
@@ -40,10 +40,10 @@ def program_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 def with_credentials_of(caller: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
     """The caller's replace all of the others', so that no key goes to an endpoint that it is not for."""
-    theirs, prefixes = program_variables(caller), _prefixes_for(caller)
+    theirs, prefixes = other_provider_variables(caller), _prefixes_for(caller)
     return {name: value for name, value in others.items() if not (theirs and name.startswith(prefixes))} | theirs
 
 
 def _prefixes_for(environment: Mapping[str, str]) -> tuple[str, ...]:
     """Claude Code would prefer anyone's API key to the caller's own token."""
-    return (*PROGRAM_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROGRAM_PREFIXES
+    return (*PROVIDER_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROVIDER_PREFIXES

@@ -2,14 +2,19 @@
 
 import os
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.common.errors import Refused, Unreachable
+from perdure.settings.describe import WorkflowDescription
 
 if TYPE_CHECKING:  # the SDK is slow to import, and most commands can do without it
     from temporalio.client import Client
     from temporalio.envconfig import ClientConnectConfig
+
+
+QUICK_TIMEOUT = timedelta(seconds=3)
 
 
 def configured_temporal() -> "ClientConnectConfig | None":
@@ -35,3 +40,28 @@ async def connect(config: "ClientConnectConfig", **more: Any) -> "Client":
     except (RuntimeError, ValueError) as error:
         message = f"Temporal at {config['target_host']} did not answer. Check it, or TEMPORAL_ADDRESS. ({error})"
         raise Unreachable(message) from None
+
+
+async def describe_workflow(client: "Client", run_id: str) -> WorkflowDescription | None:
+    """Returns None if the namespace has no such workflow. Raises RPCError."""
+    from google.protobuf.json_format import MessageToDict
+    from temporalio.service import RPCError, RPCStatusCode
+
+    try:
+        described = await client.get_workflow_handle(run_id).describe(rpc_timeout=QUICK_TIMEOUT)
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+    return WorkflowDescription.of(MessageToDict(described.raw_description))
+
+
+async def is_open(client: "Client", run_id: str, run_key: str) -> bool:
+    """Whether the run is open in this namespace. In doubt it is, since stopping a healthy call would waste money."""
+    from temporalio.service import RPCError
+
+    try:
+        described = await describe_workflow(client, run_id)
+    except RPCError:
+        return True
+    return described is not None and described.is_open and described.key == run_key

@@ -1,16 +1,17 @@
 """A whole run in this process, with no server, model, command or clock. A function gives each call's outcome."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import assert_never
 
 import msgspec
 
 from perdure.agent.output import structured_output
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject, to_plain
-from perdure.model.calls import AgentTask, AskTask, Call, CallFailed, Failure, Outcome, Usage
+from perdure.model.calls import AgentTask, AskTask, Call, CallFailed, Earlier, Failure, Outcome, Usage
 from perdure.model.commands import (
     ArchivedTrees,
     ArchiveTrees,
@@ -18,19 +19,16 @@ from perdure.model.commands import (
     CancelEffect,
     CheckQuestion,
     CheckValue,
+    Command,
     Effect,
     ListMerged,
     LoadChild,
     RevokeCalls,
     Sleep,
     StartEffect,
+    YieldTask,
 )
-from perdure.model.events import (
-    CallEnded,
-    CallQueued,
-    Event,
-    QuestionAsked,
-)
+from perdure.model.events import CallEnded, CallQueued, Event, QuestionAsked
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Skip
 from perdure.model.plan import Checkout, Plan
 from perdure.model.summary import Summary
@@ -38,12 +36,13 @@ from perdure.planning import effects
 from perdure.planning.planner import make_plan
 from perdure.planning.project import project_at
 from perdure.planning.requests import read_request
+from perdure.replay.core.frames import StepGuard
 from perdure.replay.core.questions import STUB_ANSWER
 from perdure.replay.core.run import Run
 from perdure.settings.config import Config
 from perdure.simulation import stubs
 
-_MOST_ROUNDS = 20_000
+_MOST_STEPS = 20_000
 
 
 @dataclass(frozen=True)
@@ -76,65 +75,86 @@ def stub_outcome(call: Call | Question) -> Outcome:
 
 
 class Simulation:
-    """Calls end in the order in which they began, or in one drawn from `seed`. Timers fire when no call is left."""
+    """Drives a run as the workflow does, one result at a time.
 
-    def __init__(self, plan: Plan, answer: Answerer, *, seed: int | None = None, tokens: int = 0) -> None:
+    Calls end in the order in which they began, or in an order drawn from `seed`. Timers fire when no call is left.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        answer: Answerer,
+        *,
+        seed: int | None = None,
+        tokens: int = 0,
+        earlier: Sequence[Earlier] = (),
+        guard: StepGuard | None = None,
+    ) -> None:
+        self.run, self.now = Run(plan, earlier, guard), 0.0
         self.events: list[Event] = []
-        self._run, self._answer, self._tokens = Run(plan), answer, tokens
+        self.open_calls: dict[int, Call | Question] = {}
+        self.open_effects: dict[int, StartEffect] = {}
+        self._answer, self._tokens, self._spent = answer, tokens, 0
         self._random = None if seed is None else random.Random(seed)
-        self._open: dict[int, Call | Question] = {}
-        self._effects: dict[int, Effect] = {}
         self._unanswered: dict[int, CallQueued] = {}
-        self._now, self._spent, self._rounds = 0.0, 0, 0
-        self._most_rounds = _MOST_ROUNDS + 10 * plan.options.max_agents
+        self.send(Began())
 
     def finish(self) -> Summary:
-        self._send(Began())
-        while not self._run.has_ended:
-            self._rounds += 1
-            if self._rounds > self._most_rounds:  # no limit of a run bounds its commands and timers
-                raise Refused(f"The script has not ended after {self._most_rounds:,} steps. Look for an endless loop.")
-            timers = {key: effect.until for key, effect in self._effects.items() if isinstance(effect, Sleep)}
-            if effect := next((key for key in self._effects if key not in timers), None):
-                result = simulate_effect(self._effects.pop(effect), self._run.plan)
-                self._send(EffectDone(effect, to_plain(result)))
-            elif self._open:
-                self._settle(
-                    self._open.pop(self._random.choice([*self._open]) if self._random else next(iter(self._open)))
-                )
-            else:
-                self._fire(min(timers, key=timers.__getitem__), min(timers.values()))
-        return self._run.summary()
+        most_steps, steps = _MOST_STEPS + 10 * self.run.plan.options.max_agents, 0
+        while not self.run.has_ended:
+            if (steps := steps + 1) > most_steps:  # no limit of a run bounds its commands and timers
+                raise Refused(f"The script has not ended after {most_steps:,} steps. Look for an endless loop.")
+            self.step()
+        return self.run.summary()
 
-    def _send(self, message: Input) -> None:
-        commands, events = self._run.apply(message, self._now)
+    def step(self) -> None:
+        """Completes one open call, question or effect."""
+        match pending := self._next():
+            case StartEffect(effect_id, effect):
+                del self.open_effects[effect_id]
+                self.now = max(self.now, _due(pending))
+                self.send(EffectDone(effect_id, to_plain(self._effect_result(effect))))
+            case Call():
+                del self.open_calls[pending.id.number]
+                self.send(CallReturned(pending.id.number, self._outcome(pending)))
+            case Question(number):
+                del self.open_calls[number]
+                outcome = self._answer(pending)
+                self.send(Answered(number, outcome.value) if outcome.status == "succeeded" else Skip(number))
+
+    def send(self, message: Input) -> tuple[list[Command], list[Event]]:
+        commands, events = self.run.apply(message, self.now)
         self.events += events
         for command in commands:
             match command:
                 case Call():
-                    self._open[command.id.number] = command
-                case StartEffect(key, effect):
-                    self._effects[key] = effect
+                    self.open_calls[command.id.number] = command
+                case StartEffect():
+                    self.open_effects[command.id] = command
                 case CancelCall(number):
-                    self._open.pop(number, None)
-                case CancelEffect(key):
-                    self._effects.pop(key, None)
+                    self.open_calls.pop(number, None)
+                case CancelEffect(effect_id):
+                    self.open_effects.pop(effect_id, None)
+                case _:
+                    assert_never(command)
         for event in events:
             match event:
                 case CallQueued(kind="ask", call=number):
                     self._unanswered[number] = event
-                case QuestionAsked(number) if task := self._run.questions.posted.get(number):
+                case QuestionAsked(number) if task := self.run.questions.posted.get(number):
                     queued = self._unanswered.pop(number)
-                    self._open[number] = Question(number, queued.label, queued.phase, task)
+                    self.open_calls[number] = Question(number, queued.label, queued.phase, task)
                 case CallEnded(call=number):
-                    self._open.pop(number, None)
+                    self.open_calls.pop(number, None)
+        return commands, events
 
-    def _settle(self, call: Call | Question) -> None:
-        if isinstance(call, Call):
-            return self._send(CallReturned(call.id.number, self._outcome(call)))
-        outcome = self._answer(call)
-        is_answered = outcome.status == "succeeded"
-        return self._send(Answered(call.number, outcome.value) if is_answered else Skip(call.number))
+    def _next(self) -> Call | Question | StartEffect:
+        effect = min(self.open_effects.values(), key=_due, default=None)
+        if effect and not (self.open_calls and isinstance(effect.effect, Sleep)):
+            return effect
+        return (
+            self._random.choice([*self.open_calls.values()]) if self._random else next(iter(self.open_calls.values()))
+        )
 
     def _outcome(self, call: Call) -> Outcome:
         if not isinstance(call.task, AgentTask):
@@ -149,24 +169,26 @@ class Simulation:
         self._spent += self._tokens
         return msgspec.structs.replace(self._answer(call), usage=Usage(output_tokens=self._tokens, requests=1))
 
-    def _fire(self, timer: int, until: float) -> None:
-        self._now = max(self._now, until)
-        del self._effects[timer]
-        self._send(EffectDone(timer))
+    def _effect_result(self, effect: Effect) -> Json:
+        match effect:
+            case LoadChild(_, reference):
+                return effects.load_child(reference, self.run.plan)
+            case CheckValue():
+                return effects.faults_in(effect)
+            case CheckQuestion():
+                return effects.check_question(effect)
+            case ListMerged():
+                return {"value": []}
+            case ArchiveTrees():
+                return ArchivedTrees()
+            case RevokeCalls(_, numbers):
+                return [Outcome("cancelled") for _ in numbers]
+            case Sleep() | YieldTask():
+                return None
+            case _:
+                assert_never(effect)
 
 
-def simulate_effect(effect: Effect, plan: Plan) -> Json:
-    match effect:
-        case LoadChild(_, reference):
-            return effects.load_child(reference, plan)
-        case CheckValue():
-            return effects.faults_in(effect)
-        case CheckQuestion():
-            return effects.check_question(effect)
-        case ListMerged():
-            return {"value": []}
-        case ArchiveTrees():
-            return ArchivedTrees()
-        case RevokeCalls(_, numbers):
-            return [Outcome("cancelled") for _ in numbers]
-    return None
+def _due(command: StartEffect) -> float:
+    """Returns when a timer fires. Any other effect is due before all timers."""
+    return command.effect.until if isinstance(command.effect, Sleep) else -1

@@ -1,4 +1,6 @@
-"""The answers that need no store and no model, for a worker and for a rehearsal alike."""
+"""The sample answers that `--stub` and a simulation give to calls."""
+
+from typing import assert_never
 
 from perdure.agent.output import structured_output
 from perdure.common.values import Json
@@ -19,3 +21,5 @@ def stub_answer(call: Call) -> Json:
                 if schema is None
                 else sample(structured_output(schema).schema)
             )
+        case _:
+            assert_never(call.task)

@@ -8,18 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import CallId
-from perdure.model.entries import (
-    ModelReply,
-    Restarted,
-    Resumed,
-    last_index_of,
-)
-from perdure.model.events import (
-    CallEnded,
-    CallStarted,
-    Event,
-    RunEnded,
-)
+from perdure.model.entries import ModelReply, Restarted, Resumed, last_index_of
+from perdure.model.events import CallEnded, CallStarted, Event, RunEnded
 from perdure.store import calls, events, runs
 from perdure.store.connection import Connection
 from perdure.views.history import from_entry, from_event

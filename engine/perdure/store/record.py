@@ -7,14 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from perdure.common.values import JsonObject
 from perdure.model.calls import CallHeld, Outcome, Usage
-from perdure.model.entries import (
-    Entry,
-    ModelReply,
-    Restarted,
-    Resumed,
-    ToolStarted,
-    last_index_of,
-)
+from perdure.model.entries import Entry, ModelReply, Restarted, Resumed, ToolStarted, last_index_of
 from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.connection import Connection

@@ -4,13 +4,13 @@ import fnmatch
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
 from perdure.common.values import Json
 from perdure.model import calls
-from perdure.model.calls import command_in_words
+from perdure.model.calls import CallKind
 from perdure.script.schema import Schema
 from perdure.simulation.in_process import Question, stub_outcome
 
@@ -18,7 +18,7 @@ from perdure.simulation.in_process import Question, stub_outcome
 @dataclass(frozen=True)
 class Call:
     number: int
-    kind: Literal["agent", "exec", "merge", "ask"]
+    kind: Literal[CallKind, "ask"]
     label: str
     phase: str | None
     prompt: str
@@ -76,7 +76,7 @@ class AnswerBook:
 
     def outcome(self, call: Call, asked: calls.Call | Question) -> calls.Outcome:
         match answer := self._answer(call):
-            case None if call.kind in ("exec", "merge"):
+            case None if call.kind not in ("agent", "ask"):
                 raise BadAnswer(
                     f"{_name(call)} was given None, and a command never gives null. Give {{'exitCode': 1}}."
                 )
@@ -110,20 +110,18 @@ class AnswerBook:
 def described(asked: calls.Call | Question) -> Call:
     if isinstance(asked, Question):
         return Call(asked.number, "ask", asked.label, asked.phase, asked.task.question, asked.task.schema)
-    number, label, phase, tree = (
-        asked.id.number,
-        asked.label,
-        asked.phase,
-        (asked.tree.key or asked.tree.name) if asked.tree else None,
+    task, tree = asked.task, (asked.tree.key or asked.tree.name) if asked.tree else None
+    call = Call(asked.id.number, task.kind, asked.label, asked.phase, str(task), worktree=tree)
+    if not isinstance(task, calls.AgentTask):
+        return call
+    return replace(
+        call,
+        schema=task.schema,
+        model=task.model,
+        effort=task.effort,
+        agent_type=task.agent_type,
+        isolated=task.isolated,
     )
-    match task := asked.task:
-        case calls.ExecTask():
-            return Call(number, "exec", label, phase, command_in_words(task.argv), worktree=tree)
-        case calls.MergeTask():
-            return Call(number, "merge", label, phase, command_in_words(task.check or ()), worktree=tree)
-        case calls.AgentTask():
-            selection = task.model, task.effort, task.agent_type, task.isolated
-            return Call(number, "agent", label, phase, task.prompt, task.schema, *selection, worktree=tree)
 
 
 def _fitting(answer: object, call: Call, asked: calls.Call | Question) -> Json:
@@ -131,7 +129,7 @@ def _fitting(answer: object, call: Call, asked: calls.Call | Question) -> Json:
         value = json.loads(json.dumps(answer, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise BadAnswer(f"The answer to {_name(call)} is not JSON: {error}") from None
-    if call.kind in ("exec", "merge"):
+    if call.kind not in ("agent", "ask"):
         usual = stub_outcome(asked).value
         if not (isinstance(value, dict) and value.keys() <= usual.keys()):
             raise BadAnswer(f"The answer to {_name(call)} must be a dict with some of: {', '.join(usual)}.")

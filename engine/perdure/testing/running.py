@@ -9,9 +9,7 @@ from perdure.client.options import RunOptions
 from perdure.common.errors import Refused
 from perdure.common.values import AnyPath, Json
 from perdure.model import calls
-from perdure.model.events import (
-    Logged,
-)
+from perdure.model.events import Logged
 from perdure.model.summary import RunError, Status, Summary
 from perdure.planning.requests import plain_request
 from perdure.simulation.in_process import Question, Simulation, simulation_plan

@@ -4,17 +4,8 @@ from collections.abc import Iterator
 
 from perdure.common.text import one_line
 from perdure.common.values import JsonObject, readable_json, to_plain
-from perdure.model.entries import (
-    Compaction,
-    Entry,
-    ModelReply,
-    RequestFailed,
-    ToolResult,
-)
-from perdure.model.events import (
-    CallQueued,
-    Event,
-)
+from perdure.model.entries import Compaction, Entry, ModelReply, RequestFailed, ToolResult
+from perdure.model.events import CallQueued, Event
 from perdure.views.detail import result_in_words
 
 _INTERNAL = ("identity", "files", "final", "source")

@@ -5,15 +5,7 @@ from typing import Literal
 
 from perdure.common.values import JsonObject, from_plain, to_plain
 from perdure.model.calls import Failure, Usage
-from perdure.model.events import (
-    CallEnded,
-    CallQueued,
-    CallRequeued,
-    CallRestarted,
-    CallStarted,
-    Event,
-    Logged,
-)
+from perdure.model.events import CallEnded, CallQueued, CallRequeued, CallRestarted, CallStarted, Event, Logged
 
 CallStatus = Literal["queued", "running", "succeeded", "failed", "skipped", "cancelled"]
 _NOTHING_SPENT = Usage()

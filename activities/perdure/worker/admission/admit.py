@@ -9,18 +9,19 @@ from urllib.parse import quote
 from temporalio.client import Client
 
 from perdure.agent.catalog import models_of
-from perdure.agent.providers import installation_fault
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import digest
 from perdure.model.options import Options
 from perdure.model.plan import Plan
+from perdure.model.providers import CLAUDE
 from perdure.planning.checks import check_resumable, needs_anthropic_key, providers_of
 from perdure.planning.grant_limits import GrantLimits
 from perdure.planning.planner import claim_branch, plan_on_machine, with_real_paths
 from perdure.planning.requests import Request, read_request
 from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
+from perdure.settings.providers import PROVIDERS, installation_fault
 from perdure.settings.search_attributes import is_searchable
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
@@ -82,8 +83,8 @@ async def _plan(
         await in_thread(clone.make, options.repo, ref)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = worker.reload_config()
-    if options.provider == "codex" and options.model in (None, "inherit"):
-        model = (await models_of("codex"))[0].id
+    if options.provider and PROVIDERS[options.provider].family != CLAUDE and options.model in (None, "inherit"):
+        model = (await models_of(options.provider))[0].id
         request = replace(request, options=replace(request.options, model=model))
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, worker.home, config, shell)
     if not options.stub:

@@ -18,13 +18,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from perdure.common.values import JsonObject
 from perdure.model.calls import Call, CallId, Outcome
 from perdure.model.commands import EventBatch
+from perdure.settings.temporal import is_open
 from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.calls.perform import conclude, perform
 from perdure.worker.context import WorkerContext
-from perdure.worker.run_slots import is_open
 
 _TICK_SECONDS = 1.0
 _HAND_BACK_SECONDS = 4.0

@@ -1,5 +1,7 @@
 """Does one call's work, and turns however it ends into an outcome."""
 
+from typing import assert_never
+
 import msgspec
 import structlog
 from temporalio.client import Client
@@ -9,12 +11,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
-from perdure.model.entries import (
-    MergeLanding,
-    StubAnswered,
-    TreeOpened,
-    may_have_written,
-)
+from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened, may_have_written
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
@@ -90,6 +87,8 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             return await run.merges.merge(merge, call.tree, record, context)
         case AgentTask() as agent:
             value = await run.agents.run(call, agent, record, context)
+        case _:
+            assert_never(call.task)
     if byte_size(value if isinstance(value, str) else readable_json(value)) > MAX_VALUE_BYTES:
         limit = size_in_words(MAX_VALUE_BYTES)
         raise CallFailed(

@@ -10,6 +10,7 @@ from perdure.common.values import digest
 from perdure.model.calls import CallFailed
 from perdure.model.plan import Plan
 from perdure.settings.home import WorkerPaths
+from perdure.settings.providers import KEY_VARIABLES, LOGIN_FOLDER_VARIABLES
 from perdure.workspace.git.controls import trusted_paths
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.trees import Tree
@@ -29,21 +30,13 @@ _SECRETS_IN_HOME = (
     *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish"),
     *(".bash_history", ".zsh_history", ".local/share/fish"),
 )
-LOGIN_FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _SECRET_PATH_VARIABLES = (
     *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", *LOGIN_FOLDER_VARIABLES),
     *("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH"),
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
 _MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
-_KEY_VARIABLES = (
-    "ANTHROPIC_",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "OPENAI_API_KEY",
-    "CODEX_API_KEY",
-    "PERDURE_STORE",
-    "PERDURE_NOTIFY_SECRET",
-)
+_KEY_VARIABLES = ("ANTHROPIC_", *KEY_VARIABLES, "PERDURE_STORE", "PERDURE_NOTIFY_SECRET")
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),

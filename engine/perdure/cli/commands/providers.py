@@ -5,7 +5,7 @@ import click
 from perdure.cli.command import command
 from perdure.cli.render.terminal import show_json, show_table
 from perdure.common.text import one_line
-from perdure.model.providers import PROVIDERS
+from perdure.settings.providers import PROVIDERS
 
 
 @command("providers")
@@ -29,7 +29,7 @@ async def providers(name: str | None, as_json: bool) -> None:
 
 
 def _list_providers(as_json: bool) -> None:
-    from perdure.agent.providers import installation_fault
+    from perdure.settings.providers import installation_fault
 
     if as_json:
         return show_json(

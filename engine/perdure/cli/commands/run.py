@@ -1,6 +1,5 @@
 """run, resume and validate."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -63,22 +62,13 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 @command("validate")
 @source_options
 @click.option("--config-ref", metavar="REF", help="Take the script from this commit.")
-def validate(as_json: bool, **flags: Any) -> None:
+async def validate(as_json: bool, **flags: Any) -> None:
     """Make every static check of a script. It needs no server and no key."""
-    from perdure.planning.requests import read_request
-    from perdure.planning.validation import validated_script
+    from perdure.planning import validation
+    from perdure.settings.config import load_config
+    from perdure.settings.home import Home
 
-    given = plain_input(flags)
-    request = read_request(given | ({"file": str(Path(given["file"]).absolute())} if "file" in given else {}))
-    script = validated_script(request)
-    if script.selections:
-        import asyncio
-
-        from perdure.agent.catalog import check_selections
-        from perdure.settings.config import load_config
-        from perdure.settings.home import Home
-
-        asyncio.run(check_selections(script, load_config(Home.open()).aliases))
+    script = await validation.validate(plain_input(flags), lambda: load_config(Home.open()))
     meta = script.meta
     if as_json:
         show_json(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from perdure.cli.command import command
+from perdure.cli.options import given_flags, grant_options
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.common.errors import Refused
-from perdure.model.options import PERMISSIONS
 
 if TYPE_CHECKING:
     from perdure.local.state import Services
@@ -82,18 +82,7 @@ async def down(as_json: bool) -> None:
 
 
 @command("worker")
-@click.option(
-    "--permissions",
-    type=click.Choice(PERMISSIONS),
-    default="workspace-write",
-    show_default=True,
-    help="The most that a run may have.",
-)
-@click.option("--network", is_flag=True, help="Allow runs that ask for the network.")
-@click.option("--allow-exec", is_flag=True, help="Allow runs whose scripts run commands of their own.")
-@click.option("--writable", metavar="DIR", multiple=True, help="Allow runs that ask to write here.")
-@click.option("--env", metavar="NAME", multiple=True, help="Allow runs that ask to see this variable.")
-@click.option("--mcp-config", metavar="FILE", multiple=True, help="Allow runs that ask for the servers in this file.")
+@grant_options(for_worker=True)
 @click.option(
     "--workspace",
     "workspaces",
@@ -106,7 +95,7 @@ async def down(as_json: bool) -> None:
 @click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
 @click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics there, at /metrics.")
 @click.option("--traces", is_flag=True, help="Send OpenTelemetry traces where the OTEL_* variables say.")
-def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> None:
+def worker(as_json: bool, metrics: str | None, traces: bool, **limits: Any) -> None:
     """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
     import uvloop
 
@@ -123,7 +112,6 @@ def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> N
     if (temporal := configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
     configure_logs(as_json=as_json)
-    grants |= {name: grants[name] or None for name in ("workspaces", "repos", "notify")}
 
     async def work() -> None:
         worker = WorkerContext(Home.open())
@@ -133,7 +121,7 @@ def worker(as_json: bool, metrics: str | None, traces: bool, **grants: Any) -> N
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )
-        await serve(client, worker, WorkerPolicy(GrantLimits(**grants)))
+        await serve(client, worker, WorkerPolicy(GrantLimits.of(given_flags(limits))))
 
     uvloop.run(work())
 

@@ -15,9 +15,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import counted, one_line
 from perdure.common.values import JsonObject
 from perdure.model.calls import AgentTask, Call, Outcome
-from perdure.model.events import (
-    CallQueued,
-)
+from perdure.model.events import CallQueued
 from perdure.model.summary import Summary
 from perdure.planning.checks import refuse_warnings
 from perdure.script.find import saved_workflows

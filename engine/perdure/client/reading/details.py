@@ -6,11 +6,7 @@ from dataclasses import dataclass
 from perdure.common.errors import Refused
 from perdure.common.values import JsonObject
 from perdure.model.calls import CallId
-from perdure.model.events import (
-    CallEnded,
-    CallQueued,
-    QuestionAsked,
-)
+from perdure.model.events import CallEnded, CallQueued, QuestionAsked
 from perdure.store import calls, events, history, runs
 from perdure.store.connection import Connection
 from perdure.store.database import Store

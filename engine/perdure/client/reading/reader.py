@@ -13,9 +13,7 @@ from perdure.local.services import ensure_up
 from perdure.local.state import read_services
 from perdure.model import names
 from perdure.model.calls import Usage
-from perdure.model.events import (
-    Event,
-)
+from perdure.model.events import Event
 from perdure.model.summary import Summary, Wait
 from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store import calls, events, runs

@@ -11,32 +11,38 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import quote
 
+from perdure.client.transport.start import WorkflowStart
 from perdure.common.errors import Unreachable
 from perdure.common.values import Json, JsonObject, encode
 from perdure.local.server import LOOPBACK
 from perdure.local.state import Services
 from perdure.model import names
+from perdure.settings.describe import WorkflowDescription
 
 _TIMEOUT_SECONDS = 3
 
 
-async def describe(services: Services, run_id: str) -> JsonObject | None:
-    return await asyncio.to_thread(_exchange, services, run_id, None, harmless=404)
+async def describe(services: Services, run_id: str) -> WorkflowDescription | None:
+    described = await asyncio.to_thread(_exchange, services, _workflow(run_id), None, harmless=404)
+    return WorkflowDescription.of(described) if described else None
 
 
-async def start(services: Services, run_id: str, request: JsonObject, summary: str, details: str) -> None:
-    """As `Workflows.start` does."""
+async def start(services: Services, start: WorkflowStart) -> None:
     body = {
         "workflowType": {"name": names.WORKFLOW},
-        "taskQueue": {"name": names.TASK_QUEUE},
-        "input": {"payloads": [_payload(request)]},
-        "workflowTaskTimeout": f"{names.TASK_TIMEOUT.seconds}s",
+        "taskQueue": {"name": start.task_queue},
+        "input": {"payloads": [_payload(start.request)]},
+        "workflowTaskTimeout": f"{start.task_timeout.seconds}s",
         "requestId": secrets.token_hex(16),
-        "workflowIdReusePolicy": "WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE_FAILED_ONLY",
-        "workflowIdConflictPolicy": "WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING",
-        "userMetadata": {"summary": _payload(summary), "details": _payload(details)},
+        "workflowIdReusePolicy": f"WORKFLOW_ID_REUSE_POLICY_{start.id_reuse_policy}",
+        "workflowIdConflictPolicy": f"WORKFLOW_ID_CONFLICT_POLICY_{start.id_conflict_policy}",
+        "userMetadata": {"summary": _payload(start.summary), "details": _payload(start.details)},
     }
-    await asyncio.to_thread(_exchange, services, run_id, json.dumps(body), harmless=409)
+    await asyncio.to_thread(_exchange, services, _workflow(start.run_id), json.dumps(body), harmless=409)
+
+
+def _workflow(run_id: str) -> str:
+    return f"/workflows/{quote(run_id, safe='')}?noPayloadShorthand"
 
 
 def _payload(value: Json) -> JsonObject:
@@ -44,10 +50,10 @@ def _payload(value: Json) -> JsonObject:
     return {"metadata": {"encoding": encoding}, "data": data}
 
 
-def _exchange(services: Services, run_id: str, body: str | None, *, harmless: int) -> JsonObject | None:
+def _exchange(services: Services, resource: str, body: str | None, *, harmless: int) -> JsonObject | None:
     if services.ports is None:
         raise Unreachable(f"The local worker serves {services.address}. Set TEMPORAL_ADDRESS, or: perdure up --restart")
-    path = f"/api/v1/namespaces/{services.namespace}/workflows/{quote(run_id, safe='')}?noPayloadShorthand"
+    path = f"/api/v1/namespaces/{services.namespace}{resource}"
     try:
         with closing(HTTPConnection(LOOPBACK, services.ports.http, timeout=_TIMEOUT_SECONDS)) as connection:
             connection.request("POST" if body else "GET", path, body)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cache
 
-from google.protobuf.json_format import MessageToDict
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -19,16 +18,18 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.transport.endpoint import Endpoint
+from perdure.client.transport.start import WorkflowStart
 from perdure.common.errors import Refused, Unreachable
-from perdure.common.values import Json, JsonObject, from_plain
+from perdure.common.values import Json, from_plain
 from perdure.model import names
 from perdure.model.summary import Summary
 from perdure.replay.workflow.payloads import pack
+from perdure.settings.describe import WorkflowDescription
 from perdure.settings.large_payloads import data_converter
-from perdure.settings.temporal import connect
+from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow
 from perdure.store.database import Store
 
-_RPC_TIMEOUT, _QUICK_TIMEOUT = timedelta(seconds=30), timedelta(seconds=3)
+_RPC_TIMEOUT = timedelta(seconds=30)
 _RESTART_SECONDS = 20
 _POLL_SECONDS = 75  # a worker's poll lasts a minute
 
@@ -60,29 +61,25 @@ class SdkTransport:
                 remedy = self._endpoint.local_trouble or "See: perdure doctor"
                 raise Unreachable(f"Temporal at {address} failed: {error.message}\n{remedy}") from None
 
-    async def start(self, run_id: str, request: JsonObject, summary: str, details: str, *, is_large: bool) -> None:
+    async def start(self, start: WorkflowStart, *, is_large: bool) -> None:
         async with self.client() as client:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
                     names.WORKFLOW,
-                    pack(request) if is_large else request,
-                    id=run_id,
-                    task_queue=names.TASK_QUEUE,
-                    task_timeout=names.TASK_TIMEOUT,
-                    # A refused start fails its workflow, and must leave the id free.
-                    id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                    static_summary=summary,
-                    static_details=details,
+                    pack(start.request) if is_large else start.request,
+                    id=start.run_id,
+                    task_queue=start.task_queue,
+                    task_timeout=start.task_timeout,
+                    id_reuse_policy=WorkflowIDReusePolicy[start.id_reuse_policy],
+                    id_conflict_policy=WorkflowIDConflictPolicy[start.id_conflict_policy],
+                    static_summary=start.summary,
+                    static_details=start.details,
                     rpc_timeout=_RPC_TIMEOUT,
                 )
 
-    async def describe(self, run_id: str) -> JsonObject | None:
-        async with self.client(if_found=True) as client:
-            described = await client.get_workflow_handle(run_id).describe(rpc_timeout=_QUICK_TIMEOUT)
-            plain: JsonObject = MessageToDict(described.raw_description)
-            return plain
-        return None
+    async def describe(self, run_id: str) -> WorkflowDescription | None:
+        async with self.client() as client:
+            return await describe_workflow(client, run_id)
 
     async def open_summary(self, run_id: str) -> Summary:
         async with self.client() as client:
@@ -94,7 +91,7 @@ class SdkTransport:
         async with self.client() as client:
             with suppress(RPCError, WorkflowQueryFailedError):
                 return bool(
-                    (await client.get_workflow_handle(run_id).query("status", rpc_timeout=_QUICK_TIMEOUT))["name"]
+                    (await client.get_workflow_handle(run_id).query("status", rpc_timeout=QUICK_TIMEOUT))["name"]
                 )
         return False
 

@@ -9,9 +9,9 @@ from perdure.model.calls import AgentTask, CallFailed
 from perdure.model.options import EFFORTS, Effort
 from perdure.model.plan import AgentType, Plan
 from perdure.model.providers import (
+    CLAUDE,
     DEFAULT_PROVIDER,
     INCOMPLETE_SELECTION,
-    PROVIDERS,
     level_fault,
     model_id,
     provider_fault,
@@ -30,7 +30,7 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, 
     options = parsed(request["options"], "invalid_option", "An option")
     if is_bb and (names := request.get("conflict")):
         raise CallFailed("invalid_option", f"The options {names} differ. Give one of them.")
-    selected, agent_type = _selected_provider(options), _agent_type(text_option(options, "agentType"), plan)
+    selected, agent_type = _selected_provider(options, plan), _agent_type(text_option(options, "agentType"), plan)
     stall = options.get("stallMs")
     return AgentTask(
         prompt=request["prompt"],
@@ -71,26 +71,28 @@ def text_option(options: JsonObject, name: str) -> str | None:
     return value and well_formed(value)
 
 
-def _selected_provider(options: JsonObject) -> str | None:
+def _selected_provider(options: JsonObject, plan: Plan) -> str | None:
     if "provider" not in options and "reasoningLevel" not in options:
         return None
     provider, model, level = (text_option(options, name) for name in ("provider", "model", "reasoningLevel"))
     if not (provider and model and level):
         raise CallFailed("invalid_option", INCOMPLETE_SELECTION)
-    if fault := provider_fault(provider):
+    if fault := provider_fault(provider, plan.providers):
         raise CallFailed("unknown_provider", fault)
-    if fault := level_fault(level, PROVIDERS[provider].levels, provider):
+    if fault := level_fault(level, plan.providers[provider].levels, provider):
         raise CallFailed("invalid_option", fault)
     return provider
 
 
 def _model(name: str, selected: str | None, plan: Plan, warn: Callable[[str], None]) -> str:
     model = model_id(name, plan.aliases)
-    crosses = selected is not None and (selected == "codex") != (plan.options.provider == "codex")
-    if (crosses and name == "inherit") or (selected == "codex" and model.startswith("claude-")):
+    default = plan.options.provider or DEFAULT_PROVIDER
+    family = plan.providers[selected or default].family
+    lacks_model = family != CLAUDE and model.startswith("claude-")
+    if selected and (lacks_model or (name == "inherit" and family != plan.providers[default].family)):
         raise CallFailed("invalid_option", f"{selected} has no model {name!r}. See: perdure providers {selected}")
-    if selected is None and plan.options.provider == "codex" and model.startswith("claude-"):
-        warn(f"codex has no model {name!r}, so the run's is used. To choose one, set [aliases] in config.toml.")
+    if lacks_model:
+        warn(f"{default} has no model {name!r}, so the run's is used. To choose one, set [aliases] in config.toml.")
     elif name != "inherit":
         return model
     return plan.options.model or ""

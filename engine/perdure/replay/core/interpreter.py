@@ -6,13 +6,9 @@ from functools import partial
 
 from perdure.common.text import size_in_words
 from perdure.common.values import Json, JsonObject, from_plain, parse_json, parse_value
+from perdure.model.calls import CALL_KINDS
 from perdure.model.commands import CheckValue, ListMerged, LoadChild, LoadedChild, Sleep
-from perdure.model.events import (
-    Checkpointed,
-    PhaseBegan,
-    ScriptFailed,
-    TimerFired,
-)
+from perdure.model.events import Checkpointed, PhaseBegan, ScriptFailed, TimerFired
 from perdure.model.options import MAX_WAIT_SECONDS
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
@@ -25,7 +21,7 @@ from perdure.replay.core.scheduler import Scheduler
 from perdure.script.parsed import Reference, Script
 from perdure.script.vm import CPU_SECONDS, MEMORY_BYTES, CpuAllowance, OutOfMemory, OutOfTime, Vm
 
-_QUEUED_REQUESTS = ("agent", "exec", "merge", "merged", "ask", "timer", "workflow")
+_QUEUED_REQUESTS = (*CALL_KINDS, "merged", "ask", "timer", "workflow")
 
 _OUT_OF_TIME = RunError(
     "cpu_limit",
@@ -130,8 +126,8 @@ class Interpreter:
     def _route(self, request: JsonObject, waiter: Waiter) -> None:
         frame = waiter.frame
         match request["type"]:
-            case "agent" | "exec" | "merge":
-                self.scheduler.submit(request, waiter)
+            case kind if kind in CALL_KINDS:
+                self.scheduler.submit(kind, request, waiter)
             case "ask":
                 self.questions.submit(request, waiter)
             case "worktree":
@@ -158,6 +154,8 @@ class Interpreter:
                 self._finish(frame, frame.error_from(request["error"]), recorded=request["recorded"])
             case "returned":
                 self._returned(frame, request.get("value"))
+            case unknown:
+                raise AssertionError(f"The prelude sent a request that has no route: {unknown}")
 
     def _close(self, frame: Frame) -> None:
         frame.vm = None

@@ -4,14 +4,7 @@ from collections.abc import Callable
 
 from perdure.common.values import Json
 from perdure.model.commands import CancelEffect, Command, Effect, StartEffect
-from perdure.model.events import (
-    CallEnded,
-    CallEvent,
-    CallQueued,
-    Event,
-    Logged,
-    ScriptFailed,
-)
+from perdure.model.events import CallEnded, CallEvent, CallQueued, Event, Logged, ScriptFailed
 from perdure.replay.core.failure_log import FailureLog
 from perdure.replay.core.summary_fold import SummaryFold
 

@@ -1,14 +1,48 @@
-"""Turns what a script passed to `perdure.exec`, `merge` and `ask` into tasks. Each function raises CallFailed."""
+"""Turns each kind of call that a script makes into a task. An invalid call raises CallFailed."""
+
+from collections.abc import Callable
+from typing import assert_never
 
 from perdure.common.text import well_formed
-from perdure.common.values import Json, JsonObject
-from perdure.model.calls import Argv, AskTask, CallFailed, ExecTask, MergeTask
-from perdure.model.options import MAX_WAIT_SECONDS
+from perdure.common.values import Json, JsonObject, digest
+from perdure.model.calls import Argv, AskTask, CallFailed, CallKind, ExecTask, MergeTask, Task, command_in_words
+from perdure.model.options import MAX_CONCURRENCY, MAX_WAIT_SECONDS, Options
 from perdure.model.plan import Plan
-from perdure.replay.core.agent_tasks import parsed, text_option
+from perdure.replay.core.agent_tasks import agent_key, agent_task, parsed, text_option
 
 _DEFAULT_TIMEOUT_SECONDS = 3600.0
 _MAX_QUESTION, _MAX_DETAIL = 2000, 20_000
+
+
+def task_for(
+    kind: CallKind, request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool
+) -> tuple[Task, str, str]:
+    """Returns the task, its key and the text for its default label. Resumes match calls by key, so no recipe may change."""
+    match kind:
+        case "agent":
+            agent = agent_task(request, plan, warn, is_bb=is_bb)
+            return agent, agent_key(agent, plan), agent.prompt or " "
+        case "exec":
+            command = _exec_task(request, plan)
+            return command, digest(("exec", command.argv, plan.options.stub)), command_in_words(command.argv)
+        case "merge":
+            merge = _merge_task(request, plan)
+            return merge, digest(("merge", merge.check, plan.options.stub)), ""
+        case _:
+            assert_never(kind)
+
+
+def slots_for(kind: CallKind, options: Options) -> int:
+    """Returns how many calls of this kind may run at once."""
+    match kind:
+        case "agent":
+            return options.concurrency
+        case "exec":
+            return options.exec_concurrency
+        case "merge":
+            return 2 * MAX_CONCURRENCY
+        case _:
+            assert_never(kind)
 
 
 def details_of(request: JsonObject) -> JsonObject:
@@ -28,13 +62,13 @@ def argv_of(command: Json, what: str, plan: Plan) -> Argv:
     return tuple(well_formed(str(part)) for part in argv)
 
 
-def exec_task(request: JsonObject, plan: Plan) -> ExecTask:
+def _exec_task(request: JsonObject, plan: Plan) -> ExecTask:
     details = details_of(request)
     argv = argv_of(details.get("command"), "perdure.exec()", plan)
     return ExecTask(argv, _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, bool(details.get("repeatable")))
 
 
-def merge_task(request: JsonObject, plan: Plan) -> MergeTask:
+def _merge_task(request: JsonObject, plan: Plan) -> MergeTask:
     details = details_of(request)
     if plan.options.permissions == "read-only":
         raise CallFailed("no_grant", "perdure.merge() writes to the repository. Leave out --permissions read-only.")

@@ -9,12 +9,7 @@ from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, digest
 from perdure.model.calls import AskTask, CallFailed, EndStatus, Failure
 from perdure.model.commands import CheckQuestion, Sleep
-from perdure.model.events import (
-    CallEnded,
-    CallQueued,
-    QuestionAsked,
-    WhyLive,
-)
+from perdure.model.events import CallEnded, CallQueued, QuestionAsked, WhyLive
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
 from perdure.replay.core.frames import Waiter, rejection

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from typing import assert_never
 
 from perdure.common.text import counted
 from perdure.common.values import Json, from_plain
@@ -113,6 +114,8 @@ class Run:
                 self._unpause(max_cost)
             case Stop():
                 self._end(_Ending("stopped"))
+            case _:
+                assert_never(message)
 
     def _work(self) -> None:
         for _ in range(_ACTIONS_BETWEEN_YIELDS):

@@ -8,34 +8,15 @@ import msgspec
 
 from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, digest, from_plain
-from perdure.model.calls import (
-    AgentTask,
-    Call,
-    CallFailed,
-    CallId,
-    Controls,
-    ExecTask,
-    Outcome,
-    Task,
-    Usage,
-    command_in_words,
-)
+from perdure.model.calls import AgentTask, Call, CallFailed, CallId, CallKind, Controls, ExecTask, Outcome, Usage
 from perdure.model.commands import CancelCall, RevokeCalls
-from perdure.model.events import (
-    CallEnded,
-    CallQueued,
-    CallRequeued,
-    CallRestarted,
-    CallStarted,
-    ScriptFailed,
-    WhyLive,
-)
+from perdure.model.events import CallEnded, CallQueued, CallRequeued, CallRestarted, CallStarted, ScriptFailed, WhyLive
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
-from perdure.replay.core.agent_tasks import agent_key, agent_task, check_checkout
+from perdure.replay.core.agent_tasks import check_checkout
 from perdure.replay.core.frames import Waiter, rejection
 from perdure.replay.core.outbox import Outbox
-from perdure.replay.core.primitives import exec_task, merge_task
+from perdure.replay.core.primitives import task_for
 from perdure.replay.core.ready_queue import ReadyQueue
 from perdure.replay.core.reuse import Reuse, Reused
 from perdure.replay.core.slot_queue import SlotQueue
@@ -107,14 +88,13 @@ class Scheduler:
             "agent_limit", f"The run reached its limit of {limit:,} agent calls. Raise it with --max-agents."
         )
 
-    def submit(self, request: JsonObject, waiter: Waiter) -> None:
-        kind = request["type"]
+    def submit(self, kind: CallKind, request: JsonObject, waiter: Waiter) -> None:
         if kind == "agent" and self._agents_made >= self._plan.options.max_agents:
             return self._refuse_at_limit(waiter)
         self._agents_made += kind == "agent"
         number, tree, spec = self._outbox.next_call_number(), None, None
         try:
-            task, key, subject = self._task(request, waiter)
+            task, key, subject = task_for(kind, request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
             if request.get("tree"):
                 check_checkout(self._plan, self._outbox.warn_once)
                 tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
@@ -205,19 +185,6 @@ class Scheduler:
             entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
             self._outbox.emit(CallRestarted(call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
-
-    def _task(self, request: JsonObject, waiter: Waiter) -> tuple[Task, str, str]:
-        """With its key, whose recipe never changes, and what it is about."""
-        stub = self._plan.options.stub
-        match request["type"]:
-            case "agent":
-                agent = agent_task(request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
-                return agent, agent_key(agent, self._plan), agent.prompt or " "
-            case "exec":
-                command = exec_task(request, self._plan)
-                return command, digest(("exec", command.argv, stub)), command_in_words(command.argv)
-        merge = merge_task(request, self._plan)
-        return merge, digest(("merge", merge.check, stub)), ""
 
     def _stop_running(self, number: int) -> bool:
         if was_running := self._running.pop(number, None) is not None:

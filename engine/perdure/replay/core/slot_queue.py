@@ -4,8 +4,10 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from perdure.model.options import MAX_CONCURRENCY, Options
+from perdure.model.calls import CALL_KINDS
+from perdure.model.options import Options
 from perdure.replay.core.frames import Place
+from perdure.replay.core.primitives import slots_for
 from perdure.replay.core.trees import TreeState
 
 _TREES_FOR_EACH_AGENT = 2
@@ -16,7 +18,7 @@ class SlotQueue:
 
     def __init__(self, options: Options, is_open: Callable[[int], bool]) -> None:
         self.running: Counter[str] = Counter()
-        self._capacity = {"agent": options.concurrency, "exec": options.exec_concurrency, "merge": 2 * MAX_CONCURRENCY}
+        self._capacity: dict[str, int] = {kind: slots_for(kind, options) for kind in CALL_KINDS}
         self._most_trees = _TREES_FOR_EACH_AGENT * options.concurrency
         self._is_open = is_open
         self._waiting: defaultdict[str, list[tuple[Place, int]]] = defaultdict(list)

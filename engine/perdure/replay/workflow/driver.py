@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, assert_never
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -13,24 +13,9 @@ from temporalio.exceptions import ActivityError
 from perdure.common.memory import release_garbage
 from perdure.common.text import well_formed
 from perdure.model import names
-from perdure.model.calls import AgentTask, Call, ExecTask, Failure, MergeTask, Outcome
-from perdure.model.commands import (
-    ArchiveTrees,
-    CancelCall,
-    CancelEffect,
-    CheckQuestion,
-    CheckValue,
-    Command,
-    ListMerged,
-    LoadChild,
-    RevokeCalls,
-    Sleep,
-    StartEffect,
-    YieldTask,
-)
-from perdure.model.events import (
-    Event,
-)
+from perdure.model.calls import AgentTask, Call, Failure, Outcome
+from perdure.model.commands import CancelCall, CancelEffect, Command, Sleep, StartEffect, YieldTask
+from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.replay.core.run import Run
 from perdure.replay.workflow.activity_options import start_activity
@@ -43,17 +28,6 @@ from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
 from perdure.views import markdown
 
-_ACTIVITIES = {
-    AgentTask: names.AGENT,
-    ExecTask: names.EXEC,
-    MergeTask: names.MERGE,
-    LoadChild: names.LOAD_CHILD,
-    CheckValue: names.CHECK_VALUE,
-    RevokeCalls: names.REVOKE,
-    CheckQuestion: names.CHECK_QUESTION,
-    ListMerged: names.LIST_MERGED,
-    ArchiveTrees: names.ARCHIVE_TREES,
-}
 # The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
@@ -171,6 +145,8 @@ class Driver:
                     self._drop(self._calls.pop(number, None))
                 case CancelEffect(effect_id):
                     self._drop(self._effects.pop(effect_id, None))
+                case unknown:
+                    assert_never(unknown)
 
     @staticmethod
     def _drop(future: "asyncio.Future[Any] | None") -> None:
@@ -196,7 +172,7 @@ class Driver:
             arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
         self._count(*arguments)
         summary = markdown.bar(call)
-        self._calls[call.id.number] = future = self._start(_ACTIVITIES[type(call.task)], *arguments, summary=summary)
+        self._calls[call.id.number] = future = self._start(names.CALLS[call.task.kind], *arguments, summary=summary)
         future.add_done_callback(partial(self._call_done, call.id.number, piggyback))
 
     def _call_done(self, number: int, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
@@ -221,7 +197,7 @@ class Driver:
                 future = self._start(names.RECORD, pack(self._batcher.batch([])))
             case effect:
                 self._count(argument := pack(effect))
-                future = self._start(_ACTIVITIES[type(effect)], argument)
+                future = self._start(effect.activity, argument)
         self._effects[command.id] = future
         future.add_done_callback(partial(self._effect_done, command))
 

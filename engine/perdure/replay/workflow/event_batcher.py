@@ -8,9 +8,7 @@ from temporalio.common import RawValue
 
 from perdure.model import names
 from perdure.model.commands import EventBatch
-from perdure.model.events import (
-    Event,
-)
+from perdure.model.events import Event
 from perdure.replay.core.run import Run
 from perdure.replay.workflow.activity_options import start_activity
 from perdure.replay.workflow.payloads import pack

@@ -8,12 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from perdure.model import names
-from perdure.model.events import (
-    Event,
-    QuestionAsked,
-    RunEnded,
-    RunPaused,
-)
+from perdure.model.events import Event, QuestionAsked, RunEnded, RunPaused
 from perdure.replay.core.run import Run
 from perdure.replay.workflow.payloads import Delivery, pack
 from perdure.views.abridge import abridged

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -48,7 +49,8 @@ _NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
 
 
 class AnthropicProvider:
-    def __init__(self, api_key_command: str | None) -> None:
+    def __init__(self, api_key_command: str | None, _environment: Mapping[str, str] = os.environ) -> None:
+        """The SDK reads the variables of the worker's process, so all runs on a worker share one account."""
         self._api_key_command = api_key_command
         self._client: anthropic.AsyncAnthropic | None = None
         self._connecting = asyncio.Lock()

@@ -21,7 +21,7 @@ from perdure.agent.providers.failures import sorted_failure
 from perdure.agent.providers.program_session import news_in, own_tools, program_session, web_tool_names
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import Usage
-from perdure.model.providers import PROVIDERS
+from perdure.settings.providers import PROVIDERS
 
 _CATALOGUE = launch.Catalogue()
 _EFFORTS = PROVIDERS["codex"].levels
@@ -37,7 +37,7 @@ _STATUS_OF_ERROR = {
 
 
 class CodexProvider:
-    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, _api_key_command: str | None, environment: Mapping[str, str] = os.environ) -> None:
         self._environment = environment
 
     def web_tools(self) -> Mapping[str, JsonObject]:

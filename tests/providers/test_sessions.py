@@ -22,7 +22,7 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQG
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 TOOLS = [{"name": name, "description": "A tool.", "input_schema": SCHEMA} for name in ("Count", "mcp__notes__find")]
 FIND = {"claude-code": "mcp__notes__find", "codex": "ext__notes__find"}
-CODEX = CodexProvider()
+CODEX = CodexProvider(None)
 
 
 def only(name):
@@ -242,7 +242,7 @@ def test_codex_runs_its_web_tool_itself(hosted, talk):
 
 @only("codex")
 def test_no_model_of_codex_brings_tools_of_its_own(hosted, talk):
-    models = asyncio.run(CodexProvider().models())
+    models = asyncio.run(CodexProvider(None).models())
     assert "medium" in {model.id: model.efforts for model in models}["gpt-5.6-sol"]
     for name in (models[0].id, models[-1].id, "a-model-to-come"):
         talk.request = replace(talk.request, model=name, effort="low", messages=talk.messages[:1])
