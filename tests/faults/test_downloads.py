@@ -20,7 +20,7 @@ from perdure.settings.programs import BUBBLEWRAP, Program
 CONTENT = random.Random(0).randbytes(200_000)
 FETCH = """
 import asyncio, sys
-from perdure.local.programs import Program, Refused
+from perdure.settings.programs import Program, Refused
 try:
     print(asyncio.run(Program("a-tool", "a-tool", "1.0", sys.argv[1]).ensure()))
 except Refused as refused:

@@ -13,6 +13,7 @@ from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
+from perdure.common.sdk_shims import set_deadlock_timeout
 from perdure.common.values import AnyPath
 from perdure.local.state import this_version
 from perdure.model.grants import GrantOptions
@@ -69,9 +70,7 @@ class Engine(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        # The SDK calls 2 s without a yield a deadlock, and offers no public setting. Scripts have limits of their own.
-        assert worker._workflow_worker is not None
-        worker._workflow_worker._deadlock_timeout_seconds = int(3 * REPLAY_CPU_SECONDS)
+        set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))  # scripts have CPU limits of their own
         self._leased_calls.append(leased_calls := _leased_calls_of(worker))
         renewing = asyncio.create_task(leased_calls.renew_leases())
         renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))

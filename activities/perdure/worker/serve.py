@@ -10,7 +10,7 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from perdure.common.sdk_shims import ContextFreeRunner
+from perdure.common.sdk_shims import fastest_workflow_runner
 from perdure.local.state import this_version
 from perdure.model import names
 from perdure.worker.admission.policy import WorkerPolicy
@@ -30,7 +30,7 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) ->
         task_queue=names.TASK_QUEUE,
         build_id=f"perdure-{this_version()}",  # the SDK's default hashes every loaded module
         plugins=[engine],
-        workflow_runner=ContextFreeRunner(),
+        workflow_runner=fastest_workflow_runner(),
         graceful_shutdown_timeout=timedelta(seconds=patience),
         max_cached_workflows=int(os.environ.get("PERDURE_CACHED_RUNS") or 200),
         # Taking its own calls saves a trip to the server, but would keep a run from spreading over workers.

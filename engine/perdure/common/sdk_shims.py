@@ -1,18 +1,56 @@
-"""The SDK's workflow sandbox, less a cost that perdure's own workers need not pay.
+"""Every use of the Temporal SDK that goes beyond its documented interface. Check these when the SDK is upgraded.
 
-For every payload the SDK enters the sandbox twice to work out a context for codecs and storage drivers. That was a
-ninth of a worker's time, and perdure's converter reads neither.
+None of them ties perdure to one version of the SDK. If one stops working, perdure says so or only runs more slowly.
 """
 
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import temporalio
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.converter import StorageDriverStoreContext
-from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails
+from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from temporalio.workflow import Info
 
+from perdure.common.errors import Refused
 
-class ContextFreeRunner(SandboxedWorkflowRunner):
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CONTEXT_FREE_TESTED_ON = "1.38."
+
+
+def set_deadlock_timeout(worker: Worker, seconds: int) -> None:
+    """The SDK takes 2 s without a yield for a deadlock, and has no public setting for it. Honest scripts take longer."""
+    workflow_worker: Any = getattr(worker, "_workflow_worker", None)
+    if not hasattr(workflow_worker, "_deadlock_timeout_seconds"):
+        raise Refused(
+            f"perdure cannot set the deadlock timeout of temporalio {temporalio.__version__}. "
+            "Upgrade perdure, or install the version of temporalio that its constraints.txt names."
+        )
+    workflow_worker._deadlock_timeout_seconds = seconds
+
+
+def with_raw_lone_input(run: F) -> F:
+    """Has the SDK pass a lone input to a variadic `run(self, request: RawValue, *more)` without decoding it.
+
+    The SDK ignores the annotations of a variadic method, and retries for ever an input that it cannot decode.
+    """
+    run.__signature__ = inspect.signature(lambda self, request: None)  # type: ignore[attr-defined]
+    return run
+
+
+def fastest_workflow_runner() -> SandboxedWorkflowRunner:
+    """Returns the runner for a worker that serves perdure alone. The plugin never changes a user's runner."""
+    is_tested = temporalio.__version__.startswith(_CONTEXT_FREE_TESTED_ON)
+    return _ContextFreeRunner() if is_tested else SandboxedWorkflowRunner()
+
+
+class _ContextFreeRunner(SandboxedWorkflowRunner):
+    """For each payload, the SDK enters the sandbox twice to build contexts that perdure's converter never reads."""
+
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         return _ContextFree(super().create_instance(det))
 

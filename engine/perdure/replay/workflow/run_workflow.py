@@ -1,7 +1,6 @@
 """`PerdureRun`: what any Temporal client can start, query, signal and cancel."""
 
 import asyncio
-import inspect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
+    from perdure.common.sdk_shims import with_raw_lone_input
     from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
     from perdure.model import names
     from perdure.model.calls import AskTask
@@ -37,6 +37,7 @@ class PerdureRun:
         self._driver: Driver | None = None
 
     @workflow.run
+    @with_raw_lone_input
     async def run(self, request: RawValue = _NO_INPUT, *chunks: Any) -> dict[str, Any]:
         # Cancelling stops the run, which still has calls to revoke and a summary to store.
         work = asyncio.ensure_future(self._run(_decoded(request), chunks))
@@ -51,9 +52,6 @@ class PerdureRun:
         if summary.status == "stopped" and workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         return _inline(summary)
-
-    # The SDK retries for ever an input that it cannot decode. Seeing one parameter, it leaves a lone input raw.
-    run.__signature__ = inspect.signature(lambda self, request: None)  # type: ignore[attr-defined]
 
     @workflow.query
     def status(self) -> dict[str, Any]:
