@@ -114,7 +114,7 @@ def test_a_takeover_fences_the_old_holder_and_charges_its_lost_request(store):
         held = await first.reserve(QUOTE)
         seen = await store.write(calls.acquire, CALL, None, "second", overdue=None)
         assert isinstance(seen, HeldElsewhere)
-        await store.write(calls.renew, "first")
+        await store.write(calls.renew, "first", [first.lease])
         seen = await store.write(calls.acquire, CALL, None, "second", overdue=seen.lease_until)
         assert isinstance(seen, HeldElsewhere)
 

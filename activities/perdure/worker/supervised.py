@@ -18,6 +18,7 @@ from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.context import WorkerContext
 from perdure.worker.recovery import take_over_from_predecessor
 from perdure.worker.serve import serve
+from perdure.worker.variable_expiry import VariableExpiry
 
 
 async def _take_handovers(worker: WorkerContext) -> None:
@@ -25,8 +26,7 @@ async def _take_handovers(worker: WorkerContext) -> None:
         message = json.loads(line)
         if "credentials" in message:
             worker.take_credentials(message["credentials"])
-        if "env" in message:
-            worker.variables.take(message["run_id"], message["env"])
+        worker.variables.apply(message)
 
 
 async def work() -> None:
@@ -45,5 +45,10 @@ async def work() -> None:
         except Unreachable:
             await asyncio.sleep(0.05)
     await take_over_from_predecessor(client, worker.store)
-    await serve(client, worker, WorkerPolicy(GrantLimits(), is_local=True, ui_url=services.ui_url))
+    expiry = asyncio.create_task(VariableExpiry(worker, client).run())
+    local_home = worker.home.full_name if services.ports else None
+    await serve(
+        client, worker, WorkerPolicy(GrantLimits(), is_local=True, ui_url=services.ui_url, local_home=local_home)
+    )
+    expiry.cancel()
     handovers.cancel()

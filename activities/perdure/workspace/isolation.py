@@ -10,7 +10,7 @@ from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.trees import Notes, Tree
-from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.run_workspace import RunWorkspace, failing_as
 
 _FETCH = ("-c", "protocol.version=2", "-c", "protocol.file.allow=always", "fetch", "--quiet", "--no-tags")
 
@@ -27,7 +27,8 @@ async def open_isolated(workspace: RunWorkspace, record: CallRecord) -> Tree:
         await record.flush()
     if not (tree := workspace.tree(opened.name)).exists:
         saved = record.latest(TreeSaved)
-        await in_thread(_make, workspace, tree, saved.head if saved else workspace.base_commit)
+        with failing_as("worktree_failed"):
+            await in_thread(_make, workspace, tree, saved.head if saved else workspace.base_commit)
     return tree
 
 

@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,17 @@ from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_f
 from perdure.workspace.sandbox.shell import Shell
 
 _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
+
+
+@contextmanager
+def failing_as(code: str) -> Iterator[None]:
+    """Turns a failure of git or of the disk into a failure of the call, with this code."""
+    try:
+        yield
+    except (GitError, OSError) as error:
+        raise CallFailed(
+            code, f"{error}\nCheck the repository, and that the disk has room. Then resume the run."
+        ) from None
 
 
 class RunWorkspace:
@@ -63,7 +75,8 @@ class RunWorkspace:
             return bounds, guard
 
         if tree:
-            bounds, guard = await in_thread(build)
+            with failing_as("worktree_failed"):
+                bounds, guard = await in_thread(build)
         else:
             built = self._in_workspace.get(read_only) or await in_thread(build)
             bounds, guard = self._in_workspace.setdefault(read_only, built)

@@ -15,7 +15,7 @@ from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.isolation import publish_work
-from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.run_workspace import RunWorkspace, failing_as
 from perdure.workspace.sandbox.shell import Shell
 
 _SETUP_SECONDS = 3600
@@ -45,7 +45,8 @@ class Worktrees:
 
     async def shell(self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False) -> Shell:
         """In the tree, or else in the workspace."""
-        tree = await self.open(spec, context) if spec else None
+        with failing_as("worktree_failed"):
+            tree = await self.open(spec, context) if spec else None
         return await self.workspace.shell(context, tree, read_only=read_only, keeps_installs=bool(spec and spec.setup))
 
     async def set_up(self, tree: Tree, setup: Argv | None, context: CallContext) -> None:

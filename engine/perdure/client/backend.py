@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from perdure.client.transport import http
 from perdure.client.transport.endpoint import Endpoint
+from perdure.model.location import RunLocation
 from perdure.settings.config import load_config
 from perdure.settings.describe import WorkflowDescription
 from perdure.settings.home import Home
@@ -30,3 +31,13 @@ class Backend(Endpoint):
     async def describe(self, run_id: str) -> WorkflowDescription | None:
         """Returns None if this Temporal has no such workflow. Raises Unreachable without retrying."""
         return await (self.sdk.describe(run_id) if self.existing else http.describe(self.local_services(), run_id))
+
+    def is_own_server(self, location: RunLocation | None) -> bool:
+        """Whether the location is this home's local server, even if that has lost its database since."""
+        return self.existing is None and location is not None and location.local_home == self.home.full_name
+
+    async def is_connected_to(self, location: RunLocation | None) -> bool:
+        """Whether this client's Temporal is known to be the one at the location. Raises Unreachable."""
+        if self.is_own_server(location):
+            return True
+        return bool(location and location.namespace_id and location.namespace_id == await self.sdk.namespace_id())

@@ -1,9 +1,7 @@
 """One run, as a program holds it."""
 
-import asyncio
-import math
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
@@ -18,9 +16,10 @@ from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader, Update
 from perdure.client.resume import resuming_request
 from perdure.client.save import save_script
+from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.values import Json, JsonObject
-from perdure.model.options import Options
+from perdure.model.options import MAX_COST, Options
 from perdure.model.summary import Summary
 from perdure.planning.requests import read_request
 from perdure.store import inbox, ledger, runs
@@ -28,8 +27,6 @@ from perdure.store.runs import RunRow
 from perdure.views.detail import CallDetail
 from perdure.views.next_steps import needs_of
 from perdure.views.roster import Roster
-
-_PATIENCE_SECONDS = 30
 
 
 class NoResult(PerdureError):
@@ -116,52 +113,44 @@ class RunHandle:
         """Takes it out of the inbox, unless it is paused or has a question."""
         await self._backend.store.write(inbox.dismiss, (await self._stored_row()).key)
 
-    async def stop(self) -> Summary:
-        """Returns once its calls have stopped. What they had finished is kept for `resume`."""
-        if (summary := await (await self._reader()).check(settle=True)).has_ended:
-            return summary
-        if self._row:
-            await self._backend.store.write(ledger.mark_stopping, self._row.key)
-        await workers.wake(self._backend, self.id)
-        await self._backend.sdk.cancel(self.id)
-        with suppress(TimeoutError):
-            return await asyncio.wait_for(self._ended(), _PATIENCE_SECONDS)
-        await self._backend.sdk.terminate(self.id, "It did not stop when asked.")
-        return await self._ended()
+    async def stop(self, *, force: bool = False) -> Summary:
+        """Stops the run, and returns once its calls have stopped. What they had finished is kept for `resume`.
+
+        Raises Refused if the run may live in another Temporal than this client's. If that one is gone for good, `force`
+        records the run as stopped, so that it can be resumed.
+        """
+        return await (await self._steering()).stop(force=force)
 
     async def pause(self) -> Summary:
-        """Requests and commands in flight finish; nothing new starts."""
-        if (summary := await self._open_summary()).status == "paused":
-            return summary
-        return await self._signal("pause", None)
+        """Pauses the run. Requests and commands in flight finish, and nothing new starts."""
+        await (await self._steering_open()).pause()
+        return await self.status()
 
     async def unpause(self, *, max_cost: float | None = None) -> Summary:
-        """Also hands the caller's credentials, and the run's `--env` values, to the local worker."""
-        if max_cost is not None and not (math.isfinite(max_cost) and max_cost >= 0):
-            raise Refused(f"--max-cost is {max_cost}. Give an amount in dollars.")
-        await self._open_summary()
+        """Continues a paused run. The caller's credentials and `--env` values are passed to the local worker."""
+        if max_cost is not None and not 0 <= max_cost <= MAX_COST:
+            raise Refused(f"--max-cost is {max_cost}. Give an amount in dollars, up to {MAX_COST:,}.")
+        steering = await self._steering_open()
         if self._row and await workers.is_for_local_worker(self._backend, self.id):
             await workers.hand_over_credentials(self._backend)
             await hand_over_variables(self._backend, self.id, read_request(await self.request()))
-        return await self._signal("unpause", {"max_cost": max_cost})
+        await steering.unpause(max_cost)
+        return await self.status()
 
     async def answer(self, value: Json, *, question: int | None = None) -> Summary:
-        """Raises Refused if the value does not fit the question's schema. The question then stays open."""
-        await self._open_summary()
-        number = await self._backend.sdk.answer(self.id, value, question)
-        async with aclosing(self.updates(from_start=False)) as updates:
-            summaries = (update.summary async for update in updates)
-            return await anext(
-                each async for each in summaries if all(asked["id"] != number for asked in each.questions)
-            )
+        """Answers a question. Raises Refused if the value does not fit its schema, or if another answer came first."""
+        await (await self._steering_open()).answer(value, question)
+        return await self.status()
 
     async def skip(self, call: int) -> Summary:
-        """Stops one call, and gives the script null for it."""
-        return await self._steer("skip", call)
+        """Cancels one call, for which the script gets null. Raises Refused if the call ends first."""
+        await (await self._steering_open()).steer_call(await self._stored_row(), "skip", call)
+        return await self.status()
 
     async def restart(self, call: int) -> Summary:
-        """Has one agent start afresh. The files that it has changed stay so, and what it has spent still counts."""
-        return await self._steer("restart", call)
+        """Restarts one agent from the beginning. Its changes to files stay, and what it has spent still counts."""
+        await (await self._steering_open()).steer_call(await self._stored_row(), "restart", call)
+        return await self.status()
 
     async def request(self) -> JsonObject:
         """The input that started the run."""
@@ -176,8 +165,8 @@ class RunHandle:
     async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
         """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
         row, store = await self._stored_row(), self._backend.store
-        await workers.wake_if_open(self._backend, row)
-        if not (summary := await Reader(self._backend, row).check(settle=True)).has_ended:
+        if not (summary := await (await self._steering()).locate()).has_ended:
+            await workers.wake(self._backend, self.id)
             going_on = (
                 f"perdure unpause {self.id}" if summary.status == "paused" else f"perdure result {self.id} --wait"
             )
@@ -210,41 +199,10 @@ class RunHandle:
         self.id = self._row.run_id
         return self._row
 
-    async def _open_summary(self) -> Summary:
-        if (summary := await self.status()).has_ended:
-            raise Refused(f"{self.id} has ended: it is {summary.status}. To go on from it: perdure resume {self.id}")
-        await workers.wake(self._backend, self.id)
-        return summary
+    async def _steering(self) -> Steering:
+        await self._reader()  # which finds the run
+        return Steering(self._backend, self.id, self._row)
 
-    async def _signal(self, name: str, details: Json) -> Summary:
-        """Returns once the run has acted on it."""
-        version = await self._controls_version()
-        await self._backend.sdk.signal(self.id, name, details)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                while version is not None and await self._controls_version() == version:
-                    await asyncio.sleep(0.02)
-        return await self.status()
-
-    async def _steer(self, signal: str, call: int) -> Summary:
-        await self._open_summary()
-        before = (await self.show(call)).info
-        if not before.is_open:
-            raise Refused(
-                f"Call {call} has ended: it {'was ' * (before.status in ('skipped', 'cancelled'))}{before.status}."
-            )
-        if signal == "restart" and (before.kind != "agent" or before.started_at is None):
-            raise Refused(
-                f"Call {call} is not an agent that has begun, so there is nothing to restart. It can be skipped."
-            )
-        await self._backend.sdk.signal(self.id, signal, {"call": call})
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                while (now := (await self.show(call)).info).is_open and now.restarts == before.restarts:
-                    await asyncio.sleep(0.05)
-        return await self.status()
-
-    async def _controls_version(self) -> int | None:
-        if self._row is None or await self._backend.store.read(runs.has_ended, self._row.key):
-            return None
-        return (await self._backend.store.read(ledger.account, self._row.key)).controls.version
+    async def _steering_open(self) -> Steering:
+        await (steering := await self._steering()).require_open()
+        return steering

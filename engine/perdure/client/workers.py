@@ -32,8 +32,10 @@ async def uses_local_worker(backend: Backend) -> bool:
 
 async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
     """One on another task queue is for a worker with the plugin."""
-    described = await backend.describe(run_id) if backend.existing else None
-    return (described is None or described.task_queue == names.TASK_QUEUE) and await uses_local_worker(backend)
+    if backend.existing is None:
+        return True
+    described = await backend.describe(run_id)
+    return described is not None and described.task_queue == names.TASK_QUEUE and await uses_local_worker(backend)
 
 
 async def wake(backend: Backend, run_id: str) -> None:
@@ -78,7 +80,7 @@ async def hand_over_credentials(backend: Backend) -> None:
 
 async def _running_run(backend: Backend) -> str | None:
     for row in await backend.store.read(runs.unended):
-        if (await Reader(backend, row).check()).status == "running":
+        if (await (reader := Reader(backend, row)).check()).status == "running" and not reader.elsewhere:
             return row.run_id
     return None
 

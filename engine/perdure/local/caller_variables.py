@@ -1,40 +1,76 @@
-"""The variables that callers have handed to the local worker. They are in its memory, and nowhere else."""
+"""The keys and variables that callers pass to the local worker. They are kept in memory only.
+
+The supervisor and the worker each keep a copy, and apply the same messages to it, so that a new worker can be given all
+that the last one had.
+"""
 
 import os
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from perdure.local.state import schedule_holder
+from perdure.common.values import JsonObject
 from perdure.model.plan import Plan
 from perdure.settings.credentials import with_credentials_of
 from perdure.settings.providers import LOGIN_FOLDER_VARIABLES
 
+SCHEDULE_PREFIX = "schedule "
+
+
+def schedule_holder(name: str) -> str:
+    """Returns what stands in place of a run's id for variables that all of a schedule's runs get."""
+    return SCHEDULE_PREFIX + name
+
+
+@dataclass(frozen=True)
+class Held:
+    values: Mapping[str, str]
+    receipt: str | None
+    """The id of the latest message that added to them."""
+    since: float
+
 
 class CallerVariables:
     def __init__(self) -> None:
-        self._by_holder: dict[str, Mapping[str, str]] = {}
+        self.by_holder: dict[str, Held] = {}
+        """A holder is a run's id, or stands for a schedule."""
 
-    def take(self, holder: str, values: Mapping[str, str]) -> None:
-        """`holder` is a run's id, or stands for a schedule. What it is not given again, it keeps."""
-        self._by_holder[holder] = with_credentials_of(values, self._by_holder.get(holder, {})) | dict(values)
+    def apply(self, message: JsonObject) -> None:
+        """Takes a message that adds variables to a holder, or one that makes it forget all but those in `keep`."""
+        if "env" in message:
+            before = self._values(message["run_id"])
+            values = with_credentials_of(message["env"], before) | message["env"]
+            self.by_holder[message["run_id"]] = Held(values, message.get("id"), time.monotonic())
+        elif (held := self.by_holder.get(message.get("forget", ""))) and held.receipt == message["receipt"]:
+            if kept := {name: value for name, value in held.values.items() if name in message["keep"]}:
+                self.by_holder[message["forget"]] = replace(held, values=kept)
+            else:
+                del self.by_holder[message["forget"]]
+
+    def as_messages(self) -> list[JsonObject]:
+        return [{"run_id": holder, "env": held.values, "id": held.receipt} for holder, held in self.by_holder.items()]
 
     def given_to(self, plan: Plan) -> dict[str, str]:
-        for_schedule = self._by_holder.get(schedule_holder(plan.schedule), {}) if plan.schedule else {}
-        return {**for_schedule, **self._by_holder.get(plan.run_id, {})}
+        for_schedule = self._values(schedule_holder(plan.schedule)) if plan.schedule else {}
+        return {**for_schedule, **self._values(plan.run_id)}
 
     def all_for(self, plan: Plan) -> dict[str, str]:
-        """On top of the worker's own."""
+        """Returns the caller's variables on top of the worker's own."""
         return {**os.environ, **self.given_to(plan)}
 
     def for_providers(self, plan: Plan) -> dict[str, str]:
         return with_credentials_of(self.given_to(plan), os.environ)
 
     def logins(self, plan: Plan) -> tuple[Path, ...]:
-        """The folders in which the caller is signed in to Claude Code and Codex."""
+        """Returns the folders in which the caller is signed in to providers."""
         given = self.given_to(plan)
         return tuple(Path(given[name]) for name in LOGIN_FOLDER_VARIABLES if given.get(name))
 
     def for_agents(self, plan: Plan) -> dict[str, str]:
-        """The values of `--env`."""
+        """Returns the values of the variables that `--env` names."""
         known = self.all_for(plan) if plan.options.env else {}
         return {name: known[name] for name in plan.options.env if name in known}
+
+    def _values(self, holder: str) -> Mapping[str, str]:
+        return held.values if (held := self.by_holder.get(holder)) else {}

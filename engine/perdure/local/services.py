@@ -72,6 +72,12 @@ async def hand_over(home: Home, message: JsonObject) -> None:
         await _until(home, lambda now: now.last_handover == receipt)
 
 
+async def tell_supervisor(home: Home, message: JsonObject) -> None:
+    """Sends a message that needs no receipt. The lock keeps it out of the middle of another process's message."""
+    async with _turn(home):
+        await asyncio.to_thread(send_handover, home, message)
+
+
 def _check_room(home: Home) -> None:
     if full := full_disk(home.path):
         raise Unreachable(full)

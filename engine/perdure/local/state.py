@@ -103,11 +103,6 @@ def handover_pipe(home: Home) -> Path:
     return home.path / "handover"
 
 
-def schedule_holder(name: str) -> str:
-    """In place of a run's id, for variables that all of a schedule's runs are to have."""
-    return f"schedule {name}"
-
-
 def send_handover(home: Home, message: JsonObject) -> None:
     descriptor = os.open(handover_pipe(home), os.O_WRONLY | os.O_NONBLOCK)  # fails at once if nobody reads
     os.set_blocking(descriptor, True)

@@ -25,6 +25,7 @@ from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
 from perdure.common.quantities import seconds_in
 from perdure.local import namespace
+from perdure.local.caller_variables import CallerVariables
 from perdure.local.diagnosis import RECENT_SECONDS, trouble_in
 from perdure.local.processes import end_processes
 from perdure.local.server import choose_ports, server_command
@@ -58,8 +59,7 @@ class Supervisor:
         self._home, self._config, self._idle_seconds = home, load_config(home), idle_seconds
         self._last = read_services(home)
         self._children: dict[str, asyncio.subprocess.Process] = {}
-        self._granted = bytearray()
-        """Every handover of a run's variables, for a worker that has to be started again."""
+        self._variables = CallerVariables()
         self._is_implicit, self._existing = implicit, configured_temporal()
         self._retry: asyncio.TimerHandle | None = None
 
@@ -130,7 +130,7 @@ class Supervisor:
             with suppress(psutil.Error):  # it may be gone already
                 self._publish(processes={**self._state.processes, name: Process.of(child.pid)})
             if name == "worker":
-                self._tell_worker(bytes(self._granted))
+                self._tell_worker(b"".join(json.dumps(each).encode() + b"\n" for each in self._variables.as_messages()))
             code = await child.wait()
             log.warning("service.exited", service=name, code=code, log=str(self._home.log_file(name)))
             failures = failures + 1 if code > 0 else 0
@@ -173,9 +173,10 @@ class Supervisor:
             message = json.loads(line)
             if "credentials" in message:
                 adopt(message["credentials"])
-            if "env" in message:
-                self._granted += json.dumps({key: message[key] for key in ("run_id", "env")}).encode() + b"\n"
+            self._variables.apply(message)
             self._tell_worker(line)
+            if "id" not in message:  # it is from the worker, which waits for no receipt
+                continue
             is_implicit = self._state.is_implicit and not message.get("stay")
             self._publish(
                 credentials=fingerprint(os.environ),

@@ -74,6 +74,9 @@ class StubAnswered(_Entry, frozen=True, tag="stub"):
 class Resumed(_Entry, frozen=True, tag="resumed"):
     """The entries before this one were copied from the call of an earlier run."""
 
+    failure_code: str | None = None
+    """The failure that the earlier run's script was given for the call, if it was given one."""
+
 
 class Restarted(_Entry, frozen=True, tag="restarted"):
     """A person restarted the call. `writes` says whether it may have changed files before that."""

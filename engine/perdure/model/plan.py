@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from perdure.common.values import JsonObject
 from perdure.model.options import Effort, Options
@@ -69,6 +70,15 @@ class Child:
     script: Script
 
 
+class PlanFlag(StrEnum):
+    """A change in what a run replays. New runs get every flag, and a run that began without one never gets it."""
+
+    CONFIRM_ANSWERS = "confirm_answers"
+    """An answer is acknowledged only once the script has been given it."""
+    CANCEL_FIRST = "cancel_first"
+    """Cancellations do not wait behind calls that have no room to start."""
+
+
 @dataclass(frozen=True)
 class Plan:
     run_id: str
@@ -108,3 +118,4 @@ class Plan:
     """Why a scheduled run cannot begin. Nobody is there to be told, so it is recorded as a run that failed."""
     providers: dict[str, RecordedProvider] = field(default_factory=unrecorded_providers)
     """Those that the script can select. They are recorded, so that adding a provider changes no replay."""
+    flags: tuple[PlanFlag, ...] = ()

@@ -12,7 +12,7 @@ from perdure.common.errors import Refused
 from perdure.common.values import JsonObject
 from perdure.model.grants import grants_of_kind
 from perdure.model.options import Options
-from perdure.model.plan import Checkout, Child, Plan, branch_name, shell_variables
+from perdure.model.plan import Checkout, Child, Plan, PlanFlag, branch_name, shell_variables
 from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
 from perdure.planning.checks import check_request
 from perdure.planning.project import Project, config_commit, project_at
@@ -77,6 +77,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         skills=skills,
         has_web_tools=config.web_tools,
         providers={name: RecordedProvider(info.family, info.levels) for name, info in PROVIDERS.items()},
+        flags=tuple(PlanFlag),
         history_events=config.history_events,
         warnings=(*map(str, script.warnings), *left_out, *unread),
     )

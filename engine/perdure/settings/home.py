@@ -70,6 +70,11 @@ class Home:
         return self.path / "checkouts"
 
     @property
+    def full_name(self) -> str:
+        """Tells this home from those on other machines."""
+        return f"{socket.gethostname()}:{self.path}"
+
+    @property
     def worker_identity(self) -> str:
         """How the local worker shows among a task queue's pollers."""
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"

@@ -65,3 +65,18 @@ async def is_open(client: "Client", run_id: str, run_key: str) -> bool:
     except RPCError:
         return True
     return described is not None and described.is_open and described.key == run_key
+
+
+async def namespace_id(client: "Client") -> str | None:
+    """Returns the id of the client's namespace, or None if there is none or the client may not ask. Raises RPCError."""
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+    from temporalio.service import RPCError, RPCStatusCode
+
+    request = DescribeNamespaceRequest(namespace=client.namespace)
+    try:
+        described = await client.workflow_service.describe_namespace(request, retry=True, timeout=QUICK_TIMEOUT)
+    except RPCError as error:
+        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.PERMISSION_DENIED):
+            return None
+        raise
+    return described.namespace_info.id

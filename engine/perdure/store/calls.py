@@ -14,7 +14,8 @@ import msgspec
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import Call, CallId, Outcome, Usage
 from perdure.model.entries import Entry, Restarted, Resumed
-from perdure.store import ledger
+from perdure.model.events import CallEnded
+from perdure.store import events, ledger
 from perdure.store.connection import Connection
 from perdure.store.spending import NANO, Amount, Quote, allot
 
@@ -95,9 +96,16 @@ def acquire(
     return Acquired(Lease(call_id, row.epoch + 1), bool(row.revoked), usage, transcript_of(connection, call_id))
 
 
-def renew(connection: Connection, owner: str) -> dict[Lease, bool]:
-    """The owner's leases, and whether each call has been revoked."""
-    connection.run("UPDATE calls SET lease_until = ? WHERE owner = ?", time.time() + LEASE_SECONDS, owner)
+def renew(connection: Connection, owner: str, leases: Sequence[Lease]) -> dict[Lease, bool]:
+    """Extends these leases and no others, so that one which the owner has dropped runs out.
+
+    Returns the leases that the owner still has, and whether each call has been revoked.
+    """
+    until = time.time() + LEASE_SECONDS
+    connection.run_for_each(
+        f"UPDATE calls SET lease_until = ? WHERE {_THIS_CALL} AND epoch = ? AND owner = ?",
+        [(until, lease.call.run_key, lease.call.number, lease.epoch, owner) for lease in leases],
+    )
     rows = connection.rows("SELECT run_key, number, epoch, revoked FROM calls WHERE owner = ?", owner)
     return {Lease(CallId(run_key, number), epoch): bool(revoked) for run_key, number, epoch, revoked in rows}
 
@@ -223,6 +231,10 @@ def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> 
 
 
 def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[Entry]:
-    entries = [*transcript_of(connection, earlier), Resumed()]
+    ends = [
+        event for event in events.of_call(connection, earlier.run_key, earlier.number) if isinstance(event, CallEnded)
+    ]
+    resumed = Resumed(ends[0].failure.code if ends and ends[0].failure else None)
+    entries = [*transcript_of(connection, earlier), resumed]
     append(connection, Lease(call_id, 1), Addition(0, entries))
     return entries

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from perdure.common.errors import Refused, Unreachable
+from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.store.connection import Connection
 from perdure.store.schema import migrate
 from perdure.store.sqlite import Sqlite
@@ -21,6 +21,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LONGEST_PAUSE_SECONDS = 2.0
+
+
+class QueryFailed(PerdureError):
+    """The database rejected a query itself, so trying it again would not help."""
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Store:
         self._on_outage = on_outage
         self._connection: Connection | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._is_closed, self._closing = False, threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="perdure-store", daemon=True)
         self._thread.start()
 
@@ -58,14 +63,20 @@ class Store:
         return await self._submit(lambda connection: query(connection, *args, **kwargs), writes=True)
 
     def close(self) -> None:
-        self._jobs.put(None)
+        """Finishes the queries that are waiting. Any later one raises Refused."""
+        with self._closing:
+            self._is_closed = True
+            self._jobs.put(None)
         self._thread.join()
 
     async def _submit(self, query: Callable[[Connection], T], *, writes: bool) -> T:
         pause, in_doubt = 0.1, None
         while True:
             future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-            self._jobs.put(job := _Job(query, writes, future, in_doubt))
+            with self._closing:  # or a job could follow the last one that the thread takes
+                if self._is_closed:
+                    raise Refused("This client has been closed. Connect again with Client.connect().")
+                self._jobs.put(job := _Job(query, writes, future, in_doubt))
             try:
                 return await future
             except Unreachable as outage:
@@ -89,8 +100,8 @@ class Store:
     def _run(self, jobs: list[_Job]) -> None:
         try:
             if self._connection is None:
-                migrate(connection := self._database.connect())
-                self._connection = connection
+                self._connect()
+            assert self._connection is not None
             transaction = self._connection.begin(writes=any(job.writes for job in jobs))
             results = [job.result(self._connection) for job in jobs]
             for job, result in zip(jobs, results, strict=True):
@@ -113,10 +124,28 @@ class Store:
         except Exception:
             self._disconnect()
         if len(jobs) == 1:
-            return _settle(jobs, [error])
+            return _settle(jobs, [self._explained(error)])
         for job in jobs:  # only one of them is at fault
             self._run([job])
         return None
+
+    def _explained(self, error: Exception) -> Exception:
+        if not isinstance(error, self._database.driver_error):
+            return error
+        failure = QueryFailed(
+            f"The store at {self.place} rejected a query: {error}. "
+            "If its tables were changed by hand, restore them from a backup. Otherwise this is a bug in perdure."
+        )
+        failure.__cause__ = error
+        return failure
+
+    def _connect(self) -> None:
+        self._connection = self._database.connect()
+        try:
+            migrate(self._connection)
+        except Exception:
+            self._disconnect()
+            raise
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

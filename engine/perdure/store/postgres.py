@@ -17,6 +17,8 @@ _BEGIN_WRITING = f"""
     SET LOCAL lock_timeout = '{2 * BUSY_SECONDS}s';
     SELECT pg_advisory_xact_lock(hashtext('perdure'))"""
 _PATIENCE = {"connect_timeout": BUSY_SECONDS, "keepalives_idle": BUSY_SECONDS, "tcp_user_timeout": 30_000}
+# psycopg counts these as operational or internal: a query past a fixed limit, and a drop that other objects forbid.
+_QUERY_FAULTS = ("54", "2B")
 _NOT_A_URL = "PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it, such as @ and /."
 
 
@@ -38,6 +40,8 @@ class PostgresConnection(Connection):
 
 
 class Postgres:
+    driver_error = psycopg.Error
+
     def __init__(self, url: str) -> None:
         try:
             self._settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
@@ -56,6 +60,8 @@ class Postgres:
 
     @staticmethod
     def is_outage(error: Exception) -> bool:
+        if (getattr(error, "sqlstate", None) or "").startswith(_QUERY_FAULTS):
+            return False
         faults = psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError
         return isinstance(error, (*faults, psycopg.errors.InsufficientPrivilege))
 

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from perdure.common.errors import Refused
 from perdure.common.text import printable, suggestion
 from perdure.common.values import Json, decode, encode
+from perdure.model.location import RunLocation
 from perdure.model.plan import Plan
 from perdure.model.summary import Summary
 from perdure.store import blobs, ledger
@@ -26,16 +28,20 @@ class RunRow:
     request: str
     plan: str
     summary: str | None
+    location: RunLocation | None
 
 
 _COLUMNS = ", ".join(column.name for column in fields(RunRow))
 
 
-def create(connection: Connection, plan: Plan, request: Json, resumed_from: str | None) -> None:
+def create(
+    connection: Connection, plan: Plan, request: Json, resumed_from: str | None, location: RunLocation | None = None
+) -> None:
     stored = [blobs.put(connection, encode(each).encode()) for each in (request, plan)]
     connection.run(
-        f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL) ON CONFLICT DO NOTHING",
+        f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL, ?) ON CONFLICT DO NOTHING",
         *(plan.key, plan.run_id, plan.chain, resumed_from, printable(plan.script.meta.name), time.time(), *stored),
+        location and encode(location),
     )
     ledger.open_account(connection, plan)
 
@@ -45,6 +51,14 @@ def close(connection: Connection, key: str, summary: Summary) -> None:
     connection.run(
         "UPDATE runs SET status = ?, ended_at = ?, summary = ? WHERE key = ?", summary.status, time.time(), stored, key
     )
+
+
+def close_abandoned(connection: Connection, key: str, summary: Summary) -> Summary:
+    """Closes a run that can no longer close itself. If it has done so meanwhile, its own summary is kept and returned."""
+    if stored := summary_of(connection, key):
+        return stored
+    close(connection, key, summary)
+    return summary
 
 
 def set_open_status(connection: Connection, key: str, status: str) -> None:
@@ -121,4 +135,9 @@ def summary_of(connection: Connection, key: str) -> Summary | None:
 
 def _newest(connection: Connection, condition: str, *parameters: object, most: int = 2**31) -> list[RunRow]:
     query = f"SELECT {_COLUMNS} FROM runs WHERE {condition} ORDER BY started_at DESC LIMIT ?"
-    return [RunRow(*row) for row in connection.rows(query, *parameters, most)]
+    return [_row(*values) for values in connection.rows(query, *parameters, most)]
+
+
+def _row(*values: Any) -> RunRow:
+    row = RunRow(*values)
+    return replace(row, location=decode(values[-1], RunLocation)) if values[-1] else row

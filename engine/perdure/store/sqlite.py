@@ -14,6 +14,17 @@ DAMAGE_REMEDY = (
     "or what sqlite3's .recover saves of it. With neither, perdure starts an empty one."
 )
 
+_OUTAGE_CODES = (
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
+    *(
+        sqlite3.SQLITE_CANTOPEN,
+        sqlite3.SQLITE_READONLY,
+        sqlite3.SQLITE_PERM,
+        sqlite3.SQLITE_CORRUPT,
+        sqlite3.SQLITE_NOTADB,
+    ),
+)
+
 
 def is_damaged(path: Path) -> bool:
     """It reads the whole file."""
@@ -33,6 +44,8 @@ class SqliteConnection(Connection):
 
 
 class Sqlite:
+    driver_error = sqlite3.Error
+
     def __init__(self, path: str) -> None:
         self.place = path
         self.files = [Path(path + suffix) for suffix in ("", "-wal", "-shm")]
@@ -49,7 +62,8 @@ class Sqlite:
 
     @staticmethod
     def is_outage(error: Exception) -> bool:
-        return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+        """SQLite raises OperationalError for a mistake in a query too, so only the primary result code tells."""
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGE_CODES
 
     def remedy(self, error: Exception) -> str:
         if LOCKED in str(error):

@@ -7,15 +7,17 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from temporalio.client import Client
+from temporalio.service import RPCError
 
 from perdure.agent.catalog import models_of
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import digest
+from perdure.model.location import RunLocation
 from perdure.model.options import Options
 from perdure.model.plan import Plan
 from perdure.model.providers import CLAUDE
-from perdure.planning.checks import check_resumable, needs_anthropic_key, providers_of
+from perdure.planning.checks import needs_anthropic_key, providers_of
 from perdure.planning.grant_limits import GrantLimits
 from perdure.planning.planner import claim_branch, plan_on_machine, with_real_paths
 from perdure.planning.requests import Request, read_request
@@ -23,9 +25,11 @@ from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
 from perdure.settings.providers import PROVIDERS, installation_fault
 from perdure.settings.search_attributes import is_searchable
+from perdure.settings.temporal import namespace_id
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
 from perdure.workspace.git.clones import Clone
@@ -34,30 +38,41 @@ from perdure.workspace.git.clones import Clone
 async def admit(
     start: Start, client: Client, policy: WorkerPolicy, worker: WorkerContext, leased_calls: LeasedCalls
 ) -> Prepared:
-    """Raises Refused. An attempt that follows a lost one finds the plan recorded."""
+    """Plans and records the run, or raises Refused. An attempt that follows a lost one finds it recorded already."""
+
+    async def record(plan: Plan, before: Predecessor | None) -> None:
+        has_attributes, location = await asyncio.gather(is_searchable(client), _location(client, policy))
+        plan = replace(
+            plan,
+            ui_url=_link(policy.ui_url or worker.config.ui_url, client.namespace, start.run_id),
+            is_searchable=has_attributes,
+            cost_ceiling=policy.limits.max_cost,
+            schedule=start.schedule,
+        )
+        await store.write(_record, plan, start, before, location)
+
     store = worker.store
-    if row := await store.read(runs.by_key, start.run_key):
-        resumed_key = row.resumed_from
-    else:
+    if (row := await store.read(runs.by_key, start.run_key)) is None:
         async with AsyncExitStack() as until_recorded:
             try:
-                plan, resumed_key = await _plan(start, policy, worker, until_recorded)
+                plan, before = await _plan(start, policy, worker, until_recorded)
+                if before:  # a terminated run can leave calls running, and trees unsaved
+                    await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
+                await record(plan, before)
             except Exception as error:
                 if start.schedule is None:
                     raise
-                plan, resumed_key = _refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None
-            if resumed_key:  # a terminated run can leave calls running, and trees unsaved
-                await leased_calls.revoke(await store.read(calls.unfinished, resumed_key))
-            plan = replace(
-                plan,
-                ui_url=_link(policy.ui_url or worker.config.ui_url, client.namespace, start.run_id),
-                is_searchable=await is_searchable(client),
-                cost_ceiling=policy.limits.max_cost,
-                schedule=start.schedule,
-            )
-            await store.write(_record, plan, start, resumed_key)
-    run = await worker.run_context(start.run_key)
-    return Prepared(run.plan, await store.read(earlier.load, resumed_key) if resumed_key else ())
+                await record(_refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None)
+        row = await store.read(runs.by_key, start.run_key)
+    plan = (await worker.run_context(start.run_key)).plan
+    return Prepared(plan, await store.read(earlier.load, row.resumed_from) if row and row.resumed_from else ())
+
+
+async def _location(client: Client, policy: WorkerPolicy) -> RunLocation:
+    found = None
+    with suppress(RPCError):  # a server that is restarting must not get the run refused
+        found = await namespace_id(client)
+    return RunLocation(client.service_client.config.target_host, client.namespace, found, policy.local_home)
 
 
 def cause_of_refusal(error: Exception) -> str:
@@ -70,16 +85,16 @@ def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
 
 async def _plan(
     start: Start, policy: WorkerPolicy, worker: WorkerContext, held: AsyncExitStack
-) -> tuple[Plan, str | None]:
-    """With the key of the run that it resumes."""
+) -> tuple[Plan, Predecessor | None]:
+    """Returns the plan, and the run that it resumes."""
     request, shell = await _allowed(start, policy, worker)
     options = request.options
-    before = await _resumed(options, worker) if options.resume is not None else None
+    before = await worker.store.read(predecessor_of, options) if options.resume is not None else None
     if options.repo:
-        clone = Clone(worker.home.checkouts / (before.chain if before else start.run_key))
+        clone = Clone(worker.home.checkouts / (before.plan.chain if before else start.run_key))
         await held.enter_async_context(clone.lock())
         held.push_async_callback(_archive_if_unused, clone, worker)
-        ref = before.checkout.base_commit if before and before.checkout else options.ref
+        ref = before.plan.checkout.base_commit if before and before.plan.checkout else options.ref
         await in_thread(clone.make, options.repo, ref)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = worker.reload_config()
@@ -88,14 +103,14 @@ async def _plan(
         request = replace(request, options=replace(request.options, model=model))
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, worker.home, config, shell)
     if not options.stub:
-        plan = await _equipped(replace(plan, schedule=start.schedule), worker)
+        plan = await _with_requirements_met(replace(plan, schedule=start.schedule), worker)
     if before:
-        return _following(plan, before), before.key
+        return before.continued_by(plan), before
     await asyncio.to_thread(claim_branch, plan)
     return plan, None
 
 
-async def _equipped(plan: Plan, worker: WorkerContext) -> Plan:
+async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
     """Whatever its agents would find missing is refused now, before anything is paid for."""
     if needs_anthropic_key(plan.script, plan.options):
         worker.check_credentials()
@@ -147,37 +162,6 @@ async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) ->
     return replace(request, options=options), shell or dict(os.environ)
 
 
-async def _resumed(options: Options, worker: WorkerContext) -> Plan:
-    row = await worker.store.read(runs.find, options.resume or "")
-    before, also = await worker.store.read(runs.plan_of, row.key), "and so must a run that resumes it."
-    check_resumable(before)
-    if _place(options) != _place(before.options):
-        raise Refused(f"{row.run_id} worked in {_place(before.options)}, {also}")
-    if options.branch not in (None, before.options.branch):
-        raise Refused(f"{row.run_id} merged into {before.options.branch}, {also}")
-    if open_runs := [row.run_id for row in await worker.store.read(runs.in_chain, before.chain) if not row.ended_at]:
-        raise Refused(
-            f"{open_runs[0]} is still open, and a resume would share its trees. End it: perdure stop {open_runs[0]}"
-        )
-    return before
-
-
-def _place(options: Options) -> str:
-    return f"{options.repo} at {options.ref or 'HEAD'}" if options.repo else options.workspace
-
-
-def _following(plan: Plan, before: Plan) -> Plan:
-    checkout = plan.checkout
-    if checkout and before.checkout and before.checkout.base_commit:
-        checkout = replace(checkout, base_commit=before.checkout.base_commit)
-    return replace(
-        plan,
-        chain=before.chain,
-        checkout=checkout,
-        options=replace(plan.options, resume=before.run_id, branch=before.options.branch),
-    )
-
-
 def _refusing_plan(start: Start, schedule: str, refusal: str, limits: GrantLimits) -> Plan:
     options = Options()
     with suppress(Refused):
@@ -188,8 +172,11 @@ def _refusing_plan(start: Start, schedule: str, refusal: str, limits: GrantLimit
     return Plan(start.run_id, start.run_key, start.run_key, script, options, refusal=refusal)
 
 
-def _record(connection: Connection, plan: Plan, start: Start, resumed_key: str | None) -> None:
-    runs.create(connection, plan, start.request, resumed_key)
+def _record(
+    connection: Connection, plan: Plan, start: Start, before: Predecessor | None, location: RunLocation
+) -> None:
+    if before:
+        before.claim(connection, plan.key)
+        inbox.dismiss(connection, before.plan.key)
+    runs.create(connection, plan, start.request, before.plan.key if before else None, location)
     tickets.spend(connection, start.run_id)
-    if resumed_key:
-        inbox.dismiss(connection, resumed_key)

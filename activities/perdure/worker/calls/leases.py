@@ -100,7 +100,7 @@ class LeasedCalls:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             if held := [(leased, leased.record.lease) for leased in self._calls.values() if leased.record]:
-                revoked = await self._store.write(calls.renew, self._owner)
+                revoked = await self._store.write(calls.renew, self._owner, [lease for _, lease in held])
                 for leased, lease in held:
                     if lease not in revoked:
                         leased.interrupt("lost")

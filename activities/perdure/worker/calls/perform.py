@@ -20,6 +20,7 @@ from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import execute
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.isolation import save_isolated
+from perdure.workspace.run_workspace import failing_as
 from perdure.workspace.sandbox.policy import CAN_REMAP
 
 log = structlog.get_logger()
@@ -45,10 +46,8 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
     except CallFailed as failed:
         return Outcome("failed", failure=failed.failure, warnings=tuple(warnings))
     except (GitError, OSError) as error:
-        message = f"{error}\nCheck the repository, and that the disk has room. Then resume the run."
-        return Outcome(
-            "failed", failure=Failure("merge_failed" if isinstance(task, MergeTask) else "worktree_failed", message)
-        )
+        message = f"{error}\nCheck the worker's files and disk with perdure doctor. Then resume the run."
+        return Outcome("failed", failure=Failure("io_error", message))
     except Refused as refused:
         return Outcome("failed", failure=Failure("internal", str(refused)))
     except (Revoked, LeaseLost, Draining):
@@ -84,7 +83,8 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             return await execute(command, await run.worktrees.shell(call.tree, context), record)
         case MergeTask() as merge:
             assert call.tree is not None, "the core makes no merge without a tree"
-            return await run.merges.merge(merge, call.tree, record, context)
+            with failing_as("merge_failed"):
+                return await run.merges.merge(merge, call.tree, record, context)
         case AgentTask() as agent:
             value = await run.agents.run(call, agent, record, context)
         case _:

@@ -9,9 +9,10 @@ from perdure.cli.render.summary import show_summary
 
 @command("stop")
 @run_argument
-async def stop(run: str, as_json: bool) -> None:
+@click.option("--force", is_flag=True, help="Record it as stopped if the Temporal that it ran on is gone for good.")
+async def stop(run: str, force: bool, as_json: bool) -> None:
     """Stop a run. What it has finished is kept for resume."""
-    show_summary(await (await connect()).run(run).stop(), as_json)
+    show_summary(await (await connect()).run(run).stop(force=force), as_json)
 
 
 @command("pause")

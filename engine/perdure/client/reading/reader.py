@@ -1,6 +1,7 @@
 """Reads a run from the store, and squares that with what Temporal says of it."""
 
 import asyncio
+import shlex
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
@@ -38,7 +39,7 @@ class Update:
 class _Gone:
     reason: str
     is_certain: bool
-    """False if the client may just be asking the wrong Temporal."""
+    """False if the store may yet hear from the run, as when a replica of its Temporal is behind."""
 
 
 class Reader:
@@ -47,9 +48,13 @@ class Reader:
         self._fold: SummaryFold | None = None
         self._trouble: str | None = None
         self._task_queue = names.TASK_QUEUE
+        self.was_found = False
+        """Whether Temporal answered the last check, and had the run."""
+        self.elsewhere: str | None = None
+        """Set if the last check did not find the open run, and it may live in another Temporal. It says what to do."""
 
     async def check(self, *, settle: bool = False) -> Summary:
-        """With `settle`, a run that Temporal does not know is recorded as stopped."""
+        """Returns the summary. With `settle`, a run that its own Temporal no longer has is recorded as stopped."""
         if stored := await self._backend.store.read(runs.summary_of, self._row.key):
             return stored
         try:
@@ -84,6 +89,10 @@ class Reader:
         finally:
             if not watch.cancel():
                 watch.exception()
+
+    async def abandon(self, reason: str) -> Summary:
+        """Records the run as stopped, without asking Temporal."""
+        return await self._end_as_stopped(_Gone(reason, is_certain=True), settle=True)
 
     async def _read(self) -> Update:
         def query(
@@ -144,9 +153,14 @@ class Reader:
             await asyncio.sleep(_CHECK_SECONDS)
 
     async def _ask_temporal(self) -> _Gone | None:
+        self.was_found, self.elsewhere = False, None
         described = await self._backend.describe(self._row.run_id)
         if described is None or described.key != self._row.key:
-            return _Gone("Temporal no longer has this run.", is_certain=False)
+            if await self._backend.is_connected_to(self._row.location):
+                return _Gone("Temporal no longer has this run.", is_certain=False)
+            self.elsewhere = self._trouble = _lives_elsewhere(self._row)
+            return None
+        self.was_found = True
         self._trouble, self._task_queue = self._backend.local_trouble or described.trouble, described.task_queue
         if described.is_open:
             return None
@@ -174,8 +188,17 @@ class Reader:
             fold.summary(await self._backend.store.read(calls.usage_by_call, self._row.key, only_open=False))
         )
         if gone.is_certain or settle:
-            await self._backend.store.write(runs.close, self._row.key, summary)
+            return await self._backend.store.write(runs.close_abandoned, self._row.key, summary)
         return summary
+
+
+def _lives_elsewhere(row: RunRow) -> str:
+    where = f"It lives in {row.location}." if row.location else "It may live in another."
+    return (
+        f"{row.run_id} is not in the Temporal that this shell uses. {where} To control it, use the PERDURE_HOME, "
+        f"TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE that started it. If that Temporal is gone for good: "
+        f"perdure stop {shlex.quote(row.run_id)} --force"
+    )
 
 
 def _wait(found: tuple[str, float, int] | None) -> Wait | None:

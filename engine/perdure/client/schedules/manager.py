@@ -19,8 +19,8 @@ from perdure.common.errors import Refused
 from perdure.common.quantities import seconds_in
 from perdure.common.text import suggestion
 from perdure.common.values import Json, encode
+from perdure.local.caller_variables import schedule_holder
 from perdure.local.services import ensure_up
-from perdure.local.state import schedule_holder
 from perdure.model import names
 from perdure.store import tickets
 

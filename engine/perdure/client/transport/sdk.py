@@ -26,7 +26,7 @@ from perdure.model.summary import Summary
 from perdure.replay.workflow.payloads import pack
 from perdure.settings.describe import WorkflowDescription
 from perdure.settings.large_payloads import data_converter
-from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow
+from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow, namespace_id
 from perdure.store.database import Store
 
 _RPC_TIMEOUT = timedelta(seconds=30)
@@ -81,6 +81,10 @@ class SdkTransport:
         async with self.client() as client:
             return await describe_workflow(client, run_id)
 
+    async def namespace_id(self) -> str | None:
+        async with self.client() as client:
+            return await namespace_id(client)
+
     async def open_summary(self, run_id: str) -> Summary:
         async with self.client() as client:
             return from_plain(
@@ -112,8 +116,8 @@ class SdkTransport:
             await client.get_workflow_handle(run_id).signal(name, details, rpc_timeout=_RPC_TIMEOUT)
 
     async def answer(self, run_id: str, value: Json, question: int | None) -> int:
-        """Gives the question's id."""
-        async with self.client() as client:
+        """Sends the answer, and returns the id of the question that took it."""
+        async with self.client(if_found=True) as client:
             try:
                 details = {"value": value, "question": question}
                 return int(await client.get_workflow_handle(run_id).execute_update("answer", details))
@@ -121,6 +125,7 @@ class SdkTransport:
                 if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
                     raise Refused(f"{run_id} ended before it took the answer.") from None
                 raise Refused(error.cause.message) from None
+        raise Refused(f"{run_id} ended before it took the answer.")
 
     async def cancel(self, run_id: str) -> None:
         async with self.client(if_found=True) as client:

@@ -45,6 +45,7 @@ class Questions:
         self._open: dict[int, _Asked] = {}
         self.posted: dict[int, AskTask] = {}
         """The open ones that a person has been asked."""
+        self.answered_by_person: set[int] = set()
         self.timers = 0
         """How many of those can expire."""
 
@@ -72,7 +73,7 @@ class Questions:
         self._open[number] = asked = _Asked(task, waiter)
         waiter.frame.cancellers[waiter.request_id] = partial(self._cancel, number, "cancelled")
         if isinstance(decision, Reused):
-            self._ready.add_reused(decision.order, partial(self.answered, number, decision.outcome.value))
+            self._ready.add_reused(decision.order, partial(self._settle, number, decision.outcome.value))
         elif task.schema is None:
             self._ready.add_immediate(partial(self._checked, number, {"sample": STUB_ANSWER}))
         else:
@@ -81,7 +82,13 @@ class Questions:
             )
         return None
 
-    def answered(self, number: int, value: Json) -> None:
+    def take_answer(self, number: int, value: Json) -> None:
+        """Takes a person's answer, unless the question was skipped, cancelled or expired before its turn came."""
+        if number in self._open:
+            self.answered_by_person.add(number)
+            self._settle(number, value)
+
+    def _settle(self, number: int, value: Json) -> None:
         if asked := self._close(number):
             self._outbox.emit(CallEnded("succeeded", call=number, answer={"value": value}))
             self._answer(asked.waiter, {"value": value})
@@ -97,7 +104,7 @@ class Questions:
         if "fault" in verdict:
             self._reject(number, asked.waiter, Failure("invalid_schema", verdict["fault"]))
         elif options.stub or (options.unattended and task.default):
-            self.answered(number, (*task.default, verdict["sample"])[0])
+            self._settle(number, (*task.default, verdict["sample"])[0])
         elif options.unattended:
             self._fail_run(RunError("unanswered", f"The run is unattended, and this has no default: {task.question}"))
         else:
@@ -121,7 +128,7 @@ class Questions:
 
     def _expire(self, number: int, asked: _Asked) -> None:
         if asked.task.default:
-            self.answered(number, asked.task.default[0])
+            self._settle(number, asked.task.default[0])
         else:
             self._reject(
                 number, asked.waiter, Failure("ask_timeout", f"Nobody answered in time: {asked.task.question}")

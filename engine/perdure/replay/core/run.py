@@ -107,7 +107,7 @@ class Run:
             case Restart(number):
                 self._calls.restart(number)
             case Answered(number, value):
-                self._ready.add_live(partial(self.questions.answered, number, value))
+                self._ready.add_live(partial(self.questions.take_answer, number, value))
             case Pause():
                 self._pause("A person paused it.")
             case Unpause(max_cost):

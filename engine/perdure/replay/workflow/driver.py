@@ -14,11 +14,13 @@ from perdure.common.memory import release_garbage
 from perdure.common.text import well_formed
 from perdure.model import names
 from perdure.model.calls import AgentTask, Call, Failure, Outcome
-from perdure.model.commands import CancelCall, CancelEffect, Command, Sleep, StartEffect, YieldTask
+from perdure.model.commands import CancelCall, CancelEffect, Sleep, StartEffect, YieldTask
 from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
+from perdure.model.plan import PlanFlag
 from perdure.replay.core.run import Run
 from perdure.replay.workflow.activity_options import start_activity
+from perdure.replay.workflow.command_queue import CommandQueue
 from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
 from perdure.replay.workflow.guard import RecordedGuard
@@ -64,7 +66,8 @@ class Driver:
             release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
         self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
-        self._commands: deque[Command] = deque(self.run.open_commands())
+        self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
+        self._commands.add(self.run.open_commands())
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._effects: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
@@ -117,7 +120,7 @@ class Driver:
             self._guard.crowded(error)
             raise
         self._journal.add(at, message)
-        self._commands += commands
+        self._commands.add(commands)
         self._batcher.add(events)
         self._webhooks.note(events)
 
@@ -135,18 +138,18 @@ class Driver:
         return not (self.run.is_ending or self._webhooks) and workflow.all_handlers_finished()
 
     def _carry_out(self) -> None:
-        while self._commands and self._has_room():
-            match self._commands.popleft():
-                case Call() as call:
-                    self._start_call(call)
-                case StartEffect() as command:
+        for command in self._commands.take(self._has_room):
+            match command:
+                case Call():
+                    self._start_call(command)
+                case StartEffect():
                     self._start_effect(command)
                 case CancelCall(number):
                     self._drop(self._calls.pop(number, None))
                 case CancelEffect(effect_id):
                     self._drop(self._effects.pop(effect_id, None))
-                case unknown:
-                    assert_never(unknown)
+                case _:
+                    assert_never(command)
 
     @staticmethod
     def _drop(future: "asyncio.Future[Any] | None") -> None:
@@ -206,7 +209,7 @@ class Driver:
         if self._effects.pop(command.id, None) is None:
             return
         if failed:
-            self._commands.append(command)
+            self._commands.add([command])
         else:
             self._inbox.append(EffectDone(command.id, future.result() and unpack(future.result(), object)))
 

@@ -18,7 +18,9 @@ with workflow.unsafe.imports_passed_through():
     from perdure.model.commands import CheckValue
     from perdure.model.inputs import Answered, Input, Pause, Restart, Skip, Stop, Unpause
     from perdure.model.options import MAX_COST
+    from perdure.model.plan import PlanFlag
     from perdure.model.summary import Summary
+    from perdure.replay.core.questions import Questions
     from perdure.replay.workflow.activity_options import start_activity
     from perdure.replay.workflow.driver import Driver, task_timeout_after
     from perdure.replay.workflow.journal import Journal
@@ -35,6 +37,7 @@ class PerdureRun:
     def __init__(self) -> None:
         self._inbox: deque[Input] = deque()
         self._driver: Driver | None = None
+        self._claimed_questions: set[int] = set()
 
     @workflow.run
     @with_raw_lone_input
@@ -92,8 +95,22 @@ class PerdureRun:
                 raise _refusal(f"The answer does not fit the question's schema. {faults}")
             await workflow.wait_condition(lambda: not self._inbox)
             self._question_for({**details, "question": number})  # another answer may have come first
-        self._inbox.append(Answered(number, details["value"]))
+        assert self._driver is not None
+        if PlanFlag.CONFIRM_ANSWERS in self._driver.run.plan.flags:
+            await self._deliver_answer(self._driver.run.questions, Answered(number, details["value"]))
+        else:
+            self._inbox.append(Answered(number, details["value"]))
         return number
+
+    async def _deliver_answer(self, questions: Questions, answer: Answered) -> None:
+        """Returns once the script has this answer. Several updates can arrive in one workflow task, so the first claims it."""
+        if answer.number in self._claimed_questions:
+            raise _refusal(f"Question {answer.number} has just been answered by someone else.")
+        self._claimed_questions.add(answer.number)
+        self._inbox.append(answer)
+        await workflow.wait_condition(lambda: answer.number not in questions.posted)
+        if answer.number not in questions.answered_by_person:
+            raise _refusal(f"Question {answer.number} was closed before the answer reached it.")
 
     def _question_for(self, details: Json) -> tuple[int, AskTask]:
         posted = self._driver.run.questions.posted if self._driver else {}
