@@ -1,4 +1,4 @@
-"""What each provider offers, and whether a script's selections are among it."""
+"""Lists the models that each provider offers, and checks a script's selections against them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from perdure.settings.providers import PROVIDERS, installation_fault
 
 
 async def models_of(name: str) -> Sequence[Model]:
-    """With the default first. Raises Refused."""
+    """Returns a provider's models, with the default first. Raises Refused."""
     if fault := provider_fault(name, PROVIDERS) or installation_fault(name):
         raise Refused(fault)
     if PROVIDERS[name].family == CLAUDE:
@@ -26,19 +26,22 @@ async def models_of(name: str) -> Sequence[Model]:
 
 
 async def levels_of(name: str, model: str) -> tuple[str, ...]:
-    """Of a model that is not listed, any may be asked for: the provider has the last word."""
+    """Returns a model's reasoning levels. For an unlisted model, all are allowed and the provider decides."""
     if PROVIDERS[name].family == CLAUDE:
         return traits_of(model).efforts
     return next((each.efforts for each in await models_of(name) if each.id == model), PROVIDERS[name].levels)
 
 
 async def unmet_level(name: str, model: str, level: str) -> str | None:
-    """A selection must name a level even for a model that has none, so there any will do."""
+    """Returns why a model cannot use this reasoning level, or None if it can.
+
+    A model with no levels accepts any of them, because a selection must always name one.
+    """
     return level_fault(level, await levels_of(name, model) or PROVIDERS[name].levels, model)
 
 
 async def check_selections(script: Script, own_aliases: Mapping[str, str]) -> None:
-    """Raises Refused, with every fault."""
+    """Raises Refused, listing every error, if any of the script's model selections is invalid."""
     faults = [
         each.location.describe(fault) for each in script.selections if (fault := await _fault_in(each, own_aliases))
     ]

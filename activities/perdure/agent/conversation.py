@@ -1,4 +1,4 @@
-"""Where an agent stands, read from its transcript alone, so that any worker can go on from it."""
+"""An agent's state, rebuilt from its transcript alone so that any worker can continue from it."""
 
 import json
 
@@ -30,7 +30,7 @@ class Conversation:
         self.open_reply: ModelReply | None = None
         """The last reply, unless a note or a summary has followed it."""
         self.started: dict[str, bool] = {}
-        """Its tool calls that have begun, and whether each can write."""
+        """The open reply's tool calls that have started, and whether each can write."""
         self.results: dict[str, ToolResult] = {}
         self.carried_text = ""
         """The earlier parts of an answer that was cut off."""
@@ -39,7 +39,7 @@ class Conversation:
         self.turns = 0
         self.misses = 0
         self.last_faults: str | None = None
-        """Why the last try at the structured result did not fit, or None if the agent delivered none."""
+        """Why the last attempt at a structured result was invalid, or None if the agent delivered none."""
         self.is_overfull = False
         self._entries, self._read = entries, 0
         self._task: JsonObject = {}
@@ -50,7 +50,7 @@ class Conversation:
 
     @property
     def most_input_tokens(self) -> int:
-        """What the provider last counted, and a token for every byte since."""
+        """Returns an upper bound: the provider's last count, plus one token for every byte added since."""
         return self._counted_tokens + self._uncounted_bytes
 
     @property
@@ -67,7 +67,7 @@ class Conversation:
         self._read = len(self._entries)
 
     def as_text(self, length: int) -> str:
-        """For a summary."""
+        """Returns the conversation as plain text of about `length` characters at most, for a model to summarize."""
         lines = [
             f"[{message['role']}] {without_middle(_block_text(block), _LONGEST_RECORDED_BLOCK if turn else length)}"
             for turn, message in enumerate(self.messages)
@@ -131,7 +131,7 @@ class Conversation:
 
 
 def text_of(reply: ModelOutput) -> str:
-    """Without what it said on its way to a web search or fetch."""
+    """Returns a reply's text, leaving out anything before its last web search or fetch."""
     content = reply.content
     first = max((at + 1 for at, block in enumerate(content) if block["type"].endswith("_tool_result")), default=0)
     return "".join(block["text"] for block in content[first:] if block["type"] == "text")
@@ -146,7 +146,7 @@ def tool_calls(reply: ModelOutput) -> list[JsonObject]:
 
 
 def _weight(block: JsonObject) -> int:
-    """In bytes. An image costs tokens by its area, and not by the length of its data."""
+    """Returns a block's size in bytes. An image has a fixed size, because its cost depends on area and not on data."""
     if block["type"] == "image":
         return _MOST_TOKENS_IN_AN_IMAGE
     return sum(map(_weight, block["content"])) if isinstance(block.get("content"), list) else len(json.dumps(block))
@@ -157,15 +157,15 @@ def _text_block(text: str) -> JsonObject:
 
 
 def _sendable(reply: ModelOutput) -> list[JsonObject]:
-    """Without what the API would refuse: blank text, unsigned thinking, and tool calls that will get no result."""
+    """Drops the blocks that the API rejects: blank text, unsigned thinking, and tool calls that will get no result."""
     kept = []
-    goes_on, answered = (
+    continues, answered = (
         reply.stop_reason in ("tool_use", "pause_turn"),
         {b.get("tool_use_id") for b in reply.content},
     )
     for block in reply.content:
         match block["type"]:
-            case "server_tool_use" if not (goes_on or block["id"] in answered):
+            case "server_tool_use" if not (continues or block["id"] in answered):
                 continue
             case "text" if not block["text"].strip():
                 continue
@@ -177,7 +177,7 @@ def _sendable(reply: ModelOutput) -> list[JsonObject]:
                 kept.append({**block, "input": block.get("input") or {}})
             case _:
                 kept.append(block)
-    if kept and "thinking" in kept[-1]["type"]:  # it may not be a message's last block
+    if kept and "thinking" in kept[-1]["type"]:  # thinking may not be a message's last block
         kept.append(_text_block(""))
     return kept
 

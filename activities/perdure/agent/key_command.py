@@ -18,7 +18,7 @@ async def key_from(command: str) -> str:
         raise ProviderError("credentials", f"api_key_command could not be run: {error}.") from None
     key = finished.stdout.strip()
     if finished.exit_code or len(key.split()) != 1:
-        # What it printed is left out, since it may hold the key.
+        # The command's output is left out, since it may hold the key.
         raise ProviderError(
             "credentials", f"api_key_command gave no key (exit code {finished.exit_code}). Run it by hand to see why."
         )

@@ -16,12 +16,14 @@ def backoff(failures: int) -> float:
 
 @dataclass(eq=False)
 class Permit:
+    """Permission to send one request."""
+
     outage: int
-    """Requests that were in flight together count as one failure."""
+    """The outage count when the permit was issued. Requests in flight together count as one failure."""
 
 
 class Limiter:
-    """After a failure one request probes. Each answer lets one more be unanswered at a time, until all may."""
+    """Allows one request at a time after a failure. Each answer allows one more, until the limit is lifted."""
 
     def __init__(self) -> None:
         self.cause = ""
@@ -30,7 +32,7 @@ class Limiter:
         self._until = 0.0
         self._window: int | None = None
         self._probes: set[Permit] = set()
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._moved = asyncio.Event()
 
     @property
@@ -42,7 +44,7 @@ class Limiter:
         return max(0.0, self._until - time.monotonic())
 
     async def admit(self) -> Permit:
-        async with self._line:
+        async with self._queue:
             while self.is_holding:
                 self._moved.clear()
                 pause = self.seconds_left
@@ -50,7 +52,7 @@ class Limiter:
                     await asyncio.wait_for(self._moved.wait(), pause or _SLOW_PROBE_SECONDS)
                 except TimeoutError:
                     if not pause:
-                        self._probes.clear()  # one slow reply must not hold everyone
+                        self._probes.clear()  # one slow reply must not block every agent
             self._probes.add(permit := Permit(self._outage))
             return permit
 

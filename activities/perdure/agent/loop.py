@@ -20,7 +20,7 @@ from perdure.settings.providers import PROVIDERS
 from perdure.store.record import CallRecord
 
 REQUEST_OVERHEAD_TOKENS = 1000
-"""What the API adds to a request, such as its own words on tools."""
+"""The tokens that the API adds to a request, such as its own instructions about tools."""
 _STALL_SECONDS = 300.0
 _FULL_FRACTION = 0.8
 _SUMMARY_TOKENS = 16_000
@@ -29,6 +29,8 @@ _SHORTEST_RECORD = 2000
 
 @dataclass(frozen=True)
 class Allowance:
+    """An agent's limits on turns and on attempts at a structured result."""
+
     turns: int
     turn_remedy: str
     schema_tries: int
@@ -117,7 +119,7 @@ class Agent:
         conversation.catch_up()
 
     async def _compact(self) -> None:
-        """The summary is asked for in a request of its own, which fits however full the conversation is."""
+        """Replaces the conversation with a summary, using a separate request that is shortened until it fits."""
         length = 2 * self._traits.context_tokens
         while length >= _SHORTEST_RECORD:
             text = self._conversation.as_text(length)

@@ -26,6 +26,8 @@ _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 
 @dataclass(frozen=True)
 class Traits:
+    """A model's family, capabilities and token limits."""
+
     line: str | None
     efforts: tuple[Effort, ...]
     thinks_adaptively: bool
@@ -37,7 +39,7 @@ class Traits:
         return allowed[-1] if allowed else None
 
     def reply_tokens(self, effort: str | None) -> int:
-        """Each request reserves this many, so it is no higher than is usually needed. A longer reply is continued."""
+        """Returns the usual `max_tokens`, kept low because each request reserves it. A longer reply is continued."""
         return min(self.max_tokens, 64_000 if effort in ("xhigh", "max") else 32_000)
 
 
@@ -56,6 +58,6 @@ def traits_of(model: str) -> Traits:
 
 
 def known_models() -> list[Model]:
-    """With the default first. Any other id is sent as it is."""
+    """Returns the known Claude models, with the default first. Any other id is sent unchanged."""
     ids = [ALIASES[DEFAULT_MODEL], *ALIASES.values(), *(f"claude-{name}" for name in _OTHER_MODELS)]
     return [Model(each, traits_of(each).efforts) for each in dict.fromkeys(ids)]

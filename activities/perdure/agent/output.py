@@ -36,7 +36,7 @@ class StructuredOutput:
         )
 
     def read(self, given: JsonObject) -> tuple[Json, str | None]:
-        """The value, and what is wrong with it."""
+        """Returns the value in the tool's input, and what is wrong with it or None."""
         if self._is_wrapped and "value" not in given:
             return None, 'it must be given as {"value": ...}'
         value = self.schema.coerce(given["value"] if self._is_wrapped else given)
@@ -44,7 +44,7 @@ class StructuredOutput:
 
 
 def structured_output(document: Json) -> StructuredOutput:
-    """Raises CallFailed."""
+    """Returns the output tool for a schema. Raises CallFailed if the schema is invalid."""
     return _checked(json.dumps(document))
 
 

@@ -1,4 +1,4 @@
-"""What tokens cost: the user's own prices, else those of genai-prices, else the dearest of the model's line."""
+"""Token prices: the user's own, else those in genai-prices, else the most expensive in the model's family."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _KINDS = ("input", "output", "cache_read", "cache_write")
 
 @dataclass(frozen=True)
 class Rates:
-    """Dollars for one token."""
+    """Prices in dollars per token."""
 
     input: float
     output: float
@@ -30,7 +30,7 @@ class Prices:
         self._own = own
 
     def rates(self, model: str, input_tokens: int) -> Rates:
-        """Some models charge more for a long request."""
+        """Returns a model's rates for a request of this size, since some models charge more for long requests."""
         if own := self._own.get(model):
             read = own.input * _CACHE_READ_FACTOR if own.cache_read is None else own.cache_read
             write = own.input * _CACHE_WRITE_FACTOR if own.cache_write is None else own.cache_write
@@ -43,7 +43,7 @@ class Prices:
     def priced(self, model: str, usage: Usage) -> Usage:
         rates = self.rates(model, usage.total_tokens - usage.output_tokens)
         cost = (
-            usage.cost_usd  # what is charged by use, such as a web search
+            usage.cost_usd  # charges per use, such as web searches
             + usage.input_tokens * rates.input
             + usage.output_tokens * rates.output
             + usage.cache_read_tokens * rates.cache_read
@@ -62,10 +62,10 @@ def _tier_starts(model: str, today: date) -> set[int]:
 def _published_rates(model: str, today: date, input_tokens: int) -> Rates:
     prices, is_estimate = _published(model, today)
 
-    def dearest(kind: str) -> float:
+    def highest(kind: str) -> float:
         return max(_rate(getattr(price, f"{kind}_mtok", None) or price.input_mtok, input_tokens) for price in prices)
 
-    return Rates(dearest("input"), dearest("output"), dearest("cache_read"), dearest("cache_write"), is_estimate)
+    return Rates(highest("input"), highest("output"), highest("cache_read"), highest("cache_write"), is_estimate)
 
 
 def _published(model: str, _today: date) -> tuple[list[Any], bool]:

@@ -1,4 +1,4 @@
-"""What the turn loop needs of a model provider."""
+"""The interface between the turn loop and a model provider."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -20,13 +20,13 @@ class Request:
     max_tokens: int
     stall_seconds: float
     needed_tokens: int = 0
-    """Under a ceiling, `max_tokens` is not cut below this."""
+    """The lowest value to which a spending limit may reduce `max_tokens`."""
 
 
 @dataclass(frozen=True)
 class Reply:
     content: list[JsonObject]
-    """A tool call whose input is not a JSON object has None there."""
+    """The reply's blocks. A tool call's input is None if the model did not send a JSON object."""
     stop_reason: str
     usage: Usage
     stop_detail: str | None = None
@@ -52,20 +52,20 @@ class Model:
 
 
 class ModelSession(Protocol):
-    """One agent's connection to its model. Leaving it, also by cancellation, ends whatever it has in flight."""
+    """One agent's connection to its model. Exiting it, even by cancellation, ends any request in flight."""
 
     async def complete(self, request: Request, on_content: Callable[[], None]) -> Reply:
-        """The model's next reply. Calls `on_content` when the model has begun to answer. Raises ProviderError."""
+        """Returns the model's next reply, and calls `on_content` once it starts to arrive. Raises ProviderError."""
 
 
 class Provider(Protocol):
-    """It is built from the configured `api_key_command`, or None, and the environment variables of the run's caller."""
+    """A source of models, built from the configured `api_key_command` (or None) and the caller's environment."""
 
     def web_tools(self) -> Mapping[str, JsonObject]:
-        """WebSearch and WebFetch, as far as it runs them itself: what stands for each in `Request.tools`."""
+        """Returns the `Request.tools` entries for WebSearch and WebFetch, if the provider runs them itself."""
 
     def open(self, folder: Path) -> AbstractAsyncContextManager[ModelSession]:
-        """`folder` may not exist yet. It is this agent's alone, and outlasts a crash or a resume."""
+        """Opens a session. `folder` is private to the agent, survives a crash or a resume, and may not exist yet."""
 
     async def models(self) -> Sequence[Model]:
-        """Those that it knows of, with its default first. It needs no key and no network."""
+        """Returns the known models, with the default first. It needs no key and no network."""

@@ -1,4 +1,4 @@
-"""Gets one reply: reserves its worst case, waits out outages, and records what it cost."""
+"""Requests one reply: reserves its highest possible cost, retries through outages, and records the actual cost."""
 
 import asyncio
 from collections import defaultdict
@@ -22,11 +22,11 @@ class TooLong(Exception):
 
 @dataclass
 class Models:
-    """What all the agents on a worker share."""
+    """The prices and limiters that all the agents on a worker share."""
 
     prices: Prices
     limiters: defaultdict[tuple[str, str], Limiter] = field(default_factory=lambda: defaultdict(Limiter))
-    """By provider and model."""
+    """The limiter for each provider and model."""
 
 
 class Requester:
@@ -38,7 +38,7 @@ class Requester:
     async def send(
         self, request: Request, most_input_tokens: int, entry_type: type[ModelReply | Compaction]
     ) -> ModelOutput:
-        """Gives the reply's entry, once it is in the store. Raises TooLong, CallFailed or CallHeld."""
+        """Sends a request and returns the reply's entry once it is stored. Raises TooLong, CallFailed or CallHeld."""
         failures = 0
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Sets an agent up, with its place, preamble and tools, and runs it."""
+"""Sets up an agent's workspace, preamble and tools, and runs it."""
 
 import asyncio
 import secrets
@@ -35,7 +35,7 @@ _SCHEMA_TRIES, _BB_SCHEMA_TRIES = 5, 3
 
 
 class AgentRunner:
-    """For the agents of one run."""
+    """Runs the agents of one run."""
 
     def __init__(
         self, worktrees: Worktrees, servers: Servers, models: Models, provider: Callable[[str], Awaitable[Provider]]
@@ -76,7 +76,7 @@ class AgentRunner:
         return value
 
     async def _check(self, call: Call, task: AgentTask) -> None:
-        """What the core cannot know, since it depends on the worker or may change while a run is open."""
+        """Checks what the workflow cannot, because it depends on the worker or may change while a run is open."""
         if fault := installation_fault(task.provider):
             raise CallFailed("unknown_provider", fault)
         if fault := spending_limit_fault(task.provider, self._plan.options.budget, call.controls.max_cost):

@@ -1,4 +1,4 @@
-"""Carries out a reply's tool calls, and records each so that none that can write is ever repeated."""
+"""Executes a reply's tool calls, and records each one so that a call that can write is never repeated."""
 
 import asyncio
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class ToolExecutor:
     record: CallRecord
 
     async def use_all(self, calls: list[JsonObject], conversation: Conversation) -> None:
-        """Calls that only read, and stand next to each other, run at once. Results are recorded in order."""
+        """Runs the calls that have no result yet. Adjacent reads run concurrently; results are recorded in order."""
         waiting = [self.toolbox.unwrapped(call) for call in calls if call["id"] not in conversation.results]
         for writes, alike in groupby(waiting, self._writes):
             group, size = list(alike), 1 if writes else _READS_AT_ONCE

@@ -13,17 +13,19 @@ from perdure.tools.skill import skill_tool
 from perdure.tools.tool import Tool
 
 NOT_AT_THE_TOP = {"anyOf", "oneOf", "allOf"}
-"""The API refuses these at the root of a tool's schema."""
+"""The keywords that the API rejects at the root of a tool's schema."""
 _MAX_SHOWN_BYTES = 12_000
 
 
 @dataclass(frozen=True)
 class Toolbox:
+    """The tools that an agent can call, and the definitions that are sent to its model."""
+
     tools: dict[str, Tool]
     definitions: list[JsonObject]
 
     def unwrapped(self, call: JsonObject) -> JsonObject:
-        """A call of UseTool becomes one of the tool that it names."""
+        """Converts a call of UseTool to a call of the tool that it names. Any other call is returned unchanged."""
         match call:
             case {"name": USE_TOOL.name, "input": {"name": str(name), "input": dict(given)}} if name in self.tools:
                 return {**call, "name": name, "input": given}
@@ -65,6 +67,9 @@ def _has_plain_schema(tool: Tool) -> bool:
 
 
 def _is_named(name: str, rules: Iterable[str]) -> bool:
-    """`Bash(git diff:*)` names Bash: the sandbox bounds a tool, and patterns do not. `mcp__db` names all of db's."""
+    """Whether any rule matches a tool's name. `mcp__db` matches every tool of the server db.
+
+    `Bash(git diff:*)` matches all of Bash, because a tool is restricted by the sandbox and not by patterns.
+    """
     patterns = (rule.partition("(")[0].strip() for rule in rules)
     return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}__") for pattern in patterns)

@@ -9,7 +9,7 @@ _MAX_FILE_BYTES = 64 << 20
 
 
 def _change(context: ToolContext, given: JsonObject) -> str:
-    """Works on bytes, so that whatever is not replaced stays exactly as it was."""
+    """Applies an edit. It works on bytes, so that the rest of the file stays exactly as it was."""
     path = given["file_path"]
     old, new = (well_formed(given[name]).encode() for name in ("old_string", "new_string"))
     if not old or old == new:

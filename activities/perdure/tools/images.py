@@ -1,4 +1,4 @@
-"""Images as a model can take them. One that the API refused would fail the whole agent."""
+"""Converts images to a form that the API accepts, because a rejected image would fail the whole agent."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ def is_image(start: bytes) -> bool:
 
 
 def image_block(file: BinaryIO) -> JsonObject:
-    """Raises ToolError."""
+    """Returns an image as a content block, scaled down if necessary. Raises ToolError."""
     from PIL import Image, ImageOps  # slow to import
 
     try:

@@ -1,4 +1,4 @@
-"""Read shows no carriage returns, so a model sends none. These put them back."""
+"""Restores carriage returns in text from a model, which sends none because Read shows none."""
 
 import re
 
@@ -12,7 +12,10 @@ def with_crlf(data: bytes) -> bytes:
 
 
 def replaced(data: bytes, old: bytes, new: bytes) -> tuple[bytes, int]:
-    """With how often. In a file that has both kinds of line end, new lines end as the one that they go into."""
+    """Replaces `old` with `new`, and returns the result and the number of replacements.
+
+    In a file with mixed line endings, new lines take the ending of the line that they are inserted into.
+    """
     if b"\r\n" not in data or (b"\r" in old and not is_all_crlf(data)):
         return data.replace(old, new), data.count(old)
 

@@ -6,7 +6,7 @@ from perdure.common.text import one_line
 
 
 def listing(described: Mapping[str, str], room: int) -> str:
-    """Descriptions are shortened, and then left out, before any name is."""
+    """Lists names and descriptions in `room` characters. Descriptions are shortened, then dropped, before any name."""
     for width in (400, 120, 50):
         if len(text := "\n".join(f"- {name}: {one_line(said, width)}" for name, said in described.items())) <= room:
             return text

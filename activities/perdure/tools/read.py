@@ -15,7 +15,7 @@ _MAX_CHARACTERS = 100_000
 
 
 def _lines(file: BinaryIO, skipped: int) -> Iterator[tuple[str, bool]]:
-    """A piece of each line, after its first `skipped` characters, and whether the line goes on."""
+    """Yields a piece of each line, starting after `skipped` characters, and whether the line continues past it."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="\n")
     while piece := text.readline(_MAX_LINE):
         shown, length = piece[skipped:], len(piece)
@@ -31,10 +31,10 @@ def _numbered(file: BinaryIO, given: JsonObject) -> str:
     column = max(1, int(given.get("column", 1)))
     shown: list[str] = []
     size = 0
-    for number, (line, goes_on) in enumerate(islice(_lines(file, column - 1), first - 1, None), first):
+    for number, (line, continues) in enumerate(islice(_lines(file, column - 1), first - 1, None), first):
         if len(shown) >= limit or size > _MAX_CHARACTERS:
             return "\n".join([*shown, f"[There is more. Go on with offset {number}.]"])
-        shown.append(f"{number}\t{line}" + f" [This line goes on at column {column + _MAX_LINE}.]" * goes_on)
+        shown.append(f"{number}\t{line}" + f" [This line goes on at column {column + _MAX_LINE}.]" * continues)
         size += len(line)
     return "\n".join(shown) or ("(the file is empty)" if first == 1 else f"(the file has fewer than {first} lines)")
 

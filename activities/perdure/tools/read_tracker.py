@@ -1,4 +1,4 @@
-"""Which version of each file an agent has seen, so that it replaces nothing that another has changed since."""
+"""Tracks which version of each file an agent has seen, so that it does not overwrite another's changes."""
 
 import os
 import time
@@ -8,12 +8,12 @@ Version = tuple[int, int, int]
 
 
 def version_of(status: os.stat_result) -> Version:
-    """The tools replace a file with a new one, so the inode tells even two changes in one tick of the clock apart."""
+    """Returns a file's version. The tools replace whole files, so the inode tells apart changes in one clock tick."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class ReadTracker:
-    """They are lost in a crash. A file that has changed since the agent `began` must then be read again."""
+    """The versions that one agent has seen. A crash loses them, and files changed since `began` must be read again."""
 
     def __init__(self, began: float) -> None:
         self._began = began

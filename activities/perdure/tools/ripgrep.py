@@ -1,4 +1,4 @@
-"""ripgrep in the sandbox, which is how Glob and Grep keep to the bounds."""
+"""Runs ripgrep in the sandbox, so that Glob and Grep see only what the agent may see."""
 
 from collections.abc import Sequence
 

@@ -27,9 +27,9 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
     return built_in("ToolSearch", {"query": {"type": "string"}}, ("query",), search, listing=names)
 
 
-async def _not_found(_bench: ToolContext, given: JsonObject) -> str:
+async def _not_found(_context: ToolContext, given: JsonObject) -> str:
     raise ToolError(f"There is no tool {given['name']!r}. Find its name with ToolSearch.")
 
 
 USE_TOOL = built_in("UseTool", {"name": {"type": "string"}, "input": {"type": "object"}}, ("name", "input"), _not_found)
-"""A call that names a tool is passed to that tool, and never comes here."""
+"""The UseTool definition. Calls that name a known tool are redirected to it, so this action only reports errors."""

@@ -10,7 +10,7 @@ _LISTING_CHARACTERS = 6000
 
 
 def skill_tool(skills: Mapping[str, Skill]) -> Tool:
-    async def load(_bench: ToolContext, given: JsonObject) -> str:
+    async def load(_context: ToolContext, given: JsonObject) -> str:
         name, arguments = given["skill"].strip().removeprefix("/"), given.get("args", "")
         if (skill := skills.get(name) or skills.get(name.rpartition(":")[2])) is None:
             raise ToolError(f"There is no skill {name!r}. {suggestion(name, skills)}")

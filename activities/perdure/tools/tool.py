@@ -15,27 +15,29 @@ from perdure.workspace.sandbox.files import Files
 from perdure.workspace.sandbox.shell import Shell
 
 MAX_OUTPUT = 30_000
-"""Characters that a model is shown at once."""
+"""The most characters of output that a model is shown at once."""
 KEPT_OUTPUT = 8 << 20
-"""Bytes that are kept for it to read."""
+"""The most bytes of output that are saved for the model to read later."""
 
 Content = str | list[JsonObject]
 """Text, or blocks of text and images."""
 
 
 class ToolError(Exception):
-    """For the model to read and act on."""
+    """A tool's failure, with a message for the model to read and act on."""
 
 
 @dataclass(frozen=True)
 class ToolContext:
+    """What one agent's tools use to reach files and run commands."""
+
     files: Files
     shell: Shell
     ripgrep: Path
     reads: ReadTracker
 
     async def shortened(self, output: str) -> str:
-        """Long output loses its middle, and is saved whole where the agent can read it."""
+        """Cuts the middle out of long output, and saves all of it to a file that the agent can read."""
         if len(output) <= MAX_OUTPUT:
             return output
         path = self.shell.bounds.temp / f"output-{secrets.token_hex(4)}.txt"
@@ -55,7 +57,7 @@ class Tool:
     action: Callable[[ToolContext, JsonObject], Awaitable[Content]]
     writes: bool = False
     checks_input: bool = True
-    """False leaves that to whatever the action passes it to."""
+    """Whether the input is validated here. If not, whatever the action passes it to must validate it."""
 
     @property
     def definition(self) -> JsonObject:
@@ -66,7 +68,7 @@ class Tool:
         return Schema(self.input_schema)
 
     async def use(self, context: ToolContext, given: Json) -> Content:
-        """Raises ToolError, and nothing else for whatever a model may send."""
+        """Validates the input and runs the tool. Whatever a model sends, the only error raised is ToolError."""
         if self.checks_input:
             given = self._schema.coerce({name: value for name, value in given.items() if value is not None})
             if faults := self._schema.faults(given, "input"):
@@ -87,7 +89,7 @@ def built_in(
     writes: bool = False,
     listing: str = "",
 ) -> Tool:
-    """`listing` follows its description."""
+    """Builds a tool whose description is read from descriptions/ and followed by `listing`."""
     described = " ".join((Path(__file__).with_name("descriptions") / f"{name}.txt").read_text().split())
     schema = {"type": "object", "properties": parameters, "required": list(required)}
     return Tool(name, f"{described}\n{listing}".strip(), schema, action, writes)

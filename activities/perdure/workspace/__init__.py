@@ -1,1 +1,1 @@
-"""Where agents work: what they may touch, the sandbox that holds them to it, and private git trees."""
+"""Where agents work: what they may touch, the sandbox that enforces it, and their worktrees."""

@@ -9,7 +9,7 @@ from perdure.workspace.sandbox.shell import Sandbox
 
 @dataclass(frozen=True)
 class CallContext:
-    """Made anew for each call, because `unpause` may hand the worker new variables in the middle of a run."""
+    """A call's sandbox and variables. It is built per call, because `unpause` may bring new variables during a run."""
 
     sandbox: Sandbox | None
     ripgrep: Path

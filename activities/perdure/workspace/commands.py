@@ -13,7 +13,7 @@ _OUTCOME_UNKNOWN = "outcome_unknown"
 
 
 async def run_command(shell: Shell, argv: Argv, timeout: float, keep: int = _KEPT_BYTES) -> JsonObject:
-    """As a script sees it. A program that cannot be started exits with 126 or 127, as in a shell."""
+    """Returns a command's result for the script. One that cannot start exits with 126 or 127, as in a shell."""
     try:
         finished = await shell.run(["sh", "-c", 'exec "$@"', "sh", *argv], timeout=timeout, keep=keep)
     except OSError as error:

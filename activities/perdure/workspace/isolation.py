@@ -1,4 +1,4 @@
-"""The tree of one `isolation: 'worktree'` call: made at the run's base, and saved to branches when the call ends."""
+"""The worktree of one `isolation: 'worktree'` call: created at the run's base, and saved to branches afterwards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,7 +67,10 @@ async def _save(workspace: RunWorkspace, tree: Tree, record: CallRecord) -> tupl
 
 
 def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, Sequence[Branch], bool]:
-    """Commits what is uncommitted, and brings that and the agent's own branches into the checkout."""
+    """Commits uncommitted work, and fetches it and the agent's own branches into the checkout.
+
+    Returns the head commit, the branches, and whether every file was saved.
+    """
     tree.disarm()
     base, (content, is_whole) = tree.notes.base, tree.snapshot()
     head = tree.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base

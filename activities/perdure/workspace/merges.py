@@ -1,7 +1,7 @@
-"""`perdure.merge`: lands trees on the run's branch, checking those that wait together as one batch.
+"""`perdure.merge`: lands worktrees on the run's branch, and checks those that wait together as one batch.
 
-A merge's transcript makes it safe to repeat. `landing` names a commit before the branch moves to it, so a retry can
-see that it has landed. `verdict` holds the result before the tree is released or brought up to date.
+A merge's transcript makes it safe to repeat. `MergeLanding` names a commit before the branch moves to it, so a retry
+can see that it has landed. `MergeVerdict` holds the result before the worktree is released or rebased.
 """
 
 import asyncio
@@ -28,12 +28,14 @@ _MARKER = re.compile(r"^(<{7}|>{7}) ", re.M)
 
 @dataclass(eq=False)
 class _Waiting:
+    """A merge that is waiting for its verdict."""
+
     task: MergeTask
     spec: TreeSpec
     record: CallRecord
     context: CallContext
     work: str
-    """The tree's files, as one commit on its base."""
+    """The worktree's files, as one commit on its base."""
     verdict: asyncio.Future[MergeVerdict] = field(default_factory=asyncio.Future)
 
     @property
@@ -43,13 +45,15 @@ class _Waiting:
 
 @dataclass(frozen=True)
 class _Stacked:
+    """A merge that applied cleanly on top of the earlier ones in its batch."""
+
     waiting: _Waiting
     merged: Merged
     commit: str
 
 
 class MergeQueue:
-    """One for each run on a worker. Queues on several workers are kept apart by git, which moves a ref only once."""
+    """One run's merges on one worker. Queues on different workers are safe together, as git moves a ref atomically."""
 
     def __init__(self, worktrees: Worktrees) -> None:
         self._worktrees = worktrees
@@ -69,7 +73,7 @@ class MergeQueue:
         return verdict.value
 
     async def publish(self) -> tuple[tuple[Branch, ...], tuple[str, ...]]:
-        """The branch as it stands, and a warning if it had to stay behind."""
+        """Updates the run's branch. Returns it if it has new commits, and a warning if it could not be moved."""
         try:
             async with self._publishing:
                 branch = self._worktrees.branch
@@ -104,7 +108,7 @@ class MergeQueue:
                 await asyncio.wait([draining])
 
     def _commit_work(self, tree: Tree) -> tuple[str, list[str]]:
-        """With the files that still hold the markers of an earlier conflict."""
+        """Commits a worktree's files. Returns the commit, and the files that still hold earlier conflict markers."""
         repository, notes, (content, is_whole) = tree.origin, tree.notes, tree.snapshot()
         if not is_whole:
             raise CallFailed("merge_failed", "The worktree holds a git repository of its own. Remove it, or ignore it.")
@@ -124,7 +128,7 @@ class MergeQueue:
                         each.verdict.set_exception(error)
 
     async def _land(self, batch: list[_Waiting]) -> None:
-        """Whoever it leaves undecided is in the next batch."""
+        """Merges and checks a batch, splitting it if the check fails. Undecided merges go into the next batch."""
         tip, stack, conflicted = await in_thread(self._stack, [each for each in batch if not each.verdict.done()])
         for each, merged in conflicted:
             result = _result(conflicts=list(merged.conflicts), notes=merged.notes)
@@ -156,7 +160,7 @@ class MergeQueue:
         return tip, stack, conflicted
 
     async def _check(self, top: _Stacked) -> JsonObject | None:
-        """In a tree of its own, which holds the commit and nothing that an agent left lying about."""
+        """Runs the check in a fresh worktree, which holds the commit and none of an agent's leftover files."""
         task, spec, context, workspace = (
             top.waiting.task,
             top.waiting.spec,
@@ -182,7 +186,7 @@ class MergeQueue:
         values = [_result(commit=each.commit, check=check) for each in stack]
         for each, value in zip(stack, values, strict=True):
             if each.waiting.verdict.done():
-                return  # called off during the check; the rest are stacked again without it
+                return  # cancelled during the check; the rest are stacked again without it
             try:
                 await each.waiting.record.begin(MergeLanding(value))
             except (Revoked, LeaseLost) as error:  # a pause concerns them all, and is left to the caller
@@ -212,7 +216,7 @@ def _decide(waiting: _Waiting, verdict: MergeVerdict) -> None:
 
 
 def _rebase_tree(tree: Tree, base: str, content: str, conflicts: list[str]) -> None:
-    """Puts the tree's changes on top of the branch, so that an agent there sees what the merge saw."""
+    """Puts a worktree's changes on top of the branch, so that an agent there sees what the merge saw."""
     tree.snapshot()
     tree.move_to(base, content)
     tree.write_notes(Notes(base, tree.notes.key, tuple(conflicts)))

@@ -1,4 +1,4 @@
-"""Where one run's calls work: its workspace and its trees, each with bounds and a shell."""
+"""Where one run's calls work: its workspace and its worktrees, each with bounds and a shell."""
 
 import os
 import secrets
@@ -80,7 +80,7 @@ class RunWorkspace:
         else:
             built = self._in_workspace.get(read_only) or await in_thread(build)
             bounds, guard = self._in_workspace.setdefault(read_only, built)
-        # Python tells a stale cache by a file's size and second, and trees are rewritten faster than that.
+        # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
         extra = {"PYTHONDONTWRITEBYTECODE": "1"} if tree else {}
         return Shell(context.sandbox, bounds, environment_for(self.plan, bounds, {**extra, **context.granted}), guard)
 
@@ -88,8 +88,8 @@ class RunWorkspace:
         return Tree(self.repository, self.trees_folder / name)
 
     def make(self, tree: Tree, base: str, content: str) -> None:
-        """From the pool, if it has one."""
-        tree.remove()  # what a crash left half made
+        """Creates a worktree, reusing a folder from the pool if there is one."""
+        tree.remove()  # a crash may have left it half made
         self._pool.mkdir(parents=True, exist_ok=True)
         for spare in self._pool.iterdir():
             with suppress(FileNotFoundError):  # another call took it
@@ -108,7 +108,7 @@ class RunWorkspace:
             tree.folder.rename(self._pool / secrets.token_hex(6))
 
     def tidy(self) -> None:
-        """For when the run has ended. The temporary folder stays if agents left anything in it."""
+        """Cleans up after the run has ended. The temporary folder stays if agents left anything in it."""
         for leftover in self.trees_folder.glob(".*"):  # the pool, and checks that a crash cut short
             remove_folder(leftover)
         for leftover in self.trees_folder.glob("*.lock"):
@@ -129,7 +129,7 @@ class RunWorkspace:
 
     @cached_property
     def _included(self) -> list[str]:
-        """The ignored files that .worktreeinclude names."""
+        """Returns the ignored files that .worktreeinclude names."""
         if not (patterns := self.repository.root / ".worktreeinclude").is_file():
             return []
         lines = patterns.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
@@ -140,7 +140,10 @@ class RunWorkspace:
         return [str(file) for file in files if not ignored.isdisjoint((file, *file.parents))]
 
     def _borrowed_by(self, tree: Tree) -> tuple[str, ...]:
-        """The checkout's installed dependencies. Its build output is left out: that would be tested in the tree's place."""
+        """Returns the checkout's dependency folders, and creates mount points for them in the worktree.
+
+        Build output is left out, because tests would then run it instead of the worktree's code.
+        """
         root, folders = self.repository.root, []
         for name in (name.rstrip("/") for name in self._ignored if name.endswith("/")):
             is_dependency = (

@@ -1,4 +1,4 @@
-"""The trees of `perdure.worktree()`: made at first use, released once merged, and put away as refs when a run ends."""
+"""The worktrees of `perdure.worktree()`: created at first use, released once merged, archived when a run ends."""
 
 import json
 from pathlib import Path
@@ -44,7 +44,7 @@ class Worktrees:
         return tree
 
     async def shell(self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False) -> Shell:
-        """In the tree, or else in the workspace."""
+        """Returns a shell in the worktree, or in the workspace if `spec` is None."""
         with failing_as("worktree_failed"):
             tree = await self.open(spec, context) if spec else None
         return await self.workspace.shell(context, tree, read_only=read_only, keeps_installs=bool(spec and spec.setup))
@@ -61,7 +61,10 @@ class Worktrees:
         self.workspace.release(self.workspace.tree(spec.name))
 
     def archive(self) -> ArchivedTrees:
-        """For when none of the chain's runs is open. No work is lost, and a resume brings it all back."""
+        """Archives worktrees as refs, and any clone as a bundle, so that a resume can restore all of their work.
+
+        Call it only when none of the chain's runs is open.
+        """
         options = self.workspace.plan.options
         if options.repo is None:
             return self._archive_trees()
@@ -78,7 +81,7 @@ class Worktrees:
             try:
                 warnings += self._archive(self.workspace.tree(notes.parent.name))
             except (GitError, OSError, CallFailed) as error:
-                warnings.append(f"The worktree in {notes.parent} could not be put away: {error}")
+                warnings.append(f"The worktree in {notes.parent} could not be archived: {error}")
         try:
             warnings += filter(None, [self.branch.publish()])
             listed = self.workspace.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
@@ -100,7 +103,7 @@ class Worktrees:
 
     def _archive(self, tree: Tree) -> list[str]:
         repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
-        if tree.folder.name.startswith("isolated-"):  # its call was never heard of again, and a resume may want it
+        if tree.folder.name.startswith("isolated-"):  # its call never finished, and a resume may need it
             _, branches, _ = publish_work(tree, tree.folder.name, None)
             return [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
         content, is_whole = tree.snapshot()

@@ -1,4 +1,4 @@
-"""Waiting that does not count the time for which the machine was asleep or the process frozen."""
+"""A timeout that does not count time during which the machine was asleep or the process was frozen."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -9,7 +9,7 @@ _TICK_SECONDS = 0.5
 
 @asynccontextmanager
 async def awake_timeout(seconds: float) -> AsyncIterator[Callable[[], None]]:
-    """Raises TimeoutError. The function that it gives starts the count again."""
+    """Raises TimeoutError after `seconds` of awake time. Yields a function that restarts the countdown."""
     loop = asyncio.get_running_loop()
     left = seconds
     timer: asyncio.Handle
@@ -20,7 +20,7 @@ async def awake_timeout(seconds: float) -> AsyncIterator[Callable[[], None]]:
 
     def tick(slept: float) -> None:
         nonlocal left, timer
-        left -= slept  # however late this tick is
+        left -= slept  # a late tick counts only the time that it was scheduled for
         if left <= 0:
             deadline.reschedule(loop.time())
         else:

@@ -6,7 +6,7 @@ class PerdureError(Exception):
 
 
 class Refused(PerdureError):
-    """The request is at fault, or the set-up is; nothing was started."""
+    """The request or the setup is wrong, and nothing was started."""
 
 
 class Unreachable(PerdureError):

@@ -1,4 +1,4 @@
-"""The settings at the top of a Markdown file. They look like YAML, and are often written as if it had no rules."""
+"""Reads the settings at the top of a Markdown file. They look like YAML, but are often not valid YAML."""
 
 import re
 import textwrap
@@ -21,12 +21,12 @@ _ODD_SPACE = re.compile(r"[^\S\n ]")
 @dataclass(frozen=True)
 class FrontMatter:
     settings: dict[str, str]
-    """Those that were asked for and have a value. A list's items are joined by commas."""
+    """The requested settings that have a value. A list's items are joined by commas."""
     body: str
 
 
 def front_matter(text: str, path: Path, names: Iterable[str]) -> FrontMatter | None:
-    """None if the text has none. Raises Refused."""
+    """Returns the named settings and the body, or None if the text has no front matter. Raises Refused."""
     if not (found := _BLOCK.match(text)):
         return None
     _, *pieces = _SETTING.split(textwrap.dedent(_ODD_SPACE.sub(" ", found[1].expandtabs())))
@@ -49,7 +49,10 @@ def _loose(key: str) -> str:
 
 
 def _check_not_indented(name: str, written: dict[str, str], path: Path) -> None:
-    """A stray space would make a setting a part of the one above, and an agent would lose its restriction."""
+    """Raises Refused if a stray space makes a setting part of the one above.
+
+    An agent would otherwise lose the restriction that the setting holds.
+    """
     for key, given in written.items():
         opens_block = given.partition("\n")[0].strip()[:1] in ("", "#", "|", ">", "{", "[")
         if not opens_block and name in _INDENTED.findall(given):
@@ -57,7 +60,7 @@ def _check_not_indented(name: str, written: dict[str, str], path: Path) -> None:
 
 
 def _value(given: str) -> str | None:
-    """What is not valid YAML, such as `tools: *`, is taken as it stands. So is a name such as 007 or no."""
+    """Parses a setting's value. Invalid YAML, such as `tools: *`, and names such as 007 or no are kept as written."""
     try:
         value = yaml.load(f"value: {given}", yaml.BaseLoader)["value"]
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Logs, for perdure's own processes. A program that embeds perdure configures structlog itself."""
+"""Logging for perdure's own processes. A program that embeds perdure configures structlog itself."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from structlog.typing import Processor
 
 
 class _Logger(structlog.PrintLogger):
-    """A log on a full disk loses lines, and stops no run."""
+    """A logger that drops lines when the disk is full, so that logging never stops a run."""
 
     def msg(self, message: str) -> None:
         with suppress(OSError):
@@ -22,7 +22,7 @@ class _Logger(structlog.PrintLogger):
 
 
 def configure_logs(*, as_json: bool = False) -> None:
-    """To standard error: readable at a terminal, and JSON Lines otherwise."""
+    """Sends logs to standard error, as readable text at a terminal and as JSON Lines otherwise."""
     level = logging.getLevelNamesMapping().get(os.environ.get("PERDURE_LOG_LEVEL", "").upper(), logging.INFO)
     steps: list[Processor] = [processors.add_log_level, processors.TimeStamper(fmt="iso")]
     if sys.stderr.isatty() and not as_json:

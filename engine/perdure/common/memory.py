@@ -1,11 +1,11 @@
-"""Giving memory back to the system."""
+"""Returns freed memory to the operating system."""
 
 import ctypes
 import gc
 
 
 def release_garbage() -> None:
-    """glibc keeps what one thread has freed for that thread, so another would otherwise take as much again."""
+    """Collects garbage and trims the heap. glibc otherwise keeps freed memory for the thread that freed it."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

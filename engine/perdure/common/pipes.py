@@ -1,4 +1,4 @@
-"""Reading a pipe without holding up the event loop."""
+"""Reads a pipe without blocking the event loop."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,7 +7,7 @@ _LONGEST_LINE = 16 << 20
 
 
 async def lines_of(descriptor: int) -> AsyncIterator[bytes]:
-    """The lines of a pipe, until it closes."""
+    """Yields the lines of a pipe until it closes."""
     reader = asyncio.StreamReader(limit=_LONGEST_LINE)
     with open(descriptor, "rb", buffering=0) as pipe:
         transport, _ = await asyncio.get_running_loop().connect_read_pipe(

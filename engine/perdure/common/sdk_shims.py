@@ -23,7 +23,10 @@ _CONTEXT_FREE_TESTED_ON = "1.38."
 
 
 def set_deadlock_timeout(worker: Worker, seconds: int) -> None:
-    """The SDK takes 2 s without a yield for a deadlock, and has no public setting for it. Honest scripts take longer."""
+    """Sets how long workflow code may run without yielding.
+
+    The SDK reports a deadlock after 2 s and has no public setting for it, but valid scripts can take longer.
+    """
     workflow_worker: Any = getattr(worker, "_workflow_worker", None)
     if not hasattr(workflow_worker, "_deadlock_timeout_seconds"):
         raise Refused(
@@ -34,9 +37,9 @@ def set_deadlock_timeout(worker: Worker, seconds: int) -> None:
 
 
 def with_raw_lone_input(run: F) -> F:
-    """Has the SDK pass a lone input to a variadic `run(self, request: RawValue, *more)` without decoding it.
+    """Makes the SDK pass a single input to a variadic `run(self, request: RawValue, *more)` without decoding it.
 
-    The SDK ignores the annotations of a variadic method, and retries for ever an input that it cannot decode.
+    The SDK ignores the annotations of a variadic method, and retries forever when it cannot decode an input.
     """
     run.__signature__ = inspect.signature(lambda self, request: None)  # type: ignore[attr-defined]
     return run
@@ -49,7 +52,10 @@ def fastest_workflow_runner() -> SandboxedWorkflowRunner:
 
 
 class _ContextFreeRunner(SandboxedWorkflowRunner):
-    """For each payload, the SDK enters the sandbox twice to build contexts that perdure's converter never reads."""
+    """A workflow runner that skips the serialization contexts, which perdure's converter never reads.
+
+    To build them, the SDK would enter the sandbox twice for each payload.
+    """
 
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         return _ContextFree(super().create_instance(det))

@@ -1,4 +1,4 @@
-"""Text from people and models, made safe for where it is going."""
+"""Makes text from people and models safe to display, store and send."""
 
 import difflib
 import re
@@ -12,10 +12,10 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_text(path: Path, *, max_bytes: int) -> str:
-    """A file that a person saved, without its byte-order mark and with plain newlines."""
+    """Returns the text of a user's file, without a byte-order mark and with plain newlines. Raises Refused."""
     try:
         with path.open("rb") as file:
-            data = file.read(max_bytes + 1)  # a pipe has no size to ask for
+            data = file.read(max_bytes + 1)  # the size of a pipe cannot be checked in advance
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError:
@@ -33,12 +33,12 @@ def plain_newlines(text: str) -> str:
 
 
 def well_formed(text: str) -> str:
-    """Without lone surrogates, which no API, database or terminal accepts."""
+    """Replaces lone surrogates, which no API, database or terminal accepts."""
     return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:
-    """With everything that could steer a terminal spelled out."""
+    """Escapes every character that could control a terminal."""
     return HIDDEN_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], well_formed(text))
 
 
@@ -48,7 +48,7 @@ def one_line(text: str, width: int) -> str:
 
 
 def within_bytes(text: str, size: int) -> str:
-    """One line, for Temporal, whose limits are in bytes."""
+    """Shortens text to one line of at most `size` bytes, because Temporal's limits are in bytes."""
     return one_line(text, size).encode()[:size].decode(errors="ignore")
 
 
@@ -71,7 +71,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggestion(unknown: str, known: Iterable[str]) -> str:
-    """A sentence that offers the near names, or else the first few."""
+    """Returns a sentence that suggests similar names, or lists the first few if none is similar."""
     names = sorted(set(known))
     if near := difflib.get_close_matches(unknown[:200], names, cutoff=0.6):
         return f"Did you mean {' or '.join(map(repr, near))}?"

@@ -1,4 +1,4 @@
-"""Blocking work, off the event loop."""
+"""Runs blocking work off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """A thread cannot be cancelled. So a cancelled caller waits for it, and whatever clears up comes after it."""
+    """Runs a function in a thread and returns its result.
+
+    A thread cannot be cancelled, so a cancelled caller waits for it. Cleanup therefore always runs after it.
+    """
     work = asyncio.ensure_future(asyncio.to_thread(function, *args, **kwargs))
     try:
         return await asyncio.shield(work)

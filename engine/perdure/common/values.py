@@ -24,7 +24,7 @@ MAX_VALUE_DEPTH = 128
 
 
 def parse_json(text: str) -> Json:
-    """Standard JSON of bounded depth. Raises ValueError."""
+    """Parses standard JSON. Raises ValueError if it is invalid or nested too deeply."""
     too_deep = ValueError(f"it is nested more than {MAX_VALUE_DEPTH} levels deep")
     try:
         value = json.loads(text, parse_constant=_finite, parse_float=_finite)
@@ -36,7 +36,7 @@ def parse_json(text: str) -> Json:
 
 
 def parse_value(text: str) -> Json:
-    """What a script hands over, which is recorded and so is bounded in size too. Raises ValueError."""
+    """Parses a value from a script. It will be recorded, so its size is limited too. Raises ValueError."""
     if byte_size(text) > MAX_VALUE_BYTES:
         raise ValueError(f"it is larger than the limit of {size_in_words(MAX_VALUE_BYTES)}")
     return parse_json(text)
@@ -57,7 +57,7 @@ def depth_of(value: Json) -> int:
 
 
 def readable_json(value: Json, *, indent: int | None = None) -> str:
-    """JSON for a person or a model to read, with accents left as they are."""
+    """Returns JSON for a person or a model to read, with non-ASCII characters unescaped."""
     return well_formed(json.dumps(value, ensure_ascii=False, indent=indent))
 
 
@@ -71,7 +71,7 @@ def from_plain(plain: Json, kind: "TypeForm[T]") -> T:
 
 
 def encode(value: object) -> str:
-    """ASCII JSON, which carries NUL and lone surrogates without loss."""
+    """Returns ASCII JSON, which carries NUL and lone surrogates without loss."""
     return json.dumps(to_plain(value), separators=(",", ":"))
 
 

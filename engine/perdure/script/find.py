@@ -25,7 +25,7 @@ class Saved:
     scope: str
     path: str
     hidden: bool
-    """Whether its name finds another one first."""
+    """Whether another workflow with the same name is found first."""
     error: str | None
 
 
@@ -36,7 +36,7 @@ def bundled_folder() -> Path:
 
 
 def project_folders(workspace: Path) -> list[Path]:
-    """The workspace and its parents up to the repository's root; outside a repository, the workspace alone."""
+    """Returns the workspace and its parents up to the repository's root, or just the workspace if there is none."""
     upward = [workspace, *workspace.parents]
     root = next((index for index, folder in enumerate(upward) if (folder / ".git").exists()), 0)
     return upward[: root + 1]
@@ -51,17 +51,17 @@ def resolve_script(reference: Reference, workspace: Path) -> Script:
 
 
 def resolve_child(reference: Reference, workspace: Path) -> Script:
-    """As `resolve_script`, for a script that another one asks for, which may not reach outside the workspace."""
+    """Resolves a script that another script calls. Its path may not lead outside the workspace."""
     if reference.file is not None:
         if not _is_within(path := workspace / reference.file, workspace):
             raise Refused(f"scriptPath {reference.file!r} is outside the workspace. Move the script into it.")
-        if os.path.exists(path) and not path.is_file():  # to read a pipe would be to wait for ever
+        if os.path.exists(path) and not path.is_file():  # reading a pipe could block forever
             raise Refused(f"scriptPath {reference.file!r} is not a file. Check the path.")
     return resolve_script(reference, workspace)
 
 
 def find_script(name: str, workspace: Path) -> Script:
-    """The nearest folder wins. Within one, `meta.name` beats the file's name."""
+    """Finds a script by name. The nearest folder wins, and within a folder `meta.name` beats the file's name."""
     scopes = {bundled_folder(): "bundled"} if name.startswith(_BUNDLED_PREFIX) else _folders(workspace)
     name = _composed(name.removeprefix(_BUNDLED_PREFIX))
 
@@ -72,7 +72,7 @@ def find_script(name: str, workspace: Path) -> Script:
 
 
 def _may_be_named(name: str, path: Path) -> bool:
-    """Reading a file is far quicker than checking it. An escape could spell any name."""
+    """Whether a file could define this name, judged without the cost of parsing it. An escape could spell any name."""
     with suppress(Refused):
         text = _composed(read_text(path, max_bytes=MAX_SCRIPT_BYTES))
         return (
@@ -114,7 +114,7 @@ def _not_found(name: str, scopes: dict[Path, str], workspace: Path) -> Refused:
 
 
 def saved_workflows(workspace: Path) -> list[Saved]:
-    """In the order of lookup."""
+    """Returns every saved workflow, in lookup order."""
     saved: list[Saved] = []
     taken: set[str] = set()
     for folder, scope in _folders(workspace).items():
@@ -131,7 +131,7 @@ def saved_workflows(workspace: Path) -> list[Saved]:
 
 
 def _folders(workspace: Path) -> dict[Path, str]:
-    """With the scope of each."""
+    """Returns the folders to search, in order, each mapped to its scope."""
     project = [folder / tool / "workflows" for tool in (".claude", ".bb") for folder in project_folders(workspace)]
     return dict.fromkeys(project, "project") | {_user_folder(): "user", bundled_folder(): "bundled"}
 
@@ -143,7 +143,10 @@ def _user_folder() -> Path:
 def _scripts_in(
     folder: Path, scope: str, workspace: Path, only: Callable[[Path], bool] | None = None
 ) -> dict[Path, Script | Refused]:
-    """An agent can leave a link in the project, and a fault quotes a line of whatever it leads to."""
+    """Loads the scripts in a folder, and maps each path to its script or its error.
+
+    Links out of the project are refused: an agent could create one, and an error would quote a line of its target.
+    """
     allowed = (project_folders(workspace)[-1], _user_folder(), bundled_folder())
     loaded: dict[Path, Script | Refused] = {}
     for path in filter(only, sorted(filter(os.path.isfile, folder.glob("*.js")))):
@@ -168,12 +171,12 @@ def _stem(path: Path) -> str:
 
 
 def _composed(name: str) -> str:
-    """macOS may save the é of a file's name as an e and an accent."""
+    """Normalizes a name to NFC, because macOS may save the é in a file's name as an e and an accent."""
     return unicodedata.normalize("NFC", name)
 
 
 def _declares(broken: Path, name: str) -> bool:
-    """Whether a file that does not parse seems meant, so that its fault is shown and not "no such name"."""
+    """Whether a file that fails to parse declares this name, so that its error is shown instead of "no such name"."""
     with suppress(Refused):
         text = read_text(broken, max_bytes=MAX_SCRIPT_BYTES)
         return re.search(rf"""name['"]?\s*:\s*['"`]{re.escape(name)}['"`]""", text) is not None

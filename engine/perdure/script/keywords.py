@@ -1,4 +1,4 @@
-"""The JSON Schema keywords that mean something else in JavaScript, or that could keep a worker busy for ever."""
+"""Overrides the JSON Schema keywords that differ in JavaScript, or that could keep a worker busy forever."""
 
 import json
 import re
@@ -26,7 +26,7 @@ PATTERN_CHECKER = FormatChecker(formats=())
 
 @cache
 def as_in_javascript(draft: Any) -> Any:
-    """A class of validators, to be used `within_time`."""
+    """Returns the draft's validator class with these keywords overridden. Use it inside `within_time`."""
     stock = draft.VALIDATORS
 
     def reference(*given: Any) -> Any:
@@ -52,7 +52,7 @@ def as_in_javascript(draft: Any) -> Any:
 
 @contextmanager
 def within_time(value: Json) -> Iterator[None]:
-    """Checks of the value raise TimeoutError once they have used far more CPU than its size explains."""
+    """Makes validation raise TimeoutError once it has used far more CPU than the value's size explains."""
     token = _deadline.set(time.thread_time() + _CHECK_SECONDS + _SECONDS_FOR_A_BYTE * len(json.dumps(value)))
     try:
         yield
@@ -67,7 +67,7 @@ def _check_time() -> None:
 
 @lru_cache(maxsize=256)
 def _compiled(pattern: str) -> regex.Pattern[str]:
-    """Respells the two JavaScript forms that `regex` lacks."""
+    """Compiles a JavaScript pattern, after rewriting the two forms that `regex` lacks."""
     respelled = re.sub(r"\\u\{([0-9a-fA-F]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
     respelled = respelled.replace("[^]", r"[\s\S]")
     if _is_too_long_unrolled(respelled):
@@ -76,7 +76,7 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 
 
 def _is_too_long_unrolled(pattern: str) -> bool:
-    """`regex` compiles a{1000} as a thousand copies of a, so nested repeats would take all memory."""
+    """Whether nested repeats would take too much memory. `regex` compiles a{1000} as a thousand copies of a."""
     length = last = 0
     groups: list[int] = []
     for token in _PATTERN_TOKEN.finditer(pattern):

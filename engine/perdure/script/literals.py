@@ -1,4 +1,4 @@
-"""The values that a script writes out, read from its syntax tree without running any of its code."""
+"""Reads literal values from a script's syntax tree without running any of its code."""
 
 import quickjs
 from tree_sitter import Node
@@ -19,7 +19,7 @@ _NOT_LITERAL = {
 
 
 class NodeFault(Exception):
-    """What is wrong at a node. Only one that reaches a person is worth turning into a ScriptError."""
+    """An error at a syntax node. It is converted to a ScriptError only if it will be shown to a person."""
 
     def __init__(self, message: str, node: Node) -> None:
         super().__init__(message)
@@ -31,11 +31,11 @@ def parts_of(node: Node) -> list[Node]:
 
 
 def literal_value(node: Node) -> Json:
-    """QuickJS decodes the literal, once the tree has shown that it holds no code. Raises NodeFault."""
+    """Checks that a node holds no code, then decodes it with QuickJS. Raises NodeFault."""
     _check_literal(node, depth=0)
     source = (node.text or b"").decode()
     if node.type in ("string", "template_string") and "\\" not in source:
-        return source[1:-1]  # a script may have thousands, and a context is slow to make
+        return source[1:-1]  # a script may have thousands of strings, and a context is slow to create
     try:
         return parse_json(quickjs.Context().eval(f"'use strict'; JSON.stringify({source})"))
     except quickjs.JSException as error:

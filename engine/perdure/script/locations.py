@@ -1,4 +1,4 @@
-"""From a byte in a script's source, or a place in the body that runs, to a place that a person can find."""
+"""Converts positions in a script's source, or in its edited body, to lines and columns that a person can find."""
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
@@ -19,7 +19,7 @@ class SourceLines:
 
 
 class BodyMap:
-    """Made once for a script, because each of its thousands of items may throw."""
+    """Maps positions in the edited body to the source. It is built once per script, as thousands of items may throw."""
 
     def __init__(self, script: Script) -> None:
         self._source = SourceLines(script.path, script.source)
@@ -39,5 +39,5 @@ class BodyMap:
 
 
 def _starts_of(lines: list[bytes]) -> list[int]:
-    """With where one more would start."""
+    """Returns the offset of each line, followed by the offset at which one more would start."""
     return [0, *accumulate(len(line) + 1 for line in lines)]

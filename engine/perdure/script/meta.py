@@ -12,7 +12,7 @@ _GRANTS = ("network", "exec")
 
 
 def meta_literal(statement: Node) -> Node | None:
-    """The value in `export const meta = VALUE`, if that is what the statement is."""
+    """Returns the value in `export const meta = VALUE`, or None for any other statement."""
     declaration = statement.child_by_field_name("declaration") if statement.type == "export_statement" else None
     if declaration is None or declaration.children[0].type != "const" or len(parts_of(declaration)) != 1:
         return None
@@ -38,7 +38,7 @@ def read_meta(node: Node) -> Meta:
         name=fields["name"],
         description=fields["description"],
         when_to_use=_text(fields.get("whenToUse")),
-        # Phases only shape the display, so a malformed one is passed over, as Claude Code does.
+        # Phases only affect the display, so a malformed one is ignored, as it is in Claude Code.
         phases=tuple(
             Phase(phase["title"], _text(phase.get("detail")))
             for phase in phases

@@ -1,4 +1,4 @@
-"""Every static check of a script. tree-sitter finds things in it; QuickJS has the last word on its syntax."""
+"""Runs every static check of a script. tree-sitter searches the code, and QuickJS decides if its syntax is valid."""
 
 import re
 from contextlib import suppress
@@ -33,7 +33,7 @@ def load_script(path: Path) -> Script:
 
 
 def parse_script(text: str, path: str = INLINE_PATH) -> Script:
-    """Raises Refused, or its ScriptError where the fault has a place."""
+    """Parses and checks a script. Raises Refused, or its subclass ScriptError if the error has a location."""
     if byte_size(text) > MAX_SCRIPT_BYTES:
         limit = size_in_words(MAX_SCRIPT_BYTES)
         raise Refused(f"{path} is larger than the limit of {limit}. Pass its data as args instead.")

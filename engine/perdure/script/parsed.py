@@ -1,4 +1,4 @@
-"""A checked script, as a run records it, and the faults that have a place in it."""
+"""A checked script, as a run records it, and the errors and warnings that point into its source."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class Location:
     source_line: str
 
     def describe(self, message: str) -> str:
-        """The message as a compiler gives it: the place, then the line with a caret."""
+        """Formats a message as a compiler does: the location, then the source line with a caret."""
         start = max(0, min(self.column - _EXCERPT_WIDTH // 2, len(self.source_line) - _EXCERPT_WIDTH))
         line = self.source_line.replace("\t", " ")
         indent = len(printable(line[start : self.column - 1]))
@@ -61,7 +61,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Reference:
-    """How a script is asked for. Exactly one field is set."""
+    """Identifies a script by name, by path or by its text. Exactly one field is set."""
 
     name: str | None = None
     file: str | None = None
@@ -69,7 +69,7 @@ class Reference:
 
     @staticmethod
     def from_argument(argument: Json) -> "Reference | None":
-        """What the first argument of `workflow()` asks for."""
+        """Returns the script that the first argument of `workflow()` refers to, or None if it is malformed."""
         match argument:
             case str(name) | {"name": str(name)}:
                 return Reference(name=name)
@@ -91,7 +91,7 @@ class ScriptWarning:
 
 @dataclass(frozen=True)
 class Selection:
-    """BB's choice of a model, as far as it is written out. None is a value that is computed, or missing."""
+    """A BB script's choice of model, as far as it is given in literals. A computed or missing value is None."""
 
     location: Location
     provider: str | None
@@ -107,7 +107,7 @@ class Script:
     meta: Meta
     edits: tuple[Edit, ...] = ()
     children: tuple[Reference, ...] = ()
-    """The `workflow()` calls whose target is written out."""
+    """The targets of the `workflow()` calls whose first argument is a literal."""
     warnings: tuple[ScriptWarning, ...] = ()
     selections: tuple[Selection, ...] = ()
 
@@ -116,7 +116,7 @@ class Script:
         return ".bb" in self.path.split("/")
 
     def body(self) -> str:
-        """The code that runs: the source with its edits."""
+        """Returns the code to execute, which is the source with its edits applied."""
         source, pieces, position = self.source.encode(), [], 0
         for edit in self.edits:
             pieces += [source[position : edit.offset], edit.inserted.encode()]

@@ -1,4 +1,4 @@
-"""A value in the shape of a schema, for runs with stub answers."""
+"""Generates a value that fits a schema, for runs with stub answers."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _NEGATED = re.compile(r"no[A-Z_]")
 
 
 def sample(schema: Schema) -> Json:
-    """It fits the schema, unless that has a `pattern` or conditions."""
+    """Returns a value that fits the schema, unless the schema has a `pattern` or conditions."""
     return _Sampler(schema).value(schema.document, "value", depth=0, index=0)
 
 
@@ -58,7 +58,7 @@ class _Sampler:
         return text[-int(part["maxLength"]) :][: int(part["maxLength"])] if "maxLength" in part else text
 
     def _flattened(self, part: Json, depth: int) -> JsonObject:
-        """One schema made of this one, all of its `allOf`, and the first of its alternatives."""
+        """Merges a schema with all of its `allOf` branches and the first of its alternatives."""
         part = self._schema.follow(part)
         if not isinstance(part, dict) or depth > 64:
             return {}
@@ -73,7 +73,7 @@ class _Sampler:
 
 
 def _is_complaint(name: str, part: Json) -> bool:
-    """Text has no empty form that is sure to fit, so an optional one is left out."""
+    """Whether an optional field reports a problem and should be omitted, since empty text might not fit its schema."""
     return bool(_BAD_NEWS.search(name)) and not (
         isinstance(part, dict) and {"array", "boolean", "integer", "number"} & {*types_of(part)}
     )

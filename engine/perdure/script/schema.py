@@ -43,7 +43,7 @@ class InvalidSchema(ValueError):
 
 
 class Schema:
-    """A schema that has been checked. Raises InvalidSchema."""
+    """A JSON Schema that has been checked. The constructor raises InvalidSchema."""
 
     def __init__(self, document: Json) -> None:
         if not isinstance(document, dict | bool):
@@ -71,7 +71,7 @@ class Schema:
         self._validator = as_in_javascript(draft)(_for_validation(document), registry=Registry())
 
     def follow(self, part: Json) -> Json:
-        """The schema that `part` stands for, through any `$ref`."""
+        """Returns the schema that `part` stands for, following any `$ref`."""
         for _ in range(MAX_SCHEMA_DEPTH):
             if not (isinstance(part, dict) and isinstance(part.get("$ref"), str)):
                 return part
@@ -82,7 +82,7 @@ class Schema:
         raise InvalidSchema("a $ref leads back to itself.")
 
     def faults(self, value: Json, name: str = "value") -> str | None:
-        """What is wrong with the value, in words for a person or a model."""
+        """Returns what is wrong with the value, in words for a person or a model, or None if it is valid."""
         try:
             with within_time(value):
                 errors = [best_match([error]) for error in islice(self._validator.iter_errors(value), _MAX_FAULTS)]
@@ -115,7 +115,7 @@ class Schema:
         return self._coerce(value, {"anyOf": described}) if described else value
 
     def _alternatives(self, part: Json) -> list[JsonObject]:
-        """It and its branches, each once however many `$ref`s lead there."""
+        """Returns a schema and its branches, each only once however many `$ref`s lead to it."""
         found: dict[int, JsonObject] = {}
         level = [part]
         for _ in range(_MAX_BRANCH_DEPTH + 1):
@@ -132,7 +132,7 @@ class Schema:
 
 
 def types_of(part: JsonObject) -> list[str]:
-    """The types that a schema names, or implies by its other keywords."""
+    """Returns the types that a schema names, or implies by its other keywords."""
     if "type" in part:
         return part["type"] if isinstance(part["type"], list) else [part["type"]]
     if allowed := part.get("enum", [part["const"]] if "const" in part else []):
@@ -143,7 +143,7 @@ def types_of(part: JsonObject) -> list[str]:
 
 
 def element(part: JsonObject, index: int) -> Json:
-    """The schema of an array's item."""
+    """Returns the schema of the array item at `index`."""
     items = part.get("items")
     leading, rest = (
         (items, part.get("additionalItems")) if isinstance(items, list) else (part.get("prefixItems"), items)
@@ -179,7 +179,7 @@ def _path(error: ValidationError | SchemaError, root: str) -> str:
 
 
 def _for_validation(document: Json) -> Json:
-    """A copy with `nullable` spelled out, and without `$schema`, which would bring back the stock keywords."""
+    """Returns a copy with `nullable` expanded and without `$schema`, which would restore the standard keywords."""
     copy = json.loads(json.dumps(document))
     for part in subschemas(copy):
         part.pop("$schema", None)

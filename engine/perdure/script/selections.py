@@ -1,4 +1,4 @@
-"""Finds the `provider`, `model` and `reasoningLevel` that a script writes out."""
+"""Finds the `provider`, `model` and `reasoningLevel` that a script gives as literals."""
 
 from tree_sitter import Node
 
@@ -11,7 +11,10 @@ _MAX_SELECTIONS = 200
 
 
 def selections_in(lines: SourceLines, options: list[Node], elsewhere: list[Node]) -> tuple[Selection, ...]:
-    """`options` are passed straight to agent(). An object `elsewhere` counts only if it has all three keys."""
+    """Returns the distinct model selections in a script.
+
+    `options` are the objects passed directly to agent(). An object in `elsewhere` counts only if it has all three keys.
+    """
     found: dict[tuple[object, ...], Selection] = {}
     passed = set(options)
     for node in sorted({*options, *elsewhere}, key=lambda node: node.start_byte):
@@ -26,7 +29,7 @@ def selections_in(lines: SourceLines, options: list[Node], elsewhere: list[Node]
 
 
 def _fields(node: Node) -> tuple[dict[str, str | None], bool]:
-    """With whether a spread or a computed key may add more."""
+    """Returns an object's selection fields, and whether a spread or a computed key may add more."""
     values: dict[str, str | None] = {}
     is_open = False
     for part in parts_of(node):

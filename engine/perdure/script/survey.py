@@ -1,4 +1,4 @@
-"""What the static checks look for in a script's syntax tree, found in one walk.
+"""Collects the syntax nodes that the static checks need, in one walk of the tree.
 
 A tree-sitter query would be shorter, but its time grows with the square of the tree's depth.
 """
@@ -15,13 +15,15 @@ _DECLARING = {"variable_declarator", "function_declaration", "class_declaration"
 
 @dataclass
 class Survey:
+    """The nodes of a script that the static checks look at, by kind."""
+
     imports: list[Node] = field(default_factory=list)
     exports: list[Node] = field(default_factory=list)
     throws: list[Node] = field(default_factory=list)
     spreads: list[Node] = field(default_factory=list)
-    """Into an object."""
+    """The spread elements in object literals."""
     children: list[Node] = field(default_factory=list)
-    """The first arguments of `workflow()` that may be written out."""
+    """The first arguments of `workflow()` calls that may be literals."""
     unrepeatable: list[Node] = field(default_factory=list)
     agent_options: list[Node] = field(default_factory=list)
     with_level: list[Node] = field(default_factory=list)
@@ -75,7 +77,7 @@ def survey(root: Node) -> Survey:
 
 
 def _word(node: Node, part: str) -> bytes:
-    """Empty unless that part is a name or a string. The text of any other may be most of the script."""
+    """Returns a child's text if it is a name or a string, or else empty bytes, since other nodes can be huge."""
     child = node.child_by_field_name(part)
     return child.text or b"" if child and child.type in ("identifier", "property_identifier", "string") else b""
 

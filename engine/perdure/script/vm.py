@@ -1,4 +1,4 @@
-"""One script in one QuickJS context. JSON goes in and requests come out; the script calls no Python."""
+"""Runs one script in one QuickJS context. JSON goes in and requests come out; the script calls no Python."""
 
 import json
 import re
@@ -14,9 +14,9 @@ from perdure.common.values import JsonObject
 from perdure.script.parsed import Script
 
 THROW_HOOK = "$perdureThrow"
-"""Wraps every thrown value, so that one which is not an Error still has a place."""
+"""The function that wraps every thrown value, so that one which is not an Error still has a location."""
 SPREAD_HOOK = "$perdureSpread"
-"""Wraps what an object spreads, because QuickJS spreads a string as nothing."""
+"""The function that wraps every value spread into an object, because QuickJS ignores a spread string."""
 
 CPU_SECONDS = 10.0
 MEMORY_BYTES = 512 << 20
@@ -31,15 +31,15 @@ _PRELUDE = "\n".join(
 
 
 class OutOfMemory(Exception):
-    """The script passed its memory limit."""
+    """The script exceeded its memory limit."""
 
 
 class OutOfTime(Exception):
-    """The script passed its CPU limit."""
+    """The script exceeded its CPU limit."""
 
 
 class Crowded(Exception):
-    """Other threads used up the allowance first, so nothing is known about the script. Try again with more."""
+    """Other threads used up the CPU allowance, so the script may not be at fault. Retry with more headroom."""
 
     def __init__(self, headroom: float) -> None:
         super().__init__("the script was interrupted while other threads were busy")
@@ -69,14 +69,14 @@ class CpuAllowance:
 
 
 def _as_function(body: str) -> str:
-    """The body starts on the second line."""
+    """Wraps a script's body in a function. The body starts on the second line."""
     return f"(({THROW_HOOK}, {SPREAD_HOOK}) => async () => {{'use strict';\n{body}\n}})"
 
 
 def syntax_error(body: str) -> tuple[str, int, int] | None:
-    """The message, line and byte column of the first syntax error. Nothing is run."""
+    """Returns the message, line and byte column of the first syntax error, or None. No code is run."""
     context = quickjs.Context()
-    # No stray bracket closes both wrappers.
+    # A stray bracket could close one of these wrappers without an error, but not both.
     for wrapped in (f"async function body() {{'use strict';\n{body}\n}}", _as_function(body)):
         try:
             context.eval(f"throw 'parsed'; {wrapped}")
@@ -89,7 +89,7 @@ def syntax_error(body: str) -> tuple[str, int, int] | None:
 
 
 class Vm:
-    """Each method runs the script until it waits, and gives what it asked for on the way (js/host.js)."""
+    """A script's interpreter. Each step runs the script until it waits, and returns its requests (js/host.js)."""
 
     def __init__(self, script: Script, config: JsonObject, *, memory_bytes: int = MEMORY_BYTES) -> None:
         self.script = script
@@ -97,7 +97,7 @@ class Vm:
         self._context = quickjs.Context()
         self._context.set_max_stack_size(_SCRIPT_STACK_BYTES)
         body = script.body()
-        # QuickJS gives all code one file name, so a frame is the script's if its line is.
+        # QuickJS uses one file name for all code, so the script's stack frames are recognized by line number.
         last_line = body.count("\n") + 2
         install = self._context.eval("\n" * last_line + f"(configJson => {{'use strict';\n{_PRELUDE}\n}})")
         own = {"path": script.path, "lastLine": last_line, "takenAtOnce": _TAKEN_AT_ONCE}

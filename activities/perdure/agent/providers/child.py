@@ -1,4 +1,4 @@
-"""A provider's program, spoken to in lines of JSON. It outlives neither its agent nor the worker."""
+"""Runs a provider's program and exchanges JSON lines with it. It outlives neither its agent nor the worker."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ class Child(asyncio.SubprocessProtocol):
         self._exited = asyncio.Event()
 
     async def start(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
-        """Call `stop` afterwards, even if this raises."""
+        """Starts the program. Call `stop` afterwards, even if this raises."""
         watched, self._lifeline = os.pipe()
         guarded = "/bin/sh", "-c", _LIFELINE, "sh", f"/dev/fd/{watched}", *argv
         try:
@@ -38,7 +38,7 @@ class Child(asyncio.SubprocessProtocol):
             os.close(watched)
 
     def send(self, message: JsonObject) -> None:
-        """If the program has ended, `receive` says so."""
+        """Sends a message. If the program has ended, this does nothing and `receive` raises Ended."""
         stdin = self._transport and self._transport.get_pipe_transport(0)
         if stdin and not stdin.is_closing():
             stdin.write(readable_json(message).encode() + b"\n")  # type: ignore[attr-defined]
@@ -75,7 +75,7 @@ class Child(asyncio.SubprocessProtocol):
                         self._messages.put_nowait(message)
 
     def process_exited(self) -> None:
-        self._kill_group()  # what it left may hold the pipes
+        self._kill_group()  # its children may still hold the pipes
         self._exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -88,7 +88,7 @@ class Child(asyncio.SubprocessProtocol):
 
 
 class Ended(ProviderError):
-    """A program that was killed is worth starting again. One that gave up by itself would do so again."""
+    """The program has ended. This is retried if it was killed, but not if it exited by itself, as it would again."""
 
     def __init__(self, title: str, code: int | None, stderr: bytearray) -> None:
         said = one_line(stderr.decode(errors="replace")[-500:], 500)

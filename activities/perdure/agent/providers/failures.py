@@ -1,4 +1,4 @@
-"""Sorts what a provider says of a failed request."""
+"""Classifies the errors that providers report."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _SHORTEST_SECRET = 8
 def sorted_failure(
     status: int | None, said: str, *, secrets: Iterable[str], key_remedy: str = "", may_be_billed: bool
 ) -> ProviderError:
-    """With no status, the request or its reply was lost on the way."""
+    """Returns the ProviderError for a failure, with secrets hidden. No status means the request or reply was lost."""
     for secret in secrets:
         said = said.replace(secret, "[the key]") if len(secret) >= _SHORTEST_SECRET else said
     message = one_line(said, 500)

@@ -1,7 +1,7 @@
-"""A line to a program that runs a turn loop of its own, and is held at each tool call so that perdure's loop leads.
+"""A model session with a program that has its own turn loop. It is held at each tool call so that perdure's loop leads.
 
-Whenever the two could disagree, the program is ended, and the next request takes its session up again at the last
-reply in the transcript. An outage, a reply that was cut off and a crash of the worker are thus all the same case.
+Whenever the two loops could disagree, the program is stopped, and the next request resumes its session at the last
+reply in the transcript. An outage, a reply that was cut off and a worker crash are therefore all handled alike.
 """
 
 import asyncio
@@ -29,10 +29,10 @@ class Program(Protocol):
     """Where the last reply ends, in the program's own record."""
 
     async def start(self, request: Request, bookmark: JsonObject | None) -> None:
-        """Goes on from the bookmark, or else from the transcript alone. Raises SessionGone."""
+        """Continues from the bookmark, or from the transcript alone if there is none. Raises SessionGone."""
 
     async def tell(self, blocks: list[JsonObject]) -> None:
-        """The results of the calls that it waits on, or else text."""
+        """Sends the program the results of the calls that it is waiting for, or else text."""
 
     async def next_reply(self, heard: Callable[[], None], on_content: Callable[[], None]) -> Reply: ...
 
@@ -49,7 +49,7 @@ async def program_session(folder: Path, new_program: Callable[[], Program]) -> A
 
 
 def news_in(messages: list[JsonObject]) -> list[JsonObject]:
-    """What has been said to the model since its last reply."""
+    """Returns the blocks that have been added for the model since its last reply."""
     return messages[-1]["content"] if messages[-1]["role"] == "user" else []
 
 
@@ -59,7 +59,7 @@ def result_blocks(result: JsonObject) -> list[JsonObject]:
 
 
 def own_tools(request: Request) -> list[JsonObject]:
-    """Those that perdure runs."""
+    """Returns the request's tools that perdure runs itself."""
     return [tool for tool in request.tools if "input_schema" in tool]
 
 
@@ -135,7 +135,7 @@ class _ProgramSession:
             return {}
 
     def _keep_bookmark(self, messages: list[JsonObject], reply: Reply, bookmark: JsonObject) -> None:
-        """The one before is kept too, since the worker may die before this reply is in the transcript."""
+        """Saves a reply's bookmark, and keeps the previous one in case the worker dies before the reply is stored."""
         kept = {key: mark for key, mark in self._read_bookmarks().items() if key == _last_reply_key(messages)}
         kept[_key(len(messages), reply.content if reply.stop_reason == "tool_use" else [])] = bookmark
         draft = self._bookmarks.with_suffix(".new")

@@ -1,4 +1,4 @@
-"""A transcript as one message, for a program that has lost its session and cannot be handed earlier turns."""
+"""Turns a transcript into one message, for a program that has lost its session and cannot load earlier turns."""
 
 from perdure.agent.prompts import prompt
 from perdure.agent.providers.program_session import result_blocks
@@ -14,7 +14,7 @@ def retold(messages: list[JsonObject]) -> list[JsonObject]:
     if not later:
         return list(task["content"])
     lines = [line for message in later for block in message["content"] if (line := _line(message["role"], block))]
-    # Long results give way first, so that every call is still named.
+    # Long results are shortened first, so that every call is still named.
     room = _LONGEST_RECORD
     while room > _SHORTEST_BLOCK and sum(min(len(line), room) for line in lines) > _LONGEST_RECORD:
         room //= 2

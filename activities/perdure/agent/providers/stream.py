@@ -40,7 +40,7 @@ class ReplyBuilder:
                 self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
 
     def reply(self) -> Reply | None:
-        """None if the stream ended before the model did."""
+        """Returns the complete reply, or None if the stream ended before the model finished."""
         if not self._ending.get("stop_reason"):
             return None
         for (index, field), pieces in self._pieces.items():

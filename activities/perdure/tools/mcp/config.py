@@ -1,4 +1,4 @@
-"""Reads the usual .mcp.json."""
+"""Reads MCP server settings in the usual .mcp.json format."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -25,21 +25,21 @@ class Server:
     url: str = ""
     headers: dict[str, str] = field(default_factory=dict)
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 300_000
-    """For one call, in milliseconds."""
+    """The timeout for one call, in milliseconds."""
     disabled: bool = False
     enabled: bool = True
     ignored: tuple[str, ...] = ()
-    """The keys that it has for other programs."""
+    """The keys in the server's entry that only other programs use."""
 
 
 def read_servers(files: Iterable[str]) -> dict[str, Server]:
-    """With their `${NAME}`s as written. Of two with one name, the later file's holds."""
+    """Returns the enabled servers, with `${NAME}` unexpanded. If two have the same name, the later file wins."""
     servers: dict[str, Server] = {}
     for file in files:
         try:
             document = parse_json(read_text(Path(file), max_bytes=_MAX_BYTES))
         except ValueError as error:
-            raise Refused(f"{file} is not valid JSON: {error}. Mend it.") from None
+            raise Refused(f"{file} is not valid JSON: {error}. Fix it.") from None
         if not (isinstance(document, dict) and isinstance(document.get("mcpServers"), dict)):
             raise Refused(f'{file} names no servers. Write it like {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
         servers |= {name: _server(name, given, file) for name, given in document["mcpServers"].items()}
@@ -51,7 +51,7 @@ def variables_in(servers: Mapping[str, Server]) -> list[str]:
 
 
 def expanded(server: Server, variables: Mapping[str, str]) -> Server:
-    """Raises Refused if a variable has no value."""
+    """Returns a server's settings with variables substituted. Raises Refused if a variable has no value."""
 
     def value(found: re.Match[str]) -> str:
         if found[2] is None and found[1] not in variables:
@@ -77,7 +77,7 @@ def _server(name: str, given: Json, file: str) -> Server:
     try:
         server = from_plain(given, Server)
     except msgspec.ValidationError as error:
-        raise Refused(f"The server {name!r} in {file} is not valid: {error}. Mend it.") from None
+        raise Refused(f"The server {name!r} in {file} is not valid: {error}. Fix it.") from None
     is_local = server.type == "stdio" or (server.type is None and not server.url)
     if server.enabled and not server.disabled and (bool(server.command), bool(server.url)) != (is_local, not is_local):
         raise Refused(f'The server {name!r} in {file} needs a "command", or else a "url" and the type "http".')

@@ -32,7 +32,7 @@ _LIFELINE = (
 
 
 class Connection:
-    """The SDK's client must be left in the task that entered it, so a task of its own holds it."""
+    """A connection to one server. A dedicated task holds the SDK's client, which must exit in the task it entered."""
 
     def __init__(self, name: str, server: Server, cwd: str, shell: Mapping[str, str], secrets: list[str]) -> None:
         self.server, self._name, self._cwd, self._shell = server, name, cwd, shell
@@ -44,9 +44,9 @@ class Connection:
         self._heard_at = 0.0
 
     async def ask(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        """Raises ToolError."""
+        """Sends a request, connecting first if necessary. Raises ToolError."""
         ready, client = await self._connected()
-        # Found out by the call itself, a death in a quiet spell would leave that call's outcome unknown.
+        # Probe after an idle period. If the call itself found the server dead, its outcome would be unknown.
         if time.time() - self._heard_at > _QUIET_SECONDS and await _probe(client) == "gone":
             self._drop(ready)
             ready, client = await self._connected()
@@ -134,11 +134,11 @@ class Connection:
     def _redacted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
-        return one_line(re.sub(r"(https?://)\S+", r"\1...", text)[-1000:], 1000)  # a URL may hold one, respelled
+        return one_line(re.sub(r"(https?://)\S+", r"\1...", text)[-1000:], 1000)  # a URL may hold an encoded secret
 
 
 async def _probe(client: Client) -> Literal["alive", "silent", "gone"]:
-    """One that is silent may only be busy with another call."""
+    """Checks whether a server responds. A silent server may only be busy with another call."""
     try:
         await asyncio.wait_for(client.list_tools(), 5)
     except Exception as error:

@@ -39,7 +39,10 @@ class Servers:
         self._calls = 0
 
     def settings(self) -> dict[str, Server]:
-        """Raises Refused unless they are as when the run began: an agent may have had a hand in any change."""
+        """Returns the servers' settings.
+
+        Raises Refused if they have changed since the run began, because an agent may have changed them.
+        """
         if self._settings is None:
             found = read_servers(files := self._plan.options.mcp_config)
             if self._plan.mcp_digest not in (None, digest(found)):
@@ -53,12 +56,12 @@ class Servers:
         return self._settings
 
     async def discover(self) -> tuple[McpTool, ...]:
-        """Raises Refused if any server does not answer."""
+        """Returns the tools of every server. Raises Refused if any server does not answer."""
         names = list(self.settings())
         try:
             listed = await asyncio.gather(*(self._connection(name).ask(_list_tools) for name in names))
         except ToolError as error:
-            raise Refused(f"{error}\nMend it, or take it out of {', '.join(self._plan.options.mcp_config)}.") from None
+            raise Refused(f"{error}\nFix it, or take it out of {', '.join(self._plan.options.mcp_config)}.") from None
         finally:
             await self.close()
         found: dict[str, McpTool] = {}
@@ -92,7 +95,7 @@ class Servers:
             result = await self._connection(tool.server).ask(lambda client: client.call_tool(tool.own_name, given))
         finally:
             self._calls -= 1
-            if not self._calls:  # only one worker hears that a run has ended
+            if not self._calls:  # close when idle, because only one worker is told that a run has ended
                 self._idle = asyncio.get_running_loop().call_later(
                     _IDLE_SECONDS, lambda: asyncio.ensure_future(self.close())
                 )

@@ -1,1 +1,1 @@
-"""The engine's own use of git: repositories, private trees, branches and bundles."""
+"""The engine's own use of git: repositories, worktrees, branches and bundles."""

@@ -18,7 +18,7 @@ class Merged:
     """A git tree, with markers in it if there are conflicts."""
     conflicts: tuple[str, ...]
     notes: str
-    """What git says of the conflicts. Some kinds leave no markers."""
+    """git's messages about the conflicts. Some kinds of conflict leave no markers."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class RunBranch:
 
     @property
     def _root(self) -> str:
-        """Where the branch began, which a later run's base commit may have passed."""
+        """Returns the ref that marks where the branch began, which may be before a later run's base commit."""
         return f"refs/perdure/roots/{self.name}"
 
     def tip(self) -> str:
         return self.repository.commit_of(self.ref) or self.base
 
     def claim(self) -> None:
-        """For a new run. It may go on from a branch that perdure made, and from no other."""
+        """Claims the branch for a new run. Raises Refused if the name is invalid or perdure did not make the branch."""
         git, name = self.repository.git, self.name
         if (
             name.startswith("-")
@@ -83,7 +83,7 @@ class RunBranch:
         return self.repository.commit_of(commit) is not None and self._is_ancestor(commit, self.tip())
 
     def merge(self, onto: str, work: str) -> Merged:
-        """Touches no files. The user's merge drivers are programs, so git's own stands in for them."""
+        """Merges two commits without touching files. git's own driver replaces the user's, which are programs."""
         drivers = {
             key: "git merge-file %A %O %B"
             for _, key, _ in self.repository.configuration
@@ -111,7 +111,7 @@ class RunBranch:
         return self.repository.commit(content, parent, f"{text}\n\n{trailer}Perdure-Run: {' '.join(run_id.split())}\n")
 
     def advance(self, old: str, new: str) -> bool:
-        """False if something else has moved it first."""
+        """Moves the private ref from `old` to `new`. Returns False if something else moved it first."""
         if is_first := self.repository.commit_of(self.ref) is None:
             self.repository.set_ref(self._root, old)
         try:
@@ -123,7 +123,7 @@ class RunBranch:
         return True
 
     def publish(self) -> str | None:
-        """Gives a warning if the branch had to stay behind."""
+        """Moves the branch to the private ref. Returns a warning if it could not be moved."""
         tip, public = self.repository.commit_of(self.ref), self.repository.commit_of(self._public)
         if tip is None or tip == public:
             return None
@@ -131,7 +131,7 @@ class RunBranch:
             return f"{self.name} has commits that the run did not make, so it was not moved. Take the rest: git merge {self.ref}"
         self.repository.unlock(self._public)
         try:
-            self.repository.git("branch", "--force", "--no-track", self.name, tip)  # it also knows of rebases
+            self.repository.git("branch", "--force", "--no-track", self.name, tip)  # this also refuses during a rebase
         except GitError as error:
             if "cannot force update" not in str(error).lower():
                 raise

@@ -1,4 +1,4 @@
-"""The work in a checkout, as a git bundle that needs only the base commit, and back again."""
+"""Saves the work in a checkout as a git bundle that needs only the base commit, and restores it."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -11,7 +11,7 @@ _STASH = "refs/stash"
 
 
 def save_work(repository: Repository, bundle: Path, base: str, fetched: Collection[str]) -> bool:
-    """`fetched` is what the remote's refs pointed at. Gives whether all of the work could be saved."""
+    """Writes the bundle, and returns whether all of the work was saved. `fetched` holds the remote refs' targets."""
 
     def listed(*arguments: str, new: Collection[str], old: Collection[str]) -> list[str]:
         revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
@@ -38,7 +38,7 @@ def save_work(repository: Repository, bundle: Path, base: str, fetched: Collecti
     if not listed("rev-list", "--max-count=1", new=[head, *changed], old=fetched):
         bundle.unlink(missing_ok=True)
         return is_whole
-    # A bundle has no room for a ref that points at or below the base, or for the stash's log. This commit lists both.
+    # A bundle cannot hold a ref that points at or below the base, or the stash's log. This commit lists both.
     stashes = repository.git("rev-list", "--walk-reflogs", _STASH).split() if repository.commit_of(_STASH) else []
     lines = [*(f"{target} {ref}" for ref, target in refs.items() if ref in changed or not ref.startswith("refs/tags/"))]
     lines += (f"{commit} {_STASH}" for commit in reversed(stashes))
@@ -49,7 +49,7 @@ def save_work(repository: Repository, bundle: Path, base: str, fetched: Collecti
 
 
 def restore_refs(repository: Repository, bundle: Path) -> tuple[str, str]:
-    """Gives a commit of the files as they were, whose parent was HEAD, and the branch that HEAD was on."""
+    """Restores a bundle's refs. Returns a commit of the saved files, whose parent was HEAD, and HEAD's branch."""
     repository.git("fetch", "--quiet", str(bundle), "+refs/*:refs/*")
     branch, _, refs = repository.git("log", "--no-show-signature", "-1", "--format=%B", _STATE).partition("\n\n")
     for target, ref in (line.split(" ") for line in refs.split("\n") if line):

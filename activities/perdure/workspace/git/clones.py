@@ -32,12 +32,12 @@ class Clone:
         return self._beside("bundle")
 
     def lock(self) -> AsyncFileLock:
-        """For while it is made or cleared away, and no open run in the store says that it is in use."""
+        """Returns the lock to hold while creating or removing the clone, when no open run marks it as in use."""
         self.path.parent.mkdir(exist_ok=True)
         return AsyncFileLock(self._beside("lock"))
 
     def make(self, url: str, ref: str | None) -> None:
-        """As an earlier run of its chain left it, if there was one. Raises Refused."""
+        """Clones the repository, and restores any work that an earlier run of the chain left. Raises Refused."""
         if self.path.exists():
             return
         (draft := self._part()).mkdir(parents=True)
@@ -64,7 +64,7 @@ class Clone:
             remove_folder(draft)
 
     def commit_at(self, flag: str, ref: str) -> str:
-        """As the remote now has it. No ref of the checkout's counts, since agents can write those. Raises Refused."""
+        """Resolves a ref on the remote. Local refs are ignored, since agents can write them. Raises Refused."""
         repository = _repository_at(self.path)
         names = {
             *full_names(ref),
@@ -85,7 +85,7 @@ class Clone:
         return found
 
     def archive(self) -> str | None:
-        """Gives a warning if it had to stay."""
+        """Saves the work to a bundle and removes the clone. Returns a warning if the clone had to be kept."""
         try:
             if self.path.exists():
                 fetched = self._beside("fetched").read_text().split()
@@ -93,7 +93,7 @@ class Clone:
                     return f"The checkout holds a git repository of its own, and is kept: {self.path}"
                 self.path.rename(self._part())
         except (GitError, OSError) as error:
-            return f"The checkout could not be put away, and is kept at {self.path}: {error}"
+            return f"The checkout could not be archived, and is kept at {self.path}: {error}"
         for leftover in (*self.path.parent.glob(f"{self.path.name}.*.part"), *map(self._beside, ("fetched", "lock"))):
             remove_folder(leftover)
         return None
@@ -102,7 +102,7 @@ class Clone:
         return self.path.with_name(f"{self.path.name}.{ending}")
 
     def _part(self) -> Path:
-        """A crash must not leave half a checkout under its name."""
+        """Returns a temporary path, so that a crash cannot leave half a checkout under the real name."""
         return self._beside(f"{secrets.token_hex(4)}.part")
 
 
@@ -111,6 +111,6 @@ def _repository_at(path: Path) -> Repository:
 
 
 def _with_remote(*arguments: str, cwd: Path) -> str:
-    """With the worker's own credentials."""
+    """Runs a git command that may contact the remote, using the worker's own credentials."""
     access = {name: os.environ[name] for name in _ACCESS_VARIABLES if name in os.environ}
     return run_git(*arguments, cwd=cwd, env=access | _LIMITS, may_prompt=True)

@@ -15,7 +15,7 @@ def control_paths(git_dir: Path) -> list[Path]:
 
 
 def trusted_paths(repository: Repository) -> list[Path]:
-    """They may not all exist."""
+    """Returns the paths in a repository that decide which programs git runs. Some may not exist."""
     nested = [
         head.parent for kind in ("worktrees/*", "modules/**") for head in repository.common_dir.glob(f"{kind}/HEAD")
     ]
@@ -39,7 +39,7 @@ def trusted_paths(repository: Repository) -> list[Path]:
     ]
     for marker in (repository.root / folder / ".git" for folder in (".", *repository.submodules())):
         paths += control_paths(marker) if marker.is_dir() else [marker]
-    for folder in hooks:  # an empty one can be mounted over, and git takes no notice of it
+    for folder in hooks:  # an empty folder can be mounted over, and git ignores it
         if folder.parent.is_dir() and folder.resolve().is_relative_to(repository.root) and not os.path.lexists(folder):
             with suppress(OSError):
                 folder.mkdir()

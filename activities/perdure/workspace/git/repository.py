@@ -36,7 +36,7 @@ def run_git(
     ok: tuple[int, ...] = (0,),
     may_prompt: bool = False,
 ) -> str:
-    """A command that may prompt is kept from the terminal, so that it fails and does not hang."""
+    """Runs git and returns its output. With `may_prompt`, git has no terminal, so a prompt fails and cannot hang."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "ANTHROPIC_"))}
     configured = {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
     for index, (key, value) in enumerate(settings.items()):
@@ -61,7 +61,10 @@ def run_git(
 
 
 def _points_back(git_dir: Path, marker: Path) -> bool:
-    """Agents may write a repository's git folder. A `.git` file that one planted must not open another's to them."""
+    """Whether a git folder points back to this `.git` file.
+
+    Agents may write to their repository's git folder, so a planted `.git` file must not give them access to another.
+    """
     if (back := git_dir / "gitdir").is_file():  # a linked worktree
         return (git_dir / os.fsdecode(back.read_bytes()).strip()).resolve() == marker and not git_dir.is_relative_to(
             marker.parent
@@ -80,7 +83,7 @@ class Repository:
 
     @staticmethod
     def around(folder: Path) -> "Repository | None":
-        """Found without git, which would follow a `commondir` file that a command had just planted."""
+        """Finds the repository that holds a folder. It avoids git, which would follow a planted `commondir` file."""
         root = project_folders(folder)[-1]
         marker = root / ".git"
         if marker.is_dir():
@@ -108,7 +111,7 @@ class Repository:
         return self.git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", ok=(0, 1)) or None
 
     def unlock(self, ref: str) -> None:
-        """For a ref of perdure's own. git holds a lock for an instant, so one that stays was left by a crash."""
+        """Removes a stale lock from one of perdure's refs. git locks briefly, so only a crash leaves one behind."""
         lock, deadline = self.common_dir / f"{ref}.lock", time.time() + _STALE_LOCK_SECONDS
         with suppress(FileNotFoundError, NotADirectoryError):
             while time.time() < min(lock.stat().st_mtime + _STALE_LOCK_SECONDS, deadline):
@@ -134,7 +137,7 @@ class Repository:
         return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=INERT | off))
 
     def init_like(self, folder: Path, *options: str) -> None:
-        """An empty repository there, which can borrow this one's objects."""
+        """Creates an empty repository in `folder` that can borrow this one's objects."""
         hash_kind = self.setting("extensions.objectformat") or "sha1"
         making = ("init", "--quiet", "--template=", f"--object-format={hash_kind}", *options)
         run_git(*making, cwd=folder, env=WITHOUT_USER_CONFIG)
@@ -155,7 +158,7 @@ class Repository:
 
     @cached_property
     def configuration(self) -> list[tuple[Path, str, str]]:
-        """Each setting's file, key and value."""
+        """Returns the file, key and value of each git setting."""
         fields = self.git("config", "--list", "--show-origin", "-z", settings={}).split("\0")[:-1]
         pairs = zip(fields[::2], (field.partition("\n") for field in fields[1::2]), strict=True)
         return [(self.root / origin.removeprefix("file:"), key, value) for origin, (key, _, value) in pairs]

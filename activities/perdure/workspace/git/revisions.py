@@ -1,4 +1,7 @@
-"""Which commit a name means. git lets a tag stand in for a branch, and so would let a pull request pick its reviewer."""
+"""Resolves names to commits, and refuses ambiguous ones.
+
+git prefers a tag to a branch of the same name, which would let a pull request choose its own reviewer.
+"""
 
 import re
 from collections.abc import Collection
@@ -14,7 +17,10 @@ def full_names(name: str) -> list[str]:
 
 
 def only_meaning(flag: str, name: str, repository: Repository, refs: Collection[str]) -> str | None:
-    """One of `refs`, which are those that exist and that it could mean, or a commit. Raises Refused."""
+    """Returns the one ref or commit that a name means, or None. Raises Refused if the name is ambiguous.
+
+    `refs` are the existing refs that the name could mean.
+    """
     if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name):
         return name
     objects = (

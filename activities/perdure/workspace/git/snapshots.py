@@ -1,4 +1,4 @@
-"""From a folder to a git tree, and from a commit to a folder, with no program of the repository's run."""
+"""Converts a folder to a git tree, and a commit to a folder, without running any of the repository's programs."""
 
 import os
 import tempfile
@@ -13,7 +13,7 @@ Git = Callable[..., str]
 
 
 def snapshot_of(folder: Path, git: Git) -> tuple[str, bool]:
-    """Gives the files' git tree, and whether that holds them all. `git` has an index that no agent can reach."""
+    """Returns the files' git tree, and whether it holds them all. `git` must use an index that no agent can reach."""
 
     def holds_file(name: str) -> bool:
         path = folder / name
@@ -31,7 +31,7 @@ def snapshot_of(folder: Path, git: Git) -> tuple[str, bool]:
 
 @contextmanager
 def scratch_git(repository: Repository, folder: Path) -> Iterator[Git]:
-    """git on `folder`, with the repository's objects and none of its index or configuration."""
+    """Yields a git runner for `folder` that uses the repository's objects, but not its index or configuration."""
     with tempfile.TemporaryDirectory(prefix="perdure-git-") as git_dir:
         repository.init_like(Path(git_dir), "--bare")
         places = {
@@ -44,7 +44,7 @@ def scratch_git(repository: Repository, folder: Path) -> Iterator[Git]:
 
 @contextmanager
 def files_at(repository: Repository, commit: str) -> Iterator[Path]:
-    """A passing copy, less the links that lead out of it: the worker reads these files, outside any sandbox."""
+    """Yields a temporary copy of a commit. Links out of it are removed, as the worker reads it outside any sandbox."""
     with tempfile.TemporaryDirectory(prefix="perdure-config-") as name:
         root = Path(name).resolve()
         with scratch_git(repository, root) as git:
@@ -53,5 +53,5 @@ def files_at(repository: Repository, commit: str) -> Iterator[Path]:
         links = [root / entry.partition("\t")[2] for entry in entries if entry.startswith("120000 ")]
         for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(root)]:
             link.unlink()
-        (root / ".git").touch()  # which is how a project's root is known
+        (root / ".git").touch()  # marks the project's root
         yield root

@@ -1,4 +1,4 @@
-"""A private tree: a clone that borrows the checkout's objects and shares none of its refs, hooks or index."""
+"""A worktree: a private clone that borrows the checkout's objects and shares none of its refs, hooks or index."""
 
 import json
 import os
@@ -19,8 +19,10 @@ _WORK_REF = "refs/heads/perdure-work"
 
 @dataclass(frozen=True)
 class Notes:
+    """The engine's own record of a worktree."""
+
     base: str
-    """The commit that the tree's changes are measured from."""
+    """The commit that the worktree's changes are measured from."""
     key: str | None = None
     conflicts: tuple[str, ...] = ()
     """The files in which the last merge left markers."""
@@ -30,7 +32,7 @@ class Notes:
 class Tree:
     origin: Repository
     folder: Path
-    """Holds the files, and beside them the engine's own index and notes, which an agent cannot reach."""
+    """The folder that holds the files and, out of an agent's reach, the engine's own index and notes."""
 
     @property
     def path(self) -> Path:
@@ -38,7 +40,7 @@ class Tree:
 
     @property
     def exists(self) -> bool:
-        """Whether it was made to the end."""
+        """Whether the worktree was completely created."""
         return (self.folder / "notes").exists()
 
     @property
@@ -58,7 +60,7 @@ class Tree:
         return {line.partition(" ")[0] for line in os.fsdecode((self.folder / "refs").read_bytes()).splitlines()}
 
     def create(self, base: str, content: str, included: Sequence[str]) -> None:
-        """Files from an earlier use are kept where they are right, which is what makes a pooled tree cheap."""
+        """Creates the worktree. Files from an earlier use are kept if they match, which makes pooled folders cheap."""
         self.forget()
         for leftover in (self.path / ".git", self.folder / "layers"):
             remove_folder(leftover)
@@ -72,7 +74,7 @@ class Tree:
                 shutil.copy2(self.origin.root / name, target, follow_symlinks=False)
 
     def move_to(self, base: str, content: str) -> None:
-        """Makes the files those of `content`, as changes staged on top of `base`."""
+        """Sets the files to those of `content`, as changes staged on top of `base`."""
         self._own_git("read-tree", "--reset", "-u", content)
         git_dir = self.path / ".git"
         # An agent may have left links under these names, so nothing is written through them.
@@ -82,11 +84,14 @@ class Tree:
         (git_dir / "HEAD").write_text(f"{base}\n")
 
     def snapshot(self) -> tuple[str, bool]:
-        """Stores the files in the checkout's objects. Gives their git tree, and whether that holds them all."""
+        """Stores the files in the checkout's objects. Returns their git tree, and whether it holds them all."""
         return snapshot_of(self.path, self._own_git)
 
     def disarm(self) -> None:
-        """For before `agents_git`, which runs outside the sandbox: it would write through a link, and hang on a pipe."""
+        """Removes links and special files from `.git`.
+
+        Call it before `agents_git`, which runs outside the sandbox and would write through a link or hang on a pipe.
+        """
         for folder, inner, names in os.walk(self.path / ".git"):
             for path in (Path(folder, name) for name in (*inner, *names)):
                 if not (stat.S_ISREG(mode := path.lstat().st_mode) or stat.S_ISDIR(mode)):
@@ -106,7 +111,7 @@ class Tree:
         return file
 
     def agents_git(self, *arguments: str, stdin: str = "", ok: tuple[int, ...] = (0,)) -> str:
-        """In the git folder that agents use. They cannot change its configuration."""
+        """Runs git in the git folder that agents use. They cannot change its configuration."""
         (self.path / ".git/commondir").unlink(missing_ok=True)
         places = {"GIT_DIR": str(self.path / ".git"), "GIT_WORK_TREE": str(self.path)}
         return run_git(*arguments, cwd=self.path, env=WITHOUT_USER_CONFIG | places, stdin=stdin, ok=ok)
@@ -139,7 +144,7 @@ class Tree:
         (git_dir / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
         if (common / "shallow").exists():
             shutil.copyfile(common / "shallow", git_dir / "shallow")
-        # Copies, so that `main` and `origin/main` mean here what they do in the checkout.
+        # The refs are copied, so that `main` and `origin/main` mean here what they do in the checkout.
         refs = self.origin.git(
             "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags"
         )
@@ -147,7 +152,7 @@ class Tree:
             file.write_bytes(os.fsencode(refs + "\n" if refs else ""))
 
     def start_branch(self) -> None:
-        """For a tree that no agent has had yet. Scripts expect its agent to be able to commit on a branch."""
+        """Puts a new worktree on a branch before any agent uses it. Scripts expect agents to commit on a branch."""
         self.agents_git("update-ref", _WORK_REF, "HEAD")
         self.agents_git("symbolic-ref", "HEAD", _WORK_REF)
 

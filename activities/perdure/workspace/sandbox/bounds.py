@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 Access = Literal["hidden", "read", "write", "scratch"]
-"""`scratch` can be read, and what a command writes there is forgotten when it ends."""
+"""What an agent may do with a path. `scratch` is readable, and writes to it are discarded when the command ends."""
 
 _MAX_LINKS = 40
 
 
 def _spelling(path: Path) -> tuple[str, ...]:
-    """macOS finds one file under many spellings."""
+    """Returns a path's parts in a comparable form. macOS ignores case and Unicode normalization in names."""
     if sys.platform != "darwin":
         return path.parts
     return Path(unicodedata.normalize("NFD", str(path)).casefold()).parts
@@ -24,18 +24,18 @@ def _spelling(path: Path) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Rule:
-    """Holds for `path` and all below it, unless a deeper rule says otherwise."""
+    """The access to `path` and everything below it, unless a deeper rule overrides it."""
 
     path: Path
     access: Access
     source: Path | None = None
-    """What is shown at `path`, if not the machine's own files."""
+    """The host path that is mounted at `path`, if it is a different one."""
     layer: Path | None = None
-    """Where a `scratch` folder keeps what is written to it, if that is not to be forgotten."""
+    """Where writes to a `scratch` folder are kept, if they must persist."""
 
 
 class Bounds:
-    """Paths are as the agent sees them. Of two rules for one path, the later holds."""
+    """An agent's access rules, with paths as the agent sees them. Of two rules for one path, the later wins."""
 
     def __init__(self, cwd: Path, temp: Path, rules: Iterable[Rule], *, network: bool, confined: bool = True) -> None:
         self.cwd, self.temp, self.network, self.confined = cwd, temp, network, confined
@@ -45,7 +45,7 @@ class Bounds:
 
     @property
     def rules(self) -> list[Rule]:
-        """Outermost first."""
+        """Returns the rules, outermost first."""
         return sorted(self._rules.values(), key=lambda rule: len(rule.path.parts))
 
     def rule_for(self, path: Path) -> Rule:
@@ -57,7 +57,7 @@ class Bounds:
         return path if rule.source is None else rule.source.joinpath(*path.parts[len(rule.path.parts) :])
 
     def resolve(self, given: str) -> Path:
-        """Follows links as the sandbox would, where they point into the agent's view of the machine."""
+        """Resolves a path as the sandbox would, following links within the agent's view of the machine."""
         pending = list(reversed((self.cwd / os.path.expanduser(given)).parts[1:]))
         current, links = Path("/"), 0
         while pending:
@@ -71,6 +71,6 @@ class Bounds:
         return current
 
     def guarded_in_writable(self) -> list[Rule]:
-        """The rules that take something away from a folder that can be written."""
+        """Returns the rules that hide or write-protect something inside a writable folder."""
         inner = [rule for rule in self.rules[1:] if rule.access in ("read", "hidden")]
         return [rule for rule in inner if self.rule_for(rule.path.parent).access == "write"]

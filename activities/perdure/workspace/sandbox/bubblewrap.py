@@ -1,4 +1,4 @@
-"""Bounds as arguments for bubblewrap, the sandbox on Linux."""
+"""Converts bounds to arguments for bubblewrap, the sandbox on Linux."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
 def arguments(bounds: Bounds, *, has_overlays: bool) -> list[str]:
     given = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     given += ["--share-net"] if bounds.network else []
-    if not bounds.confined:  # only to show a tree at the checkout's path
+    if not bounds.confined:  # the sandbox only mounts a worktree at the checkout's path
         given = ["--die-with-parent"]
     sealed: list[str] = []
     for rule in sorted([*bounds.rules, *_anchors(bounds)], key=lambda rule: len(rule.path.parts)):
@@ -45,7 +45,10 @@ def arguments(bounds: Bounds, *, has_overlays: bool) -> list[str]:
 
 
 def _anchors(bounds: Bounds) -> list[Rule]:
-    """A mount point cannot be renamed. Without these, moving a parent folder would free what a rule guards."""
+    """Returns rules that turn the parents of protected paths into mount points.
+
+    A mount point cannot be renamed. Without these rules, renaming a parent would remove the protection.
+    """
     anchors: dict[Path, Rule] = {}
     for guarded in bounds.guarded_in_writable():
         outer = bounds.rule_for(guarded.path.parent)

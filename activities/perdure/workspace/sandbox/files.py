@@ -1,4 +1,4 @@
-"""Files for the tools that run in the worker itself, within the same bounds as commands."""
+"""File access for the tools that run in the worker's own process, within the same bounds as commands."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ class OutOfBounds(OSError):
 
 
 class Files:
-    """A path is resolved and checked, then opened without following links, so none can be swapped in between."""
+    """An agent's file access. Paths are resolved, checked, then opened without following links, to prevent a swap."""
 
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
@@ -34,12 +34,12 @@ class Files:
         return open(descriptor, "rb")
 
     def name_of(self, given: str) -> str:
-        """The same for every way to write one file's path."""
+        """Returns a file's canonical path, which is the same however the path was written."""
         return str(self._bounds.resolve(given))
 
     @contextmanager
     def changing(self, given: str, *, create: bool) -> Iterator[None]:
-        """Held from reading a file to replacing it, against every agent on this machine."""
+        """Locks a file's folder against every agent on this machine. Hold it from reading the file to replacing it."""
         with _folder(self._checked(given, writing=True).parent, create=create) as folder:
             lock = os.open(".", os.O_RDONLY, dir_fd=folder)
         try:
@@ -50,7 +50,7 @@ class Files:
             os.close(lock)
 
     def replace(self, given: str, data: bytes) -> os.stat_result:
-        """After a crash the file is whole, either as it was or as it should be."""
+        """Replaces a file atomically, so that a crash leaves either the old content or the new."""
         path = self._checked(given, writing=True)
         draft = f".perdure-{secrets.token_hex(6)}"
         with _folder(path.parent, create=True) as folder:

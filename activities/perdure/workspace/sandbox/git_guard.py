@@ -1,4 +1,4 @@
-"""Undoes, after each command, the two ways into the user's git that a mount cannot close."""
+"""Undoes, after each command, the two kinds of change to the user's git setup that a mount cannot prevent."""
 
 import os
 import secrets
@@ -10,7 +10,7 @@ from perdure.workspace.sandbox.bounds import Bounds
 
 
 class GitGuard:
-    """Nothing is deleted, since the user may have made the same change meanwhile."""
+    """Reverts unsafe changes to a repository. It deletes nothing, since the user may have made the change."""
 
     def __init__(self, bounds: Bounds, repository: Repository | None) -> None:
         guarded = [rule.source or rule.path for rule in bounds.guarded_in_writable()]
@@ -21,11 +21,11 @@ class GitGuard:
             self._index_stamp, self._submodules = self._stamp(repository), set(repository.submodules())
 
     def sweep(self) -> list[str]:
-        """Gives what it did, in words."""
+        """Reverts any unsafe changes, and returns a message for each."""
         return [*self._move_forbidden_files(), *self._unstage_nested_repositories()]
 
     def _move_forbidden_files(self) -> list[str]:
-        """What does not exist cannot be mounted over."""
+        """Renames protected files that a command has created. A path that did not exist could not be mounted over."""
         notes = []
         for path in self._forbidden:
             with suppress(FileNotFoundError, NotADirectoryError):
@@ -34,7 +34,7 @@ class GitGuard:
         return notes
 
     def _unstage_nested_repositories(self) -> list[str]:
-        """`git status` obeys the configuration of any repository that the index names."""
+        """Unstages newly added repositories, because `git status` obeys the configuration of any in the index."""
         if self._repository is None or (stamp := self._stamp(self._repository)) == self._index_stamp:
             return []
         try:
@@ -42,7 +42,7 @@ class GitGuard:
             if added:
                 self._repository.git("update-index", "--force-remove", "--", *added)
         except GitError:
-            return []  # a sibling holds the index; the sweep after its command will see to it
+            return []  # another agent holds the index; the sweep after its command will handle this
         self._index_stamp = stamp
         return [f"{path} was unstaged: a repository may not be added inside this one." for path in added]
 

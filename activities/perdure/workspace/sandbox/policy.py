@@ -26,7 +26,7 @@ _SECRETS_IN_HOME = (
     *(".claude.json", ".claude/.credentials.json", ".claude/settings.json", ".codex", ".cache/huggingface/token"),
     *(".local/share/keyrings", ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains"),
     "Library/Application Support/temporalio",
-    # Keys are exported in these, and typed into those.
+    # Users export keys in shell startup files, and type them into shell history.
     *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish"),
     *(".bash_history", ".zsh_history", ".local/share/fish"),
 )
@@ -47,15 +47,17 @@ _BORROWED_OBJECTS = Path("/run/perdure/objects")
 
 @dataclass(frozen=True)
 class TreeView:
+    """How a worktree appears inside the sandbox."""
+
     tree: Tree
     borrowed: tuple[str, ...]
-    """The checkout's folders that are shown on top of it."""
+    """The checkout's folders that are mounted on top of the worktree."""
     keeps_installs: bool
-    """Whether what a command writes to those is there for the next, as a `setup` needs."""
+    """Whether writes to the borrowed folders persist between commands, as a `setup` needs."""
 
 
 def temp_folder(plan: Plan, paths: WorkerPaths) -> Path:
-    """Shared by a run's agents and its resumes, because scripts pass files through /tmp."""
+    """Returns the temporary folder. A run's agents and resumes share it, because scripts pass files through /tmp."""
     return paths.temp / plan.chain
 
 
@@ -96,7 +98,7 @@ def bounds_for(
 
 
 def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
-    """`granted` holds the values of `--env`."""
+    """Returns the environment variables for an agent's commands. `granted` holds the values of `--env`."""
     if bounds.confined:
         names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
         inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
@@ -112,19 +114,19 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
     rules = [Rule(repository.root, "read"), Rule(workspace, access), Rule(repository.common_dir, access)]
     if access == "read":
         return rules
-    rules.append(Rule(repository.common_dir / "objects", access))  # trees mount it, so it may not become a link
+    rules.append(Rule(repository.common_dir / "objects", access))  # worktrees mount it, so it may not become a link
     below_root = [] if workspace == repository.root else [workspace / ".git"]
     return rules + [Rule(path, "read") for path in (*trusted_paths(repository), *below_root)]
 
 
 def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
-    """The tree stands at the checkout's path, so that editable installs and workspace links lead into it."""
+    """Returns rules that mount a worktree at the checkout's path, so editable installs and links lead into it."""
     tree = view.tree
     root = tree.origin.root if CAN_REMAP else tree.path
     rules = [Rule(root, access, tree.path)]
     rules += [Rule(root / path.relative_to(tree.path), "read", path) for path in tree.trusted_paths()]
     if CAN_REMAP:
-        # That hides the objects which the tree borrows, so they are shown elsewhere.
+        # That mount hides the git objects that the worktree borrows, so they are mounted elsewhere.
         rules.append(Rule(objects, "read", tree.origin.common_dir / "objects"))
         rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(objects)))
         for name in view.borrowed:
@@ -134,7 +136,10 @@ def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
 
 
 def _mcp_config_rules(plan: Plan, repository: Repository | None, view: TreeView | None) -> list[Rule]:
-    """It names commands that run outside the sandbox. In the project it is not hidden, or git would see a change."""
+    """Returns rules that protect the MCP configuration, which names commands that run outside the sandbox.
+
+    A file inside the project is read-only instead of hidden, because git would otherwise see a change.
+    """
     root = repository.root if repository else Path(plan.options.workspace)
     files = [Path(file) for file in plan.options.mcp_config]
     outside = [Rule(file, "hidden") for file in files if not file.is_relative_to(root)]
@@ -146,7 +151,7 @@ def is_secret(path: Path) -> bool:
 
 
 def _needed(plan: Plan, paths: WorkerPaths) -> list[Path]:
-    """What commands need, and a masked folder would hide."""
+    """Returns the paths that commands need and that a masked folder would otherwise hide."""
     listed = [
         *plan.shell.get("PATH", "").split(os.pathsep),
         *(plan.shell.get(n, "") for n in ("VIRTUAL_ENV", "CONDA_PREFIX")),

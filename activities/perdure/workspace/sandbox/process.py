@@ -27,7 +27,7 @@ class Finished:
 
 
 class _Capture:
-    """The start and the end of a stream."""
+    """Keeps the start and the end of a stream."""
 
     def __init__(self, keep: int) -> None:
         self._half, self._head, self._tail, self._size = keep // 2, bytearray(), bytearray(), 0
@@ -61,13 +61,13 @@ class _Watcher(asyncio.SubprocessProtocol):
 
 
 def basic_variables() -> dict[str, str]:
-    """What any program needs to run and to reach the network. No key is among them."""
+    """Returns the variables that any program needs to run and to reach the network. They include no key."""
     names = (*_BASICS, *_TRUST, *_PROXIES, *map(str.lower, _PROXIES))
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def run_process(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float, keep: int) -> Finished:
-    """Keeps `keep` bytes of each stream."""
+    """Runs a command until it exits or times out, and keeps up to `keep` bytes of each output stream."""
     if any("\0" in part for part in argv):  # uvloop would cut the argument there, and run the rest
         raise ValueError("a command cannot hold a NUL character")
     guarded = "/bin/sh", "-c", _LIFELINE, "sh", *argv

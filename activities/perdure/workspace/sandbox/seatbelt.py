@@ -1,11 +1,11 @@
-"""Bounds as a profile for Seatbelt, the sandbox on macOS. In a profile, the last rule that matches holds."""
+"""Converts bounds to a profile for Seatbelt, the sandbox on macOS. In a profile, the last matching rule wins."""
 
 from pathlib import Path
 
 from perdure.workspace.sandbox.bounds import Bounds
 
 _OPENING = Path(__file__).with_name("seatbelt.sb").read_text()
-_FOR_FILE_TOOLS = ("/dev", "/System/Volumes/Data", "/.vol")  # Seatbelt itself sees through these other names
+_FOR_FILE_TOOLS = ("/dev", "/System/Volumes/Data", "/.vol")  # Seatbelt itself resolves these aliases
 _VERDICTS = {
     "hidden": "(deny file-read-data file-write* (subpath {}))",
     "read": "(allow file-read* (subpath {0})) (deny file-write* (subpath {0}))",
@@ -15,7 +15,7 @@ _VERDICTS = {
 
 
 def arguments(bounds: Bounds) -> list[str]:
-    """Paths go in as parameters, so that no name can be read as part of the profile."""
+    """Returns the arguments for sandbox-exec. Paths are parameters, so that none can be read as part of the profile."""
     lines, paths = [_OPENING, "" if bounds.network else "(deny network*)"], []
 
     def parameter(path: Path) -> str:
@@ -27,7 +27,7 @@ def arguments(bounds: Bounds) -> list[str]:
         for rule in bounds.rules[1:]
         if str(rule.path) not in _FOR_FILE_TOOLS
     ]
-    for guarded in bounds.guarded_in_writable():  # moving a parent folder would free what a rule guards
+    for guarded in bounds.guarded_in_writable():  # renaming a parent folder would evade the rule
         lines += [f"(deny file-write-unlink (literal {parameter(folder)}))" for folder in guarded.path.parents]
     defined = [part for index, path in enumerate(paths, 1) for part in ("-D", f"P{index}={path}")]
     return [*defined, "-p", "\n".join(lines), "--"]

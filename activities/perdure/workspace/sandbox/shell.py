@@ -1,4 +1,4 @@
-"""Runs commands within bounds, and proves that the operating system holds them there."""
+"""Runs commands in the sandbox, and verifies that the operating system really confines them."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ _PROBE = 'echo ran > made; echo x > "$1/open"; cat "$1/closed/secret"; echo x > 
 def no_sandbox(cause: str) -> Refused:
     return Refused(
         f"Agents cannot be sandboxed here: {cause}\n"
-        "Mend that (perdure doctor checks it), or run without a sandbox: --permissions full-access"
+        "Fix that (perdure doctor checks it), or run without a sandbox: --permissions full-access"
     )
 
 
@@ -39,7 +39,7 @@ class Sandbox:
 
 
 class Shell:
-    """Commands for one agent."""
+    """Runs one agent's commands."""
 
     def __init__(
         self, sandbox: Sandbox | None, bounds: Bounds, env: Mapping[str, str], guard: GitGuard | None = None
@@ -61,7 +61,10 @@ class Shell:
 
 
 async def proven_sandbox(program: Path) -> Sandbox:
-    """Raises Refused unless a command runs in it, and cannot write outside, read what is hidden or connect."""
+    """Tests a sandbox and returns it.
+
+    Raises Refused unless a command runs in it and cannot write outside it, read hidden files or open a connection.
+    """
     plain = Sandbox(program)
     faults = await asyncio.gather(_probe(plain), _probe(replace(plain, has_overlays=True)))
     if faults[0]:

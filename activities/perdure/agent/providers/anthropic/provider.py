@@ -1,4 +1,4 @@
-"""The Messages API, through the Anthropic SDK. All of its errors are sorted here."""
+"""Calls the Messages API through the Anthropic SDK, and classifies all of its errors."""
 
 import asyncio
 import json
@@ -50,7 +50,7 @@ _NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
 
 class AnthropicProvider:
     def __init__(self, api_key_command: str | None, _environment: Mapping[str, str] = os.environ) -> None:
-        """The SDK reads the variables of the worker's process, so all runs on a worker share one account."""
+        """Ignores the caller's environment: the SDK reads the worker's, so all runs on a worker share one account."""
         self._api_key_command = api_key_command
         self._client: anthropic.AsyncAnthropic | None = None
         self._connecting = asyncio.Lock()
@@ -114,7 +114,7 @@ class AnthropicProvider:
         builder = ReplyBuilder()
         try:
             async with awake_timeout(request.stall_seconds) as heard:
-                # The SDK's typed layer costs more CPU than all the rest of a turn, so the events are read raw.
+                # The SDK's typed events are expensive to build, so the raw events are read instead.
                 body = readable_json(_body(request)).encode()
                 response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
                 try:
@@ -122,7 +122,7 @@ class AnthropicProvider:
                         heard()
                         event = json.loads(sent.data) if sent.data.startswith("{") else {}
                         if "error" in (sent.event, event.get("type")):
-                            raise _sorted_error(client, None, event, may_be_billed=builder.has_content)
+                            raise _provider_error(client, None, event, may_be_billed=builder.has_content)
                         builder.add(event)
                         if builder.has_content:
                             on_content()
@@ -130,11 +130,11 @@ class AnthropicProvider:
                     await response.aclose()
             failure = "The model's stream ended early."
         except anthropic.APIStatusError as error:
-            raise _sorted_error(client, error.response, error.body) from None
+            raise _provider_error(client, error.response, error.body) from None
         except TimeoutError:
             failure = f"The model was silent for {request.stall_seconds:g} s."
         except (anthropic.APIConnectionError, httpx2.TransportError, aiohttp.ClientError) as error:
-            # The transport calls a dropped connection a ConnectError too, so only its own cause tells.
+            # The transport also reports a dropped connection as ConnectError, so only its cause tells them apart.
             cause: BaseException = error
             while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
                 cause = cause.__cause__
@@ -152,7 +152,7 @@ class AnthropicProvider:
 
 
 def _transport() -> httpx2.AsyncClient:
-    """It takes a quarter less of a worker's time than the default. To it, 0 is no limit."""
+    """Returns an aiohttp client, which uses less CPU than the default one. To aiohttp, 0 connections means no limit."""
     return anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
 
 
@@ -177,10 +177,10 @@ def _body(request: Request) -> JsonObject:
     return body
 
 
-def _sorted_error(
+def _provider_error(
     client: anthropic.AsyncAnthropic, response: httpx2.Response | None, body: Json, *, may_be_billed: bool = False
 ) -> ProviderError:
-    """An error in mid-stream has no status of its own, only a type."""
+    """Converts an API error to a ProviderError. An error in mid-stream has no status, so its type is used."""
     details = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else {"message": body}
     status = response.status_code if response else _STATUS_OF_TYPE.get(str(details.get("type")), 500)
     said = f"{status} {details.get('type', 'error')}: {details.get('message')}"
@@ -188,7 +188,7 @@ def _sorted_error(
         status, said, secrets=[client.api_key or client.auth_token or ""], may_be_billed=may_be_billed
     )
     headers = response.headers if response else httpx2.Headers()
-    # Its "false" is not obeyed: that spares a caller who waits seconds, and a run can wait for days.
+    # `x-should-retry: false` is ignored. It is meant for callers that wait seconds, and a run can wait for days.
     if error.kind == "outage" or (error.kind == "rejected" and headers.get("x-should-retry") == "true"):
         wait = min(_retry_after(headers), _LONGEST_RETRY_AFTER)
         return ProviderError("outage", str(error), retry_after=wait, may_be_billed=may_be_billed)

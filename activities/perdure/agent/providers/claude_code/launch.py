@@ -1,4 +1,4 @@
-"""How Claude Code is started: with nothing of its own, and nothing of the user's but a key or a login."""
+"""How Claude Code is started: with its own features off, and with nothing of the user's but a key or a login."""
 
 import json
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ _SWITCHES = {
     "CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT": "0",
     "CLAUDE_CODE_MAX_RETRIES": "0",
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
-    # It is ended without warning, so its record must be up to date.
+    # The program is killed without warning, so its session file must be up to date.
     "CLAUDE_CODE_EAGER_FLUSH": "1",
 }
 
@@ -77,6 +77,6 @@ async def variables(folder: Path, api_key_command: str | None, environment: Mapp
     }
     if api_key_command and given.keys().isdisjoint(KEYS):
         given["ANTHROPIC_API_KEY"] = await key_from(api_key_command)
-    if not given.keys().isdisjoint(KEYS):  # a login is renewed where it lies, so it needs the user's own directory
+    if not given.keys().isdisjoint(KEYS):  # a login is renewed in place, so it needs the user's own directory
         given["CLAUDE_CONFIG_DIR"] = str(folder / "claude")
     return basic_variables() | given | _SWITCHES

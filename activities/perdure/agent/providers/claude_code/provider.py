@@ -66,7 +66,7 @@ class _Program:
         self._client = sdk.ClaudeSDKClient(options, self._transport)
         try:
             await self._client.connect()
-        except Exception as error:  # the SDK raises bare ones
+        except Exception as error:  # the SDK raises plain Exceptions
             if bookmark and self._transport.ending:
                 raise SessionGone from None
             raise self._transport.ending or ProviderError("outage", f"Claude Code did not start: {error}") from None
@@ -89,7 +89,7 @@ class _Program:
             match message := await self._next_message():
                 case sdk.StreamEvent(event=event):
                     heard()
-                    if event["type"] == "message_start":  # after an empty reply, it asks again by itself
+                    if event["type"] == "message_start":  # Claude Code retries an empty reply by itself
                         builder, ended = ReplyBuilder(), None
                     builder.add(event)
                     if builder.has_content:
@@ -131,7 +131,10 @@ class _Program:
         await self._client.query(messages())
 
     async def _whole_reply(self, builder: ReplyBuilder) -> Reply:
-        """Of one that is cut off, it would ask for the rest by itself, and take that for the whole."""
+        """Returns the streamed reply, and interrupts Claude Code if the reply was cut off.
+
+        Claude Code would otherwise request the rest by itself, and treat that part as the whole reply.
+        """
         reply = builder.reply()
         if not reply or reply.stop_reason not in ("end_turn", "tool_use"):
             await self._transport.ask("interrupt")
@@ -153,7 +156,7 @@ class _Program:
         kinds, stop = {block["type"] for block in content}, reply.stop_reason
         if "server_tool_use" in kinds and "tool_use" not in kinds:
             stop = "pause_turn" if stop in ("tool_use", "end_turn") else stop
-        elif self._has_uncounted_requests:  # only now does it stand still, so that its total can be trusted
+        elif self._has_uncounted_requests:  # Claude Code is idle only now, so its total can be trusted
             usage += _excess(await self._total_usage(), self._counted + usage)
             self._has_uncounted_requests = False
         self._has_uncounted_requests |= "server_tool_use" in kinds
@@ -162,7 +165,7 @@ class _Program:
         return replace(reply, content=content, stop_reason=stop, usage=usage)
 
     async def _total_usage(self) -> Usage:
-        """With the requests that it makes for a summary or a web tool, whose streams it does not pass on."""
+        """Returns the session's usage, including summary and web tool requests, whose streams are not forwarded."""
         models = (await self._transport.ask("get_usage")).get("session", {}).get("model_usage", {})
         given, made, read, written = (sum(model.get(name, 0) for model in models.values()) for name in _COUNTS)
         return Usage(given, made, read, written)

@@ -1,4 +1,4 @@
-"""Claude Code's own record of a session, which it writes a moment after it has passed a message on."""
+"""Claude Code's own record of a session, which it writes shortly after it forwards each message."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ class SessionFile:
         self._file: Path | None = None
 
     async def reach(self, bookmark: JsonObject) -> None:
-        """Waits until the session can be resumed there. If it never can, a crash costs the session but no work."""
+        """Waits until the file holds the bookmark. If it never does, a crash loses the session but no work."""
         for _ in range(_TRIES if bookmark else 0):
             if await asyncio.to_thread(self._holds, bookmark):
                 return

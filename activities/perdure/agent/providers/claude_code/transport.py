@@ -1,4 +1,4 @@
-"""What the Claude Agent SDK is given: a transport, and a server whose tool calls wait for perdure's results."""
+"""A transport for the Claude Agent SDK, and an MCP server whose tool calls wait for perdure's results."""
 
 import asyncio
 import json
@@ -17,11 +17,11 @@ from perdure.agent.providers.program_session import result_blocks
 from perdure.common.values import JsonObject
 
 _WHOLE_RESULTS = {"anthropic/maxResultSizeChars": 500_000}
-"""Without it, a long result is swapped for the path of a file that the agent cannot read."""
+"""Tool metadata that stops Claude Code from replacing a long result with a path that the agent cannot read."""
 
 
 class ChildTransport(Transport):
-    """The SDK's own hands the program all of the worker's variables, and lets it outlive a worker that is killed."""
+    """Replaces the SDK's transport, which passes on all of the worker's variables and can outlive a killed worker."""
 
     def __init__(self, child: Child) -> None:
         self._child = child
@@ -54,10 +54,10 @@ class ChildTransport(Transport):
                 if not question.done():
                     question.set_result({})
             if not self._is_closed:
-                raise  # or the SDK would go on waiting for its answers
+                raise  # otherwise the SDK would keep waiting for its answers
 
     async def ask(self, subtype: str) -> JsonObject:
-        """For what the SDK has no method for. Empty if the program gives no answer."""
+        """Sends a control request that the SDK has no method for. Returns an empty object if there is no answer."""
         if self.ending:
             return {}
         name = str(uuid.uuid4())
@@ -74,7 +74,10 @@ class ChildTransport(Transport):
 
 
 class ParkedTools:
-    """The SDK's own helper would check the input itself, and does not tell a tool which call it serves."""
+    """An MCP server that holds each tool call until perdure supplies its result.
+
+    The SDK's own helper would validate the input itself, and does not tell a tool which call it is serving.
+    """
 
     def __init__(self, tools: list[JsonObject]) -> None:
         self._tools = tools
@@ -82,7 +85,7 @@ class ParkedTools:
         self.server = Server(SERVER, version="1", on_list_tools=self._list, on_call_tool=self._call)
 
     def release(self, result: JsonObject) -> None:
-        """The program makes its calls one by one, so a result may come before its call."""
+        """Supplies a call's result. The program makes its calls one by one, so a result may come before its call."""
         self._results[result["tool_use_id"]].put_nowait(result)
 
     async def _list(self, context: Any, parameters: Any) -> ListToolsResult:

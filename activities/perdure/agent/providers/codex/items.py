@@ -1,4 +1,4 @@
-"""Between the Responses API's items, which Codex keeps, and the transcript's blocks."""
+"""Converts between the Responses API items that Codex stores and the transcript's blocks."""
 
 import json
 from pathlib import Path
@@ -13,12 +13,12 @@ _OF_THE_MODEL = ("reasoning", "function_call", "custom_tool_call", "web_search_c
 
 
 def swapped(name: str) -> str:
-    """A tool's name for the other side, either way. Codex keeps `mcp__` for the servers that it starts itself."""
+    """Converts a tool's name to or from its name in Codex, which reserves `mcp__` for servers that it starts itself."""
     return _SWAPPED_PREFIXES.get(name[:5], name[:5]) + name[5:]
 
 
 def dynamic_tool(tool: JsonObject) -> JsonObject:
-    """Codex drops bounds, patterns and more from a schema, so the description repeats it."""
+    """Returns a tool's definition for Codex. The description repeats the schema, because Codex drops constraints."""
     schema = tool["input_schema"]
     description = f"{tool.get('description', '')}\n\n{prompt('whole_schema').format(schema=readable_json(schema))}"
     return {"type": "function", "name": swapped(tool["name"]), "description": description, "inputSchema": schema}
@@ -86,7 +86,7 @@ def tool_response(result: JsonObject) -> JsonObject:
 
 
 def recorded_items(bookmark: JsonObject) -> list[JsonObject]:
-    """What a thread held at the bookmark, with its sealed reasoning and its summaries, from Codex's own record."""
+    """Reads a thread's items up to the bookmark from Codex's record, including encrypted reasoning and summaries."""
     items: list[JsonObject] = []
     try:
         with Path(bookmark["record"]).open("rb") as lines:

@@ -55,18 +55,18 @@ _NO_TOOLS: JsonObject = {
     "experimental_supported_tools": [],
     "supports_search_tool": False,
 }
-"""A model's entry in the catalogue turns these on, whatever the settings say."""
+"""Overrides for a model's catalogue entry, which would turn these tools on whatever the settings say."""
 
 
 @dataclass(frozen=True)
 class Credentials:
     secret: str = field(repr=False)
     account: str | None = None
-    """That of a ChatGPT login, whose access token is the secret."""
+    """The account id of a ChatGPT login. In that case, the secret is the login's access token."""
 
 
 def credentials(environment: Mapping[str, str]) -> Credentials:
-    """A login is only read. Renewing it from here would use up the user's refresh token."""
+    """Returns the user's key or login. A login is never renewed here, which would use up the user's refresh token."""
     if key := environment.get("CODEX_API_KEY") or environment.get("OPENAI_API_KEY"):
         return Credentials(key)
     try:
@@ -100,12 +100,12 @@ class Catalogue:
 
 
 def efforts_of(entry: JsonObject) -> tuple[str, ...]:
-    """Without `ultra`, which hands work to Codex's own subagents."""
+    """Returns a model's reasoning levels, except `ultra`, which hands work to Codex's own subagents."""
     return tuple(level["effort"] for level in entry["supported_reasoning_levels"] if level["effort"] != "ultra")
 
 
 def command(request: Request, home: Path, entry: JsonObject, signed: Credentials, url: str | None) -> list[str]:
-    """Writes the catalogue that it names."""
+    """Returns the command that starts Codex, and writes the model catalogue that the command names."""
     (catalogue := home / "catalogue.json").write_text(json.dumps({"models": [entry | _NO_TOOLS]}))
     web = web_tool_names(request)
     provider: JsonObject = {"requires_openai_auth": True} if signed.account else {"env_key": _KEY_VARIABLE}

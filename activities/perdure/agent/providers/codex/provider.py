@@ -61,7 +61,7 @@ class _Program:
         self._results: dict[str, JsonObject] = {}
 
     async def start(self, request: Request, bookmark: JsonObject | None) -> None:
-        """A thread that Codex resumes does not say where a reply ends, so a new one is given the old one's items."""
+        """Starts a new thread with the old one's items, because a resumed thread does not report where replies end."""
         self._signed, self._has_web = launch.credentials(self._environment), "WebSearch" in web_tool_names(request)
         history = items.items_of(request.messages[:-1] if news_in(request.messages) else request.messages)
         if bookmark:
@@ -96,7 +96,7 @@ class _Program:
             heard()
             details = message.get("params") or {}
             if details.get("turnId", self._turn) != self._turn:
-                continue  # it echoes the items that it was given, as if the model had said them
+                continue  # Codex echoes injected items as if the model had said them
             match message.get("method"):
                 case "item/started" if details["item"]["type"] in ("reasoning", "agentMessage"):
                     on_content()
@@ -106,10 +106,10 @@ class _Program:
                     self.bookmark = {"record": self._thread["path"], "item": details["item"].get("id", "")}
                 case "rawResponse/completed":
                     usage += items.usage_of(details.get("usage") or {})
-                    content, goes_on = items.blocks_of(said, self._has_web), _of_type(said, "function_call")
+                    content, continues = items.blocks_of(said, self._has_web), _of_type(said, "function_call")
                     if _of_type(content, "tool_use"):
                         return Reply(content, "tool_use", usage)
-                    if goes_on:
+                    if continues:
                         return Reply(content, "pause_turn", usage)
                     said = []  # the turn ends here, unless this was a summary
                 case "turn/completed" if details["turn"]["status"] == "completed":
@@ -157,7 +157,7 @@ class _Program:
         return message
 
     def _release(self) -> None:
-        """A result may come before Codex asks for it."""
+        """Answers the waiting tool calls that have a result. A result may arrive before Codex asks for it."""
         for call_id in self._parked.keys() & self._results.keys():
             response = items.tool_response(self._results.pop(call_id))
             self._child.send({"id": self._parked.pop(call_id), "result": response})
@@ -201,4 +201,4 @@ def _status_of(error: JsonObject) -> int | None:
         return _STATUS_OF_ERROR[cause]
     if status := re.search(r"status:? (\d{3})\b", error["message"]):
         return int(status[1])
-    return 400 if error["message"].lstrip().startswith("{") else None  # of a 400, it passes on only the body
+    return 400 if error["message"].lstrip().startswith("{") else None  # for a 400, Codex reports only the body
