@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import click
 
+from perdure.cli.command import PLACEHOLDERS
 from perdure.cli.commands import (
     authoring,
     completion,
@@ -22,23 +23,62 @@ from perdure.cli.commands import (
     steering,
     upkeep,
 )
+from perdure.cli.sections import SectionedGroup
+
+SECTIONS: dict[str, tuple[click.Command, ...]] = {
+    "Starting runs": (run.run, run.resume, run.validate),
+    "Following runs": (
+        status.status,
+        status.result,
+        status.list_runs,
+        inspect.watch,
+        inspect.show_call,
+        inspect.history,
+        inspect.report,
+        questions.inbox,
+    ),
+    "Controlling runs": (
+        steering.stop,
+        steering.pause,
+        steering.unpause,
+        questions.answer,
+        steering.skip,
+        steering.restart,
+    ),
+    "Scripts and schedules": (saved.workflows, saved.save, authoring.draft, schedules.schedule_group),
+    "Models and coding agents": (providers.providers, authoring.skill, authoring.mcp),
+    "Services and upkeep": (
+        services.up,
+        services.down,
+        services.worker,
+        upkeep.doctor,
+        upkeep.gc,
+        completion.completion,
+    ),
+}
+"""Every command, under its heading and in the order in which `perdure --help` lists it."""
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=SectionedGroup,
+    sections=SECTIONS,
+    epilog=f"{PLACEHOLDERS['RUN']} For a command's own help, type: perdure COMMAND --help",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="perdure")
 def main() -> None:
-    """Runs multi-agent workflow scripts durably, on Temporal."""
+    """perdure runs multi-agent scripts as Temporal workflows, so that they survive crashes and outages.
 
+    To try it without an API key, run a bundled workflow on sample answers, and then look at the run:
 
-for _module in (run, status, steering, inspect, questions, saved, schedules, authoring, services, upkeep):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
-main.add_command(providers.providers)
-main.add_command(completion.completion)
+    \b
+      perdure run branch-summary --stub
+      perdure status last
+    """
 
 
 def launch() -> None:
-    """Collecting garbage during imports, and taking them apart at exit, would be a third of a short command's time."""
+    """Runs the command line, with rare garbage collection and no interpreter teardown, since both are slow."""
     gc.set_threshold(200_000)
     try:
         main()

@@ -14,7 +14,7 @@ _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
 def value_for(text: str, question: JsonObject | None) -> Json:
-    """The first reading of what was typed that fits the question: as JSON, as it stands, or as yes or no."""
+    """Returns the first reading of `text` that fits the question: as JSON, as plain text, or as yes or no."""
     from perdure.script.schema import Schema
 
     readings: list[Json] = [text, _YES_OR_NO.get(text.strip().lower(), text)]
@@ -25,12 +25,12 @@ def value_for(text: str, question: JsonObject | None) -> Json:
 
 
 def typed_value(text: str, question: JsonObject) -> Json:
-    """At a prompt, where an empty line takes the default."""
+    """Returns the answer for text typed at a prompt, where an empty line chooses the default."""
     return question["default"] if not text and "default" in question else value_for(text, question)
 
 
 async def answer_typed(handle: "RunHandle", question: JsonObject, text: str) -> bool:
-    """Whether it was accepted."""
+    """Sends text typed at a prompt as the answer, and returns whether it was accepted."""
     try:
         await handle.answer(typed_value(text, question), question=question["id"])
     except Refused as error:

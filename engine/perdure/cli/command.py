@@ -1,4 +1,4 @@
-"""What all commands share: `--json`, exit codes, and how text reaches the terminal."""
+"""What all commands share: `--json`, the explanation of their arguments, and the handling of errors."""
 
 import errno
 import functools
@@ -18,6 +18,13 @@ from perdure.common.errors import PerdureError, Refused, Unreachable
 if TYPE_CHECKING:
     from perdure.client import Client
 
+PLACEHOLDERS = {
+    "RUN": 'RUN is a run\'s id, a unique prefix of one, or "last".',
+    "SOURCE": "SOURCE is a script's file, or the name of a saved or bundled workflow.",
+    "CALL": "CALL is the number of a call, counted from 1.",
+}
+"""The sentence that ends the help of every command that takes the argument."""
+
 
 async def connect() -> "Client":
     from perdure.client import Client
@@ -25,20 +32,23 @@ async def connect() -> "Client":
     return await Client.connect(on_notice=tell)
 
 
-def _in_words(error: OSError) -> PerdureError:
-    """For a fault of the machine, which any step of any command can meet."""
+def _explained(error: OSError) -> PerdureError:
+    """Converts an operating system error, which any step of any command can meet, into an error for the user."""
     try:
         os.getcwd()
     except FileNotFoundError:
         return Refused("The current folder has been deleted. Change to one that exists.")
     cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    # Not a refusal, since a run may have begun.
+    # This is not a refusal, since a run may have started.
     return Unreachable(f"{cause}. {'Free some space, and try again.' if is_full else 'For more, see: perdure doctor'}")
 
 
 def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
-    """The function takes `as_json`, may be async, and may return an exit code."""
+    """Returns a decorator that makes a command of a function, with its docstring's first line as the summary.
+
+    The function takes `as_json`, may be async, and may return an exit code.
+    """
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         @functools.wraps(function)
@@ -49,19 +59,21 @@ def command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
                     import asyncio
 
                     code = asyncio.run(code)
-            except BrokenPipeError:  # Click leaves quietly
+            except BrokenPipeError:  # Click exits quietly
                 raise
             except (PerdureError, OSError) as error:
-                fault = _in_words(error) if isinstance(error, OSError) else error
+                fault = _explained(error) if isinstance(error, OSError) else error
                 name, code = (
                     ("unreachable", OUT_OF_REACH) if isinstance(fault, Unreachable) else ("refused", NOT_STARTED)
                 )
-                with suppress(OSError):  # the fault may be that the output's own disk is full
+                with suppress(OSError):  # the output may itself be on the full disk
                     show_error(name, fault, as_json=given["as_json"])
             sys.exit(code)
 
         made = click.command(name)(invoke)
-        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print the output as JSON."))
+        made.short_help = (made.help or "").partition("\n")[0]  # Click would otherwise truncate it
+        made.epilog = "\n\n".join(filter(None, (PLACEHOLDERS.get(each.human_readable_name) for each in made.params)))
         return made
 
     return decorate

@@ -1,4 +1,4 @@
-"""Shell completion: of commands and flags by Click, and of run ids and workflow names here."""
+"""Completes run ids and workflow names in the shell. Click completes commands and flags."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +34,7 @@ def complete_source(_context: click.Context, _parameter: click.Parameter, typed:
 
 
 def _is_plain(name: str) -> bool:
-    """A shell puts what it is given on the command line unquoted."""
+    """Whether a name is safe to offer, given that the shell inserts it into the command line unquoted."""
     return all(character.isalnum() or character in "._:@+=-" for character in name)
 
 

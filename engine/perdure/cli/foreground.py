@@ -1,4 +1,4 @@
-"""Stays with a run: shows its progress, stops it on Ctrl-C, and reports how it ended."""
+"""Follows a run in the foreground: shows its progress, stops it on Ctrl-C, and reports how it ended."""
 
 import asyncio
 import select
@@ -23,7 +23,10 @@ _WORTH_WAITING = timedelta(minutes=1)
 
 @contextmanager
 def interrupts() -> Iterator[asyncio.Event]:
-    """The first Ctrl-C sets the event, so that a run which is just starting is not left behind. A second one leaves."""
+    """Yields an event that the first Ctrl-C sets, so that a run that is just starting can still be stopped.
+
+    A second Ctrl-C exits at once.
+    """
     loop, interrupted = asyncio.get_running_loop(), asyncio.Event()
 
     def first() -> None:
@@ -39,6 +42,7 @@ def interrupts() -> Iterator[asyncio.Event]:
 
 
 async def unless(interrupted: asyncio.Event, starting: Awaitable[RunHandle]) -> RunHandle | None:
+    """Returns the run once it has started, or None if Ctrl-C comes first."""
     work, watch = asyncio.ensure_future(starting), asyncio.ensure_future(interrupted.wait())
     await asyncio.wait([work, watch], return_when=asyncio.FIRST_COMPLETED)
     for task in (work, watch):
@@ -60,7 +64,7 @@ async def announce(handle: RunHandle, *, as_json: bool) -> int:
 
 
 async def narrate(handle: RunHandle, *, as_json: bool) -> None:
-    """To the run's end, however long it is paused."""
+    """Prints a line for each change until the run ends, however long it is paused."""
     narrator = Narrator(routine=True)
     async with aclosing(handle.updates()) as updates:
         async for update in updates:
@@ -73,7 +77,11 @@ async def narrate(handle: RunHandle, *, as_json: bool) -> None:
 
 
 async def follow(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:
-    """With `stop_on`, the run is the caller's own, and is followed from its start."""
+    """Shows a run's progress until it ends or needs a person, and returns the exit code.
+
+    Pass `stop_on` for a run that the caller started. It is followed from its beginning, and stopped if the event is
+    set.
+    """
     can_ask = sys.stdin.isatty() and sys.stderr.isatty()
     asked: set[int] = set()
 
@@ -102,7 +110,7 @@ async def follow(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | N
 
 
 def _expires_soon(summary: Summary) -> bool:
-    """Such a run needs nobody, so there is no point in leaving it."""
+    """Whether the run is waiting on a question that is about to expire, and so will continue without a person."""
     soon = datetime.now(UTC) + _WORTH_WAITING
     return summary.status == "waiting" and any(
         each["expires"] and datetime.fromisoformat(each["expires"]) < soon for each in summary.questions
@@ -110,7 +118,7 @@ def _expires_soon(summary: Summary) -> bool:
 
 
 async def _ask(handle: RunHandle, question: JsonObject, stop_on: asyncio.Event | None) -> bool:
-    """Until the question is closed, here or elsewhere. False once the terminal has no more input."""
+    """Prompts until the question is closed, here or elsewhere. Returns False if the terminal has no more input."""
     tell(question_in_words(question))
     click.echo("> ", nl=False, err=True)
     while not (stop_on and stop_on.is_set()):

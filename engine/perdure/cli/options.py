@@ -1,4 +1,4 @@
-"""The flags that say what to run and how, and their way into a run's plain input."""
+"""The flags that say what to run and how, and their conversion into a run's JSON input."""
 
 import os
 from collections.abc import Callable
@@ -54,54 +54,105 @@ def grant_options(*, for_worker: bool) -> Callable[[F], F]:
 
 source_options = _together(
     click.argument("source", required=False, shell_complete=complete_source),
-    click.option("--file", metavar="PATH", help="Take the script from this file."),
-    click.option("--name", help="Take the saved or bundled workflow of this name."),
-    click.option("--script", "--source", "script", metavar="TEXT", help="Take this text as the script."),
+    click.option("--file", metavar="PATH", help="Read the script from this file."),
+    click.option("--name", help="Use the saved or bundled workflow with this name."),
+    click.option("--script", "--source", "script", metavar="TEXT", help="Use this text as the script."),
     click.option(
-        "--args", "args_text", metavar="JSON|@FILE", help="The script's args. A sentence needs no JSON quotes."
+        "--args",
+        "args_text",
+        metavar="JSON|@FILE",
+        help="Set the script's args, or read them from a file. A sentence that is not JSON is passed as text.",
     ),
-    click.option("--arg", "arg_pairs", metavar="KEY=VALUE", multiple=True, help="One key of args."),
-    click.option("--workspace", metavar="DIR", help="Where agents work.  [default: here]"),
+    click.option(
+        "--arg", "arg_pairs", metavar="KEY=VALUE", multiple=True, help="Set one key of args. This flag can be repeated."
+    ),
+    click.option("--workspace", metavar="DIR", help="Have agents work in this folder.  [default: the current folder]"),
 )
 
 start_options = _together(
-    click.option("--detach", is_flag=True, help="Return once the run has started."),
-    click.option("--id", "run_id", metavar="ID", help="The run's id. Starting twice gives one run."),
+    click.option("--detach", is_flag=True, help="Print the run's id and exit without waiting."),
+    click.option(
+        "--id", "run_id", metavar="ID", help="Set the run's id. Starting twice with the same id creates only one run."
+    ),
 )
 
 model_options = _together(
-    click.option("--model", help="haiku, sonnet, opus, fable or a full id.  [default: sonnet]"),
-    click.option("--effort", type=click.Choice(EFFORTS)),
+    click.option(
+        "--model", help="Set the default model: haiku, sonnet, opus, fable or a full model id.  [default: sonnet]"
+    ),
+    click.option("--effort", type=click.Choice(EFFORTS), help="Set the default reasoning effort."),
 )
 
 shared_options = _together(
     click.option(
-        "--provider", type=click.Choice(list(PROVIDERS)), help="For calls that select none.  [default: anthropic]"
+        "--provider",
+        type=click.Choice(list(PROVIDERS)),
+        help="Use this provider for calls that do not select one.  [default: anthropic]",
     ),
     model_options,
-    click.option("--config-ref", metavar="REF", help="Take scripts, agent files and instructions from this commit."),
-    click.option("--notify", metavar="URL", help="Post there when the run ends, pauses or asks."),
-    click.option("--dialect", type=click.Choice(["claude", "bb"]), help="[default: bb under .bb/, else claude]"),
-    click.option("--concurrency", type=int, help="Agents at once.  [default: 16]"),
-    click.option("--exec-concurrency", type=int, help="perdure.exec commands at once.  [default: 4]"),
-    click.option("--max-agents", type=int, help="Agent calls in the run.  [default: 1000]"),
-    click.option("--max-turns", type=int, help="Turns of one agent.  [default: 200]"),
-    click.option("--budget", metavar="TOKENS", help="A ceiling on output tokens, such as 500k. Calls past it throw."),
-    click.option("--max-cost", type=float, metavar="USD", help="A ceiling on cost. The run pauses at it."),
+    click.option("--config-ref", metavar="REF", help="Read scripts, agent files and instructions from this commit."),
+    click.option(
+        "--notify", metavar="URL", help="Send a webhook to this URL when the run ends, pauses or asks a question."
+    ),
+    click.option(
+        "--dialect",
+        type=click.Choice(["claude", "bb"]),
+        help="Set the script's dialect.  [default: bb for a script under .bb/, otherwise claude]",
+    ),
+    click.option("--concurrency", type=int, help="Limit how many agents work at once.  [default: 16]"),
+    click.option(
+        "--exec-concurrency", type=int, help="Limit how many perdure.exec commands run at once.  [default: 4]"
+    ),
+    click.option("--max-agents", type=int, help="Limit the number of agent calls in the run.  [default: 1000]"),
+    click.option("--max-turns", type=int, help="Limit the number of turns of each agent.  [default: 200]"),
+    click.option(
+        "--budget",
+        metavar="TOKENS",
+        help="Set a spending limit in output tokens, such as 500k. Calls beyond it throw an error.",
+    ),
+    click.option(
+        "--max-cost",
+        type=float,
+        metavar="USD",
+        help="Set a spending limit in dollars. The run pauses when it reaches the limit.",
+    ),
     click.option("--timeout", metavar="TIME", help="Fail the run after this long, such as 8h."),
-    click.option("--retries", type=int, help="Give a request up after this many retries.  [default: never]"),
-    click.option("--unattended/--attended", default=None, help="Fail where the run would otherwise pause."),
-    click.option("--reuse", type=click.Choice(["causal", "prefix"]), help="What a resume reuses.  [default: causal]"),
+    click.option(
+        "--retries", type=int, help="Give up on a model request after this many retries.  [default: no limit]"
+    ),
+    click.option(
+        "--unattended/--attended",
+        default=None,
+        help="Fail the run when it would otherwise pause, or ask a question that has no default.",
+    ),
+    click.option(
+        "--reuse",
+        type=click.Choice(["causal", "prefix"]),
+        help="Choose what a resumed run reuses. With causal, it reuses every call that no change affects. "
+        "With prefix, it reuses only the calls before the first change.  [default: causal]",
+    ),
     grant_options(for_worker=False),
 )
-"""Those that can stand for many runs."""
+"""The flags that can apply to many runs at once, as those of `perdure mcp` do."""
 
 run_options = _together(
-    click.option("--stub/--no-stub", default=None, help="Answer with samples: no key, no tools, no cost."),
-    click.option("--repo", metavar="URL", help="Work in a checkout of this, which the worker makes and removes."),
-    click.option("--ref", help="The branch, tag or commit of --repo.  [default: its HEAD]"),
-    click.option("--branch", help="Where perdure.merge lands.  [default: perdure/RUN]"),
-    click.option("--fail-on", metavar="POINTER", help="Exit with 7 if the result is not empty there: /findings"),
+    click.option(
+        "--stub/--no-stub",
+        default=None,
+        help="Answer each call with a sample. This needs no API key, runs no tools and costs nothing.",
+    ),
+    click.option(
+        "--repo",
+        metavar="URL",
+        help="Have agents work in a temporary clone of this repository, which the worker makes and removes.",
+    ),
+    click.option("--ref", help="Choose the branch, tag or commit of --repo.  [default: its HEAD]"),
+    click.option("--branch", help="Name the branch that perdure.merge merges into.  [default: perdure/RUN]"),
+    click.option(
+        "--fail-on",
+        metavar="POINTER",
+        help="Exit with 7 if the result is not empty at this JSON pointer, such as /findings.",
+    ),
     shared_options,
 )
 
@@ -138,7 +189,7 @@ def _args(given: str) -> Json:
         if _is_prose(given[1:] if is_file else None, text := text.strip()):
             return text
         remedy = (
-            "Mend the file."
+            "Fix the file."
             if is_file
             else """Write it like '{"key": "value"}' or '"plain text"', or use --arg key=value."""
         )
@@ -146,14 +197,14 @@ def _args(given: str) -> Json:
 
 
 def _is_prose(file: str | None, text: str) -> bool:
-    """One word is more likely a slip, such as a file's name without its @."""
+    """Whether args that are not JSON were meant as text. One word is more likely a slip, such as a missing @."""
     if file is not None:
         return file.lower().endswith((".txt", ".md", ".log"))
     return len(text.split()) > 1 and not text.startswith(("{", "[", "'"))
 
 
 def _pair(given: str) -> tuple[str, Json]:
-    """A value is JSON only where that loses nothing, so `1.10`, `007` and an id of twenty digits stay text."""
+    """Parses KEY=VALUE. The value is JSON only if that loses nothing, so `1.10`, `007` and long ids stay text."""
     key, equals, text = given.partition("=")
     if not (key and equals):
         raise Refused(f"--arg {given!r} has no key or no value. Write it as KEY=VALUE.")

@@ -1,1 +1,1 @@
-"""The commands, grouped in files by what they are for."""
+"""The commands, in files by purpose. A command's docstring is its help, and `perdure.cli.SECTIONS` registers it."""

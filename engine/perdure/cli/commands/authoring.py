@@ -1,4 +1,4 @@
-"""draft, skill and mcp: the commands for having a model write scripts."""
+"""The commands that let a model write and run scripts: draft, skill and mcp."""
 
 import shlex
 from pathlib import Path
@@ -17,12 +17,18 @@ _FLAGS_FOR = {"network": "--network", "exec": "--allow-exec"}
 
 @command("draft")
 @click.argument("task")
-@click.option("--workspace", metavar="DIR", default=".", help="What the agent looks at.  [default: here]")
-@click.option("-o", "--output", metavar="FILE", help="Where to save it.  [default: in .claude/workflows]")
-@click.option("--max-cost", type=float, metavar="USD", help="A ceiling on the cost of writing it.")
+@click.option(
+    "--workspace", metavar="DIR", default=".", help="Have the agent look at this folder.  [default: the current folder]"
+)
+@click.option("-o", "--output", metavar="FILE", help="Save the script to this file.  [default: in .claude/workflows]")
+@click.option("--max-cost", type=float, metavar="USD", help="Set a spending limit, in dollars, for writing the script.")
 @model_options
 async def draft(task: str, as_json: bool, **options: Any) -> int:
-    """Have an agent write a script for TASK. It is checked, tried on sample answers and saved, and is not run."""
+    """Have an agent write a script for a task.
+
+    TASK says in words what the script should do. The script is validated, tried on sample answers and saved. It is not
+    run with real agents.
+    """
     from perdure.client import DraftFailed
 
     try:
@@ -47,11 +53,16 @@ async def draft(task: str, as_json: bool, **options: Any) -> int:
 
 
 @command("skill")
-@click.option("--user", is_flag=True, help="Put it in ~/.claude/skills, for every project.")
-@click.option("--to", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Put it in this folder of skills.")
-@click.option("--force", is_flag=True, help="Replace another version of it.")
+@click.option("--user", is_flag=True, help="Install the skill in ~/.claude/skills, for every project.")
+@click.option(
+    "--to", "folder", type=click.Path(path_type=Path), metavar="DIR", help="Install the skill in this folder of skills."
+)
+@click.option("--force", is_flag=True, help="Replace a different version of the skill.")
 def skill(folder: Path | None, user: bool, force: bool, as_json: bool) -> None:
-    """Teach a coding agent to write scripts. It adds a skill, and the globals' types, to .claude/skills."""
+    """Install a skill that teaches a coding agent to write scripts.
+
+    The skill and the type declarations of a script's globals are written to the project's .claude/skills.
+    """
     from perdure.client.skill import install_skill
 
     paths = [str(path) for path in install_skill(folder, user=user, force=force)]
@@ -59,16 +70,19 @@ def skill(folder: Path | None, user: bool, force: bool, as_json: bool) -> None:
 
 
 @command("mcp")
-@click.option("--workspace", metavar="DIR", default=".", help="Where its runs work.  [default: here]")
+@click.option(
+    "--workspace",
+    metavar="DIR",
+    default=".",
+    help="Have the server's runs work in this folder.  [default: the current folder]",
+)
 @shared_options
 async def mcp(as_json: bool, **flags: Any) -> None:
-    """Let a coding agent hand over runs that outlive it.
+    """Run an MCP server through which a coding agent can start runs.
 
-    It serves MCP on standard input and output. The flags hold for every run that it starts. No tool call can grant more.
+    The server uses standard input and output, and its runs continue after it exits. The flags apply to every run that
+    it starts, and no tool call can grant more than they do.
     """
     from perdure.mcp.server import serve
 
     await serve(await connect(), given_flags(flags))
-
-
-COMMANDS = (draft, skill, mcp)

@@ -1,4 +1,4 @@
-"""The command `completion`."""
+"""The command that prints a shell completion script."""
 
 import click
 from click.shell_completion import get_completion_class
@@ -10,9 +10,12 @@ from perdure.cli.render.terminal import show_json
 @command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str, as_json: bool) -> None:
-    """Print the script that completes commands, runs and workflows.
+    """Print a completion script for bash, zsh or fish.
 
-    For bash, add this to ~/.bashrc: eval "$(perdure completion bash)"
+    The script completes commands, flags, run ids and workflow names. For bash, add this line to ~/.bashrc:
+
+    \b
+      eval "$(perdure completion bash)"
     """
     kind = get_completion_class(shell)
     assert kind is not None

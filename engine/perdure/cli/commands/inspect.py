@@ -15,9 +15,10 @@ from perdure.common.errors import Refused
 @command("watch")
 @click.argument("run", required=False, shell_complete=complete_run)
 async def watch(run: str | None, as_json: bool) -> None:
-    """Follow and steer runs, live. Leaving stops nothing.
+    """Follow and control runs in a live view.
 
-    Without a terminal it prints one line for each change to RUN, or to the last run.
+    Closing the view does not stop any run. Without a terminal, or with --json, this command prints one line for each
+    change to RUN, which is the last run by default.
     """
     from perdure.cli.foreground import narrate
 
@@ -27,23 +28,26 @@ async def watch(run: str | None, as_json: bool) -> None:
     from perdure.cli.watch.app import Watch
 
     if handle := client.run(run) if run else None:
-        await handle.status()  # an unknown run is refused before the screen is taken
+        await handle.status()  # refuses an unknown run before the view takes over the screen
     return await Watch(client, handle).run_async()
 
 
 @command("history")
 @run_argument
-@click.option("--cursor", type=int, default=0, help="Begin after the event with this seq.")
-@click.option("--limit", type=int, default=1000, show_default=True, help="Events in the page.")
+@click.option("--cursor", type=int, default=0, help="Start after the event with this seq number.")
+@click.option("--limit", type=int, default=1000, show_default=True, help="Print at most this many events.")
 @click.option("--follow", is_flag=True, help="Print every event as it happens, until the run ends.")
 async def history(run: str, cursor: int, limit: int, follow: bool, as_json: bool) -> None:
-    """Print a run's events as JSON Lines. The last line gives the next page's cursor."""
+    """Print a run's events as JSON Lines.
+
+    The last line holds next_cursor, which you can pass to --cursor to get the next page.
+    """
     handle, next_cursor = (await connect()).run(run), None
     if follow:
         async for event in handle.events(cursor=cursor):
             click.echo(json.dumps(event))
     else:
-        await handle.status()  # it may have been terminated in Temporal
+        await handle.status()  # detects a run that was terminated in Temporal
         page = await handle.history(cursor=cursor, limit=limit)
         click.echo("".join(f"{json.dumps(event)}\n" for event in page.events), nl=False)
         next_cursor = page.next_cursor
@@ -53,9 +57,9 @@ async def history(run: str, cursor: int, limit: int, follow: bool, as_json: bool
 @command("show")
 @run_argument
 @click.argument("call", type=int)
-@click.option("--full", is_flag=True, help="Cut nothing short.")
+@click.option("--full", is_flag=True, help="Print long text in full.")
 async def show_call(run: str, call: int, full: bool, as_json: bool) -> None:
-    """Show one call: its prompt, turns, tool calls, result and cost. CALL is its number, from 1."""
+    """Show one call's prompt, turns, tool use, result and cost."""
     from perdure.cli.render.transcript import heading_of, passages_of
     from perdure.common.values import to_plain
 
@@ -69,10 +73,16 @@ async def show_call(run: str, call: int, full: bool, as_json: bool) -> None:
 @command("report")
 @run_argument
 @click.option(
-    "-o", "--output", metavar="FILE", help="Where to write it, or - for standard output.  [default: RUN.html]"
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the report to this file, or to standard output if it is -.  [default: RUN.html]",
 )
 async def report(run: str, output: str | None, as_json: bool) -> None:
-    """Write one HTML page with a run's timeline, cost, failures and result."""
+    """Write an HTML report of a run.
+
+    The report is a single page with the run's timeline, cost, failures and result.
+    """
     handle = (await connect()).run(run)
     page = await handle.report()
     if output == "-":
@@ -83,6 +93,3 @@ async def report(run: str, output: str | None, as_json: bool) -> None:
     except OSError as error:
         raise Refused(f"Cannot write {path}: {error.strerror}. Give another file, with -o.") from None
     return show_json({"path": str(path)}) if as_json else tell(f"Wrote {path}")
-
-
-COMMANDS = (watch, history, show_call, report)

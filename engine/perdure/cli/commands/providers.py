@@ -1,4 +1,4 @@
-"""providers."""
+"""The command that lists providers and their models."""
 
 import click
 
@@ -11,7 +11,10 @@ from perdure.settings.providers import PROVIDERS
 @command("providers")
 @click.argument("name", required=False)
 async def providers(name: str | None, as_json: bool) -> None:
-    """List the providers, or the models of one, with their effort levels. It needs no key."""
+    """List the providers, or the models of one provider.
+
+    If you give a provider's NAME, its models are listed with their aliases and effort levels. No API key is needed.
+    """
     if name is None:
         return _list_providers(as_json)
     from perdure.agent.catalog import models_of

@@ -1,4 +1,4 @@
-"""answer and inbox, and asking at the terminal."""
+"""The commands for runs that need a person: answer and inbox."""
 
 import shlex
 from typing import TYPE_CHECKING
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 @command("answer")
 @run_argument
 @click.argument("value")
-@click.option("--question", type=int, metavar="ID", help="Which one, if several are open.")
+@click.option("--question", type=int, metavar="ID", help="Choose the question to answer, if several are open.")
 async def answer(run: str, value: str, question: int | None, as_json: bool) -> None:
-    """Answer a run's question. VALUE is JSON, plain text, or yes or no."""
+    """Answer a run's question.
+
+    VALUE is JSON, plain text, or yes or no.
+    """
     handle = (await connect()).run(run)
     asked = next((each for each in (await handle.status()).questions if question in (None, each["id"])), None)
     summary = await handle.answer(value_for(value, asked), question=question)
@@ -32,10 +35,15 @@ async def answer(run: str, value: str, question: int | None, as_json: bool) -> N
 
 
 @command("inbox")
-@click.option("--dismiss", metavar="RUN", multiple=True, help="Take a run that you have seen out of it.")
-@click.option("--clear", is_flag=True, help="Dismiss them all. Runs that are paused or have a question stay.")
+@click.option(
+    "--dismiss", metavar="RUN", multiple=True, help="Remove this run from the inbox. This flag can be repeated."
+)
+@click.option("--clear", is_flag=True, help="Dismiss every run, except those that are paused or have an open question.")
 async def inbox(dismiss: tuple[str, ...], clear: bool, as_json: bool) -> None:
-    """List the runs that need a person. They are paused, asking, or scheduled and with a failure or a finding."""
+    """List the runs that need your attention.
+
+    These are runs that are paused or have an open question, and scheduled runs that had a failure or found something.
+    """
     client = await connect()
     for run in [each.run_id for each in await client.inbox()] if clear else dismiss:
         await client.run(run).dismiss()
@@ -56,6 +64,3 @@ def _entry(summary: "Summary") -> str:
     if summary.has_ended:
         lines.append(f"Once you have seen it: perdure inbox --dismiss {run}")
     return "\n".join(filter(None, lines))
-
-
-COMMANDS = (answer, inbox)

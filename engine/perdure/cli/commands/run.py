@@ -1,4 +1,4 @@
-"""run, resume and validate."""
+"""The commands that start a run or check its script: run, resume and validate."""
 
 from typing import Any
 
@@ -15,11 +15,11 @@ from perdure.cli.render.terminal import show, show_json, tell
 @source_options
 @start_options
 @run_options
-@click.option("--resume", "earlier", metavar="RUN", help="The same as: perdure resume RUN")
+@click.option("--resume", "earlier", metavar="RUN", help="Resume this run, as perdure resume RUN does.")
 async def run(earlier: str | None, **flags: Any) -> int:
-    """Start a run, show its progress, and print its result.
+    """Start a run, show its progress and print its result.
 
-    SOURCE is a file, or the name of a saved or bundled workflow.
+    Ctrl-C stops the run, but closing the terminal does not.
     """
     return await _start(earlier, **flags)
 
@@ -30,9 +30,10 @@ async def run(earlier: str | None, **flags: Any) -> int:
 @start_options
 @run_options
 async def resume(earlier: str, **flags: Any) -> int:
-    """Start a new run that reuses an ended run's work.
+    """Start a new run that reuses the work of one that has ended.
 
-    It has RUN's options, unless you give others, and RUN's script file as it now is.
+    The new run has the options of RUN, unless you give others. It uses the current contents of RUN's script file,
+    unless you give a SOURCE.
     """
     return await _start(earlier, **flags)
 
@@ -50,7 +51,7 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
             request = await before.request()
             given = plain_input(flags, earlier_args=request.get("args"), needs_source=False)
             starting, clones = before.resume(id=run_id, **given), "repo" in request
-        # Any other start is over in a moment, and then has a summary to show.
+        # Only a clone is slow enough to interrupt. Any other start finishes first, so there is a summary to show.
         if (handle := await (unless(interrupted, starting) if clones else starting)) is None:
             tell("The run was stopped before it began.")
             return EXIT_CODES["stopped"]
@@ -61,9 +62,12 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 
 @command("validate")
 @source_options
-@click.option("--config-ref", metavar="REF", help="Take the script from this commit.")
+@click.option("--config-ref", metavar="REF", help="Read the script from this commit.")
 async def validate(as_json: bool, **flags: Any) -> None:
-    """Make every static check of a script. It needs no server and no key."""
+    """Check a script without running it.
+
+    This makes every static check, and needs no server or API key.
+    """
     from perdure.planning import validation
     from perdure.settings.config import load_config
     from perdure.settings.home import Home
@@ -82,6 +86,3 @@ async def validate(as_json: bool, **flags: Any) -> None:
         )
     else:
         show(f"{meta.name} is valid: {script.path}")
-
-
-COMMANDS = (run, resume, validate)

@@ -1,4 +1,4 @@
-"""workflows and save."""
+"""The commands for scripts that can be run by name: workflows and save."""
 
 from pathlib import Path
 
@@ -11,9 +11,14 @@ from perdure.common.text import one_line
 
 
 @command("workflows")
-@click.option("--workspace", type=click.Path(exists=True, file_okay=False), default=".", help="Look from this folder.")
+@click.option(
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False),
+    default=".",
+    help="List the workflows that are available in this folder.  [default: the current folder]",
+)
 def workflows(workspace: str, as_json: bool) -> None:
-    """List the saved and bundled workflows that can be run by name."""
+    """List the saved and bundled scripts that you can run by name."""
     from perdure.script.find import saved_workflows
 
     found = saved_workflows(Path(workspace).resolve())
@@ -35,12 +40,12 @@ def workflows(workspace: str, as_json: bool) -> None:
 
 @command("save")
 @run_argument
-@click.option("--user", is_flag=True, help="Save it to ~/.claude/workflows, for every project.")
+@click.option("--user", is_flag=True, help="Save the script to ~/.claude/workflows, for every project.")
 @click.option("--force", is_flag=True, help="Replace a different script of the same name.")
 async def save(run: str, user: bool, force: bool, as_json: bool) -> None:
-    """Save the script that a run ran to the project's .claude/workflows, so that its name runs it."""
+    """Save a run's script, so that you can run it by name.
+
+    The script is saved as the run recorded it, to the project's .claude/workflows.
+    """
     path = await (await connect()).run(run).save(user=user, force=force)
     return show_json({"path": str(path)}) if as_json else show(f"Saved {path}")
-
-
-COMMANDS = (workflows, save)

@@ -1,4 +1,4 @@
-"""schedule, and its subcommands."""
+"""The schedule command and its subcommands."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -27,28 +27,37 @@ def _show(each: "Schedule", as_json: bool) -> None:
 
 @command("add")
 @name_argument
-@click.option("--cron", metavar="EXPRESSION", help="When, such as '0 9 * * 1-5' or @daily.")
-@click.option("--every", metavar="TIME", help="How often, such as 1h.")
-@click.option("--time-zone", "--timezone", metavar="ZONE", help="That of --cron, such as Europe/Paris.  [default: UTC]")
+@click.option("--cron", metavar="EXPRESSION", help="Start runs at these times, such as '0 9 * * 1-5' or @daily.")
+@click.option("--every", metavar="TIME", help="Start runs at this interval, such as 1h.")
+@click.option(
+    "--time-zone",
+    "--timezone",
+    metavar="ZONE",
+    help="Set the time zone of --cron, such as Europe/Paris.  [default: UTC]",
+)
 @click.option(
     "--overlap",
     type=click.Choice(["skip", "queue", "allow"]),
     default="skip",
     show_default=True,
-    help="What to do with a time that comes while the last run is still open.",
+    help="Choose what happens if the previous run is still open: skip starts no run, queue queues one run, "
+    "and allow runs both.",
 )
-@click.option("--replace", is_flag=True, help="Replace a schedule of this name.")
+@click.option("--replace", is_flag=True, help="Replace an existing schedule with this name.")
 @source_options
 @run_options
 async def add(schedule: str, as_json: bool, **flags: Any) -> None:
-    """Start a run at set times. Its runs are unattended, and those worth a look go to the inbox."""
+    """Add a schedule that starts a run at set times.
+
+    NAME is the schedule's name. Its runs are unattended, and those that need your attention appear in the inbox.
+    """
     given = plain_input(flags)
     _show(await (await connect()).add_schedule(schedule, **given), as_json)
 
 
 @command("list")
 async def list_schedules(as_json: bool) -> None:
-    """List the schedules, with their next times."""
+    """List the schedules and when each will next start a run."""
     found = await (await connect()).schedules()
     if as_json:
         return show_json(found)
@@ -58,32 +67,37 @@ async def list_schedules(as_json: bool) -> None:
 @command("pause")
 @name_argument
 async def pause(schedule: str, as_json: bool) -> None:
-    """Start no more runs for now. One that is open goes on."""
+    """Pause a schedule, so that it starts no runs.
+
+    A run that is already open continues.
+    """
     _show(await (await connect()).schedule(schedule).pause(), as_json)
 
 
 @command("unpause")
 @name_argument
 async def unpause(schedule: str, as_json: bool) -> None:
-    """Start runs again."""
+    """Let a paused schedule start runs again."""
     _show(await (await connect()).schedule(schedule).unpause(), as_json)
 
 
 @command("trigger")
 @name_argument
 async def trigger(schedule: str, as_json: bool) -> None:
-    """Start a run now, as far as the schedule's --overlap allows."""
+    """Start a schedule's run now, if its --overlap allows that."""
     _show(await (await connect()).schedule(schedule).trigger(), as_json)
 
 
 @command("remove")
 @name_argument
 async def remove(schedule: str, as_json: bool) -> None:
-    """Delete a schedule. Its runs stay."""
+    """Delete a schedule, but keep its runs."""
     await (await connect()).schedule(schedule).remove()
     return show_json({"removed": schedule}) if as_json else show(f"Removed {schedule}")
 
 
-COMMANDS = (
-    click.Group("schedule", [add, list_schedules, pause, unpause, trigger, remove], help="Start runs at set times."),
+schedule_group = click.Group(
+    "schedule",
+    [add, list_schedules, pause, unpause, trigger, remove],
+    help="Schedule runs to start at set times.",
 )

@@ -1,4 +1,4 @@
-"""up, down and worker."""
+"""The commands that start and stop services: up, down and worker."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -15,11 +15,18 @@ if TYPE_CHECKING:
 
 
 @command("up")
-@click.option("--foreground", is_flag=True, help="Stay here, and stop the services on Ctrl-C.")
-@click.option("--restart", is_flag=True, help="Replace them, with this shell's credentials and version.")
-@click.option("--install", "as_service", is_flag=True, help="Have systemd or launchd start them after a reboot.")
+@click.option("--foreground", is_flag=True, help="Stay attached to the services, and stop them on Ctrl-C.")
+@click.option(
+    "--restart", is_flag=True, help="Restart the services with this shell's credentials and version of perdure."
+)
+@click.option(
+    "--install", "as_service", is_flag=True, help="Have systemd or launchd start the services after a reboot."
+)
 async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -> None:
-    """Start the local Temporal server and worker, and bring back every open run."""
+    """Start the local Temporal server and worker.
+
+    Every open run continues from where it was.
+    """
     from perdure.client import workers
     from perdure.client.backend import Backend
     from perdure.local import install, services
@@ -45,7 +52,7 @@ async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -
     running = await services.ensure_up(home, implicit=False)
     try:
         running = await workers.up_to_date_worker(backend, needs_key=not as_service)
-    except Refused as error:  # they are up all the same
+    except Refused as error:  # the services are up regardless
         tell(str(error))
     if running.is_implicit:
         await services.hand_over(home, {"stay": True})
@@ -70,7 +77,10 @@ def _show_services(running: "Services", as_json: bool) -> None:
 
 @command("down")
 async def down(as_json: bool) -> None:
-    """Stop the local services. Open runs go on at the next start."""
+    """Stop the local Temporal server and worker.
+
+    Open runs stay open, and continue when the services next start.
+    """
     from perdure.local.services import shut_down
     from perdure.settings.home import Home
 
@@ -78,7 +88,7 @@ async def down(as_json: bool) -> None:
     if as_json:
         show_json({"was_up": was_up})
     else:
-        show("The local services are down. Any open runs go on with: perdure up" if was_up else "Nothing was running.")
+        show("The local services are down. To continue any open runs: perdure up" if was_up else "Nothing was running.")
 
 
 @command("worker")
@@ -88,15 +98,25 @@ async def down(as_json: bool) -> None:
     "workspaces",
     metavar="DIR",
     multiple=True,
-    help="Serve only this folder. With neither this nor --repo, any is served.",
+    help="Serve only this folder and those below it. With neither this flag nor --repo, any folder is served.",
 )
 @click.option("--repo", "repos", metavar="URL", multiple=True, help="Serve only repositories at or below this URL.")
-@click.option("--notify", metavar="URL", multiple=True, help="Post notices only at or below this URL.  [default: any]")
-@click.option("--max-cost", type=click.FloatRange(0), metavar="USD", help="The most that one run may cost.")
-@click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics there, at /metrics.")
-@click.option("--traces", is_flag=True, help="Send OpenTelemetry traces where the OTEL_* variables say.")
+@click.option(
+    "--notify",
+    metavar="URL",
+    multiple=True,
+    help="Send webhooks only to URLs at or below this one.  [default: any URL]",
+)
+@click.option(
+    "--max-cost", type=click.FloatRange(0), metavar="USD", help="Let no run cost more than this many dollars."
+)
+@click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics on this address, at /metrics.")
+@click.option("--traces", is_flag=True, help="Export OpenTelemetry traces, as configured by the OTEL_* variables.")
 def worker(as_json: bool, metrics: str | None, traces: bool, **limits: Any) -> None:
-    """Run a worker for an existing Temporal. Its flags are a ceiling on what runs may ask for."""
+    """Run a worker for an existing Temporal server.
+
+    Its flags set the worker limits, which are the most that any run may ask for.
+    """
     import uvloop
 
     from perdure.common.logs import configure_logs
@@ -114,16 +134,13 @@ def worker(as_json: bool, metrics: str | None, traces: bool, **limits: Any) -> N
     configure_logs(as_json=as_json)
 
     async def work() -> None:
-        worker = WorkerContext(Home.open())
+        context = WorkerContext(Home.open())
         client = await connect(
             temporal,
-            data_converter=data_converter(worker.store),
+            data_converter=data_converter(context.store),
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )
-        await serve(client, worker, WorkerPolicy(GrantLimits.of(given_flags(limits))))
+        await serve(client, context, WorkerPolicy(GrantLimits.of(given_flags(limits))))
 
     uvloop.run(work())
-
-
-COMMANDS = (up, down, worker)

@@ -1,4 +1,4 @@
-"""status, result and list."""
+"""The commands that report on runs: status, result and list."""
 
 import time
 from datetime import UTC, datetime
@@ -16,10 +16,7 @@ from perdure.common.text import one_line
 @command("status")
 @run_argument
 async def status(run: str, as_json: bool) -> None:
-    """Show how far a run is, what it has cost and what it needs.
-
-    RUN is an id, a unique prefix of one, or "last".
-    """
+    """Show a run's progress, its cost and what it needs."""
     from perdure.cli.render.summary import show_summary
 
     show_summary(await (await connect()).run(run).status(), as_json)
@@ -27,7 +24,9 @@ async def status(run: str, as_json: bool) -> None:
 
 @command("result")
 @run_argument
-@click.option("--wait", is_flag=True, help="Follow the run until it ends or pauses. Ctrl-C only leaves.")
+@click.option(
+    "--wait", is_flag=True, help="Wait for the run to end or pause. Ctrl-C stops the waiting, but not the run."
+)
 async def result(run: str, wait: bool, as_json: bool) -> int:
     """Print a run's result."""
     from perdure.cli.foreground import follow
@@ -40,15 +39,17 @@ async def result(run: str, wait: bool, as_json: bool) -> int:
 
 
 @command("list")
-@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+@click.option(
+    "--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, help="List at most this many runs."
+)
 @click.option(
     "--status",
     type=click.Choice(list(EXIT_CODES)),
     multiple=True,
-    help="Only runs with this status. It can be repeated.",
+    help="List only runs with this status. This flag can be repeated.",
 )
-@click.option("--name", help="Only runs of this workflow.")
-@click.option("--since", metavar="TIME", help="Only runs started within this long, such as 12h.")
+@click.option("--name", help="List only runs of this workflow.")
+@click.option("--since", metavar="TIME", help="List only runs that started within this period, such as 12h.")
 async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since: str | None, as_json: bool) -> None:
     """List recent runs, newest first."""
     from perdure.views.wording import cost_of, progress_of
@@ -74,6 +75,3 @@ async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since
         ]
         for each in listed
     )
-
-
-COMMANDS = (status, result, list_runs)

@@ -1,4 +1,4 @@
-"""doctor and gc."""
+"""The maintenance commands: doctor and gc."""
 
 from perdure.cli.command import command, connect
 from perdure.cli.render.terminal import show, show_json, tell
@@ -6,7 +6,10 @@ from perdure.cli.render.terminal import show, show_json, tell
 
 @command("doctor")
 async def doctor(as_json: bool) -> int:
-    """Check the set-up, and say how to mend what is wrong. It sends nothing to the model."""
+    """Check the setup, and say how to fix what is wrong.
+
+    Nothing is sent to a model. The exit code is 1 if a check fails.
+    """
     from perdure.client.checkup import check_up
 
     findings = await check_up()
@@ -21,7 +24,10 @@ async def doctor(as_json: bool) -> int:
 
 @command("gc")
 async def gc(as_json: bool) -> None:
-    """Free the disk that ended runs hold. Unmerged work is kept as git refs, or in bundles."""
+    """Free the disk space of runs that have ended.
+
+    Unmerged work is kept as git refs or in git bundles.
+    """
     from perdure.settings.home import Home
 
     collected = await (await connect()).gc()
@@ -37,6 +43,3 @@ async def gc(as_json: bool) -> None:
     if any((checkouts := Home.open().checkouts).glob("*.bundle")):
         tell(f"The bundles in {checkouts} may be the only copy of a run's work, so they are yours to delete.")
     return None
-
-
-COMMANDS = (doctor, gc)

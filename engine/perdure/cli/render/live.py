@@ -1,4 +1,4 @@
-"""The table of phases that a terminal shows while a run goes on. All text goes in as Text, never as markup."""
+"""The live table of a run's phases in a terminal. All text is passed to Rich as Text, never as markup."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""A run's progress on standard error: a live table at a terminal, and otherwise one plain line for each change."""
+"""Shows a run's progress on standard error: as a live table in a terminal, and otherwise as a line for each change."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ _WIDTH = 300
 
 
 class Narrator:
-    """Puts events into words. The routine ones are for where no table shows them."""
+    """Describes events in words. `routine` adds the ordinary events, for use where no live table shows them."""
 
     def __init__(self, *, routine: bool) -> None:
         self._routine = routine
@@ -64,7 +64,7 @@ class Narrator:
             case CallStarted() if self._routine:
                 return f"{_call(event)}: started"
             case CallRestarted():
-                return f"{_call(event)}: starts afresh"
+                return f"{_call(event)}: restarted"
             case RunPaused(reason) if self._routine:
                 return f"paused: {reason}"
             case RunUnpaused() if self._routine:

@@ -1,4 +1,4 @@
-"""A summary in words."""
+"""Formats a run's summary for the terminal."""
 
 import shlex
 import sys
@@ -17,7 +17,7 @@ _MAX_SHOWN = 10
 
 
 def report(summary: Summary, *, as_json: bool) -> int:
-    """The result to standard output and the rest to standard error. Gives the exit code."""
+    """Prints the result to standard output and everything else to standard error, and returns the exit code."""
     tell(described(summary))
     if as_json:
         show_json(summary)

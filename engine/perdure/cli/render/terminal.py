@@ -12,7 +12,7 @@ from perdure.common.values import to_plain
 
 
 def tell(text: str) -> None:
-    """Progress and explanations, to standard error."""
+    """Prints progress or an explanation to standard error."""
     click.echo(printable(text), err=True)
 
 

@@ -1,4 +1,4 @@
-"""One call in words, for `show` and `watch`."""
+"""Formats one call's transcript for `show` and `watch`."""
 
 import textwrap
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""The live view. All text goes in as Text or Content, never as markup."""
+"""The live view of `perdure watch`. All text is passed to Textual as Text or Content, never as markup."""

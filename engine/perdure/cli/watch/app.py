@@ -1,4 +1,4 @@
-"""The screen, and what each key does."""
+"""The live view's Textual app: its layout, its refreshing, and what each key does."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -30,7 +30,7 @@ class Watch(App[None]):
         Binding("enter,right", "open", "open"),
         Binding("escape,left", "up", "back"),
         Binding("f", "filter", "filter"),
-        Binding("p", "pause", "pause/go on"),
+        Binding("p", "pause", "pause/unpause"),
         Binding("x", "stop", "stop"),
         Binding("k", "skip", "skip"),
         Binding("r", "restart", "restart"),
@@ -48,7 +48,7 @@ class Watch(App[None]):
         self._is_stale = asyncio.Event()
         self._trouble = ""
         self._shape: tuple[Page, bool] | None = None
-        """What the keys on offer depend on."""
+        """The page, and whether no call is selected. Together they decide which keys are offered."""
 
     @property
     def page(self) -> Page:
@@ -73,7 +73,7 @@ class Watch(App[None]):
                 return len(self._pages) > 1
         return True
 
-    # Keeping up
+    # Refreshing
 
     async def _keep_fresh(self) -> None:
         while True:
@@ -88,7 +88,7 @@ class Watch(App[None]):
                 await asyncio.wait_for(self._is_stale.wait(), _REFRESH_SECONDS)
 
     def _follow_calls(self) -> None:
-        """Apart from the page, which so does not wait while a large run's calls are read."""
+        """Reads the run's calls in the background, so that the page does not wait for those of a large run."""
 
         async def follow(run: Watched) -> None:
             with suppress(PerdureError):  # the summary says what is wrong
@@ -118,7 +118,7 @@ class Watch(App[None]):
             self._shape = shape
             self.refresh_bindings()
 
-    async def _turn(self, pages: list[Page]) -> None:
+    async def _navigate(self, pages: list[Page]) -> None:
         with suppress(PerdureError):  # the next refresh shows it
             await pages[-1].load()
         earlier, self._pages = self.page.run, pages
@@ -130,29 +130,29 @@ class Watch(App[None]):
 
     async def action_open(self) -> None:
         if page := self.page.opened():
-            await self._turn([*self._pages, page])
+            await self._navigate([*self._pages, page])
 
     async def action_up(self) -> None:
-        await self._turn(self._pages[:-1])
+        await self._navigate(self._pages[:-1])
 
     async def action_filter(self) -> None:
         self.page.next_filter()
-        await self._turn(self._pages)
+        await self._navigate(self._pages)
 
     def action_pause(self) -> None:
         async def pause(run: RunHandle) -> str | None:
             if (summary := await run.status()).status != "paused":
                 await run.pause()
                 return "Paused. What is in flight will finish."
-            ceiling = None
+            limit = None
             if "--max-cost" in (summary.reason or ""):
                 if not (typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new ceiling, in dollars:"))):
                     return None
                 try:
-                    ceiling = float(typed.removeprefix("$"))
+                    limit = float(typed.removeprefix("$"))
                 except ValueError:
                     raise Refused(f"{typed!r} is not an amount. Type it like 25.") from None
-            await run.unpause(max_cost=ceiling)
+            await run.unpause(max_cost=limit)
             return "It goes on."
 
         self._steer(pause)

@@ -1,4 +1,4 @@
-"""How statuses, columns and a run's standing are drawn."""
+"""Draws the live view's statuses, progress bars, columns and status lines."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _BAR_WIDTH = 20
 class Column:
     title: str
     width: int
-    """0 takes the room that the others leave."""
+    """The width in characters. A column of width 0 takes the space that the others leave."""
     is_figure: bool = False
 
 
@@ -55,7 +55,7 @@ def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: in
 
 
 def status_lines(summary: Summary) -> Text:
-    """The lines that say how far a run is and what it needs."""
+    """Returns the lines that show a run's progress and what it needs."""
     spent = "stub answers" if summary.stub else cost_of(summary.usage)
     facts = filter(None, [f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent])
     lines = [

@@ -1,4 +1,4 @@
-"""The four levels: runs, a run's phases, a phase's calls, and one call."""
+"""The four pages of the live view: all runs, a run's phases, a phase's calls, and one call."""
 
 import time
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ _STYLES = {"heading": "bold", "text": "", "tool": "cyan", "output": "dim", "note
 
 
 class Watched:
-    """What the pages of one run share."""
+    """The state that the pages of one run share."""
 
     def __init__(self, handle: RunHandle) -> None:
         self.handle, self.summary, self.roster = handle, Summary(handle.id), Roster()
@@ -176,7 +176,7 @@ class CallsPage(Page):
             self._calls = [call for call in self._calls if (call.phase or None) == phase.title]
         if self.filter:
             self._calls = [call for call in self._calls if _shown_status(call) == self.filter]
-        if chosen:  # rows come and go above it
+        if chosen:  # keeps the same call selected as rows above it come and go
             self.cursor = bisect_left(self._calls, chosen.call, key=lambda call: call.call)
 
     def heading(self) -> Text:

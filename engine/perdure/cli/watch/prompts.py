@@ -1,4 +1,4 @@
-"""Asking the person at the keyboard."""
+"""The dialogs in which the live view asks for a confirmation or for text."""
 
 from typing import ClassVar
 

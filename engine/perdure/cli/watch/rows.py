@@ -1,4 +1,4 @@
-"""A list that draws only the lines on screen, so that its length costs nothing."""
+"""A scrolling list that draws only the visible lines, so that a long list is as fast as a short one."""
 
 from typing import ClassVar
 
@@ -18,8 +18,8 @@ class Rows(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "move(-1)", show=False),
         Binding("down", "move(1)", show=False),
-        Binding("pageup", "leaf(-1)", show=False),
-        Binding("pagedown,space", "leaf(1)", show=False),
+        Binding("pageup", "turn_page(-1)", show=False),
+        Binding("pagedown,space", "turn_page(1)", show=False),
         Binding("home", "move(-1_000_000_000)", show=False),
         Binding("end", "move(1_000_000_000)", show=False),
     ]
@@ -56,7 +56,7 @@ class Rows(ScrollView, can_focus=True):
         else:
             self.scroll_relative(y=by, animate=False)
 
-    def action_leaf(self, by: int) -> None:
+    def action_turn_page(self, by: int) -> None:
         self.action_move(by * max(self.size.height - 1, 1))
 
     def on_click(self, click: Click) -> None:
