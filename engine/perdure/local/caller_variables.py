@@ -19,7 +19,7 @@ SCHEDULE_PREFIX = "schedule "
 
 
 def schedule_holder(name: str) -> str:
-    """Returns what stands in place of a run's id for variables that all of a schedule's runs get."""
+    """Returns the holder name, used in place of a run's id, for variables that all of a schedule's runs receive."""
     return SCHEDULE_PREFIX + name
 
 
@@ -27,17 +27,17 @@ def schedule_holder(name: str) -> str:
 class Held:
     values: Mapping[str, str]
     receipt: str | None
-    """The id of the latest message that added to them."""
+    """The id of the latest message that added to the values."""
     since: float
 
 
 class CallerVariables:
     def __init__(self) -> None:
         self.by_holder: dict[str, Held] = {}
-        """A holder is a run's id, or stands for a schedule."""
+        """The variables of each holder, which is a run's id or the result of `schedule_holder`."""
 
     def apply(self, message: JsonObject) -> None:
-        """Takes a message that adds variables to a holder, or one that makes it forget all but those in `keep`."""
+        """Applies a message that adds variables to a holder, or one that removes all except those in `keep`."""
         if "env" in message:
             before = self._values(message["run_id"])
             values = with_credentials_of(message["env"], before) | message["env"]

@@ -1,4 +1,4 @@
-"""What is holding the local services up. They wait and retry by themselves, and say why only in their logs."""
+"""Finds out what is blocking the local services. They retry by themselves, and give the reason only in their logs."""
 
 import json
 import os
@@ -15,15 +15,15 @@ from perdure.store.disk import full_disk
 from perdure.store.sqlite import DAMAGED, LOCKED
 
 RECENT_SECONDS = 15
-"""Longer than any pause between two tries, so that a fault which lasts is always among a log's recent lines."""
+"""The age up to which a log line is recent. It exceeds any retry delay, so a lasting fault is always found."""
 _TAIL_BYTES = 200_000
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _STARTED = ("Temporal Metrics:", '"worker.started"', '"services.ready"')
 
 
 def trouble_in(home: Home) -> str | None:
-    """With its remedy. It reads only files, and little of them."""
-    return full_disk(home.path) or _with_temporals_file(home) or _with_the_store(home) or _with_a_service(home)
+    """Returns what is blocking the services and how to fix it, or None. It reads only files, and little of each."""
+    return full_disk(home.path) or _temporal_file_trouble(home) or _store_trouble(home) or _service_trouble(home)
 
 
 def damaged_temporal(home: Home) -> str:
@@ -34,7 +34,7 @@ def damaged_temporal(home: Home) -> str:
     )
 
 
-def _with_temporals_file(home: Home) -> str | None:
+def _temporal_file_trouble(home: Home) -> str | None:
     for line in _recent_lines(home, "server"):
         if LOCKED in line:
             return (
@@ -45,15 +45,15 @@ def _with_temporals_file(home: Home) -> str | None:
     return None
 
 
-def _with_the_store(home: Home) -> str | None:
+def _store_trouble(home: Home) -> str | None:
     return _recent_event(home, "worker", "store.waiting").get("cause")
 
 
-def _with_a_service(home: Home) -> str | None:
+def _service_trouble(home: Home) -> str | None:
     if (event := _recent_event(home, "supervisor", "service.exited")).get("code", 0) <= 0:
-        return None  # one that was killed is soon back
+        return None  # a service that was killed is soon restarted
     if not (said := next(_recent_lines(home, event["service"]), None)):
-        return None  # it is back
+        return None  # it has started again
     return f"The {event['service']} failed: {one_line(said, 300)} See {event['log']}, then: perdure up --restart"
 
 
@@ -66,7 +66,7 @@ def _recent_event(home: Home, service: str, name: str) -> JsonObject:
 
 
 def _recent_lines(home: Home, service: str) -> Iterator[str]:
-    """Newest first, and none from before the service last came up."""
+    """Yields the recent lines of a service's log, newest first, back to when the service last started."""
     try:
         with home.log_file(service).open("rb") as log:
             if (age := time.time() - (facts := os.fstat(log.fileno())).st_mtime) > RECENT_SECONDS:
@@ -79,7 +79,7 @@ def _recent_lines(home: Home, service: str) -> Iterator[str]:
     for line in filter(None, reversed(lines)):
         if any(words in line for words in _STARTED):
             return
-        if found := _MOMENT.search(line):  # the server's have no zone, so each is measured from the newest
+        if found := _MOMENT.search(line):  # the server logs no time zone, so ages are relative to the newest line
             with suppress(ValueError):
                 newest = newest or datetime.fromisoformat(found[0])
                 if age + (newest - datetime.fromisoformat(found[0])).total_seconds() > RECENT_SECONDS:

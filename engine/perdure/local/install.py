@@ -1,4 +1,4 @@
-"""Has systemd or launchd start a home's services at boot or login, so that open runs come back by themselves."""
+"""Has systemd or launchd start a home's services at boot or login, so that open runs continue by themselves."""
 
 import os
 import plistlib
@@ -12,7 +12,7 @@ from perdure.settings.config import Config
 from perdure.settings.credentials import has_credentials
 from perdure.settings.home import Home
 
-# Never a key: the service gets that from api_key_command.
+# These never include an API key. The service gets its key from api_key_command.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "XDG_CACHE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "PERDURE_MODEL", "PERDURE_STORE"),
     *("ANTHROPIC_BASE_URL", "ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR"),
@@ -30,7 +30,7 @@ def check_installable(home: Home, config: Config) -> None:
 
 
 def install(home: Home) -> tuple[Path, str | None]:
-    """Gives the file that it wrote, and anything that is left for the user to do. `start` starts it now."""
+    """Writes and enables the service file, but does not start it. Returns its path, and any advice for the user."""
     path = _file(home)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600)

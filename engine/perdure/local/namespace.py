@@ -1,4 +1,4 @@
-"""What the supervisor asks of its Temporal's namespace."""
+"""The requests that the supervisor makes of its Temporal namespace."""
 
 import time
 from datetime import timedelta
@@ -12,7 +12,7 @@ from perdure.settings.search_attributes import is_searchable
 
 
 async def prepare(client: Client, retention: timedelta) -> None:
-    """For the local server only. Raises Unreachable or RPCError while that is still starting."""
+    """Sets the local server's retention. Raises Unreachable or RPCError while the server is still starting."""
     if not await is_searchable(client):
         raise Unreachable("The server has not registered perdure's search attributes.")
     config = NamespaceConfig()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from perdure.local.state import Process
 
-# The worker goes before the server, so that it can hand its calls back.
+# The worker is stopped before the server, so that it can hand its calls back.
 _PATIENCE_SECONDS = {"supervisor": 20.0, "worker": 10.0, "server": 2.0}
 
 

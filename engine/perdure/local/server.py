@@ -1,4 +1,4 @@
-"""The Temporal server: the user's own if one is configured, or else a file-backed one on loopback."""
+"""Chooses the ports and command line of the local Temporal server, which listens on loopback and uses a file."""
 
 import json
 import socket
@@ -36,7 +36,7 @@ class Ports:
 
 
 def choose_ports(last: Ports | None) -> Ports:
-    """The same as last time where they are free, so that links and waiting clients keep working."""
+    """Returns free ports, preferring those used last time so that links and waiting clients keep working."""
     with ExitStack() as held:
 
         def free(preferred: int) -> int:

@@ -1,4 +1,4 @@
-"""Starts, steers and stops a home's supervisor from another process."""
+"""Starts and stops a home's supervisor from another process, and sends it messages."""
 
 import asyncio
 import os
@@ -33,9 +33,9 @@ async def ensure_up(home: Home, *, implicit: bool) -> Services:
     if services := running_services(home):
         return services
     if configured_temporal() is None:
-        await TEMPORAL.ensure()  # not in its turn, which a second command would wait for in silence
-    async with _turn(home):
-        if (services := read_services(home)) and services.is_up:  # starting, or on its way down
+        await TEMPORAL.ensure()  # outside the lock, or a second command would wait with no progress shown
+    async with _command_lock(home):
+        if (services := read_services(home)) and services.is_up:  # it is starting or stopping
             await _until(home, lambda now: now.is_ready or not now.is_up)
         if services := running_services(home):
             return services
@@ -48,23 +48,26 @@ async def ensure_up(home: Home, *, implicit: bool) -> Services:
 
 
 async def shut_down(home: Home) -> bool:
-    """Whether anything was running. Open runs stay open, and go on at the next start."""
-    async with _turn(home):
+    """Stops the services, and returns whether any was running. Open runs continue at the next start."""
+    async with _command_lock(home):
         services = read_services(home)
         if services is None or not any(process.is_alive for process in services.processes.values()):
             return False
-        with suppress(OSError):  # a full disk is a reason to stop them
-            write_services(home, replace(services, is_ready=False))  # so that no follower takes this for a crash
+        with suppress(OSError):  # they must stop even if the disk is full
+            write_services(home, replace(services, is_ready=False))  # so that clients do not mistake this for a crash
         await end_processes(services.processes, services.drain_seconds)
         await end_processes((read_services(home) or services).processes, services.drain_seconds)
         return True
 
 
 async def hand_over(home: Home, message: JsonObject) -> None:
-    """Gives the supervisor, and through it the worker, `credentials`, a run's `env`, or the word to `stay`."""
-    _check_room(home)  # for the receipt
+    """Sends a message to the supervisor, and through it to the worker, and waits for the receipt.
+
+    The message holds `credentials`, a run's `env`, or `stay`, which keeps the services up while they are idle.
+    """
+    _check_room(home)  # the receipt is written to disk
     receipt = secrets.token_hex(8)
-    async with _turn(home):
+    async with _command_lock(home):
         try:
             send_handover(home, {**message, "id": receipt})
         except OSError:
@@ -73,8 +76,8 @@ async def hand_over(home: Home, message: JsonObject) -> None:
 
 
 async def tell_supervisor(home: Home, message: JsonObject) -> None:
-    """Sends a message that needs no receipt. The lock keeps it out of the middle of another process's message."""
-    async with _turn(home):
+    """Sends a message that needs no receipt. The lock keeps it from interleaving with another process's message."""
+    async with _command_lock(home):
         await asyncio.to_thread(send_handover, home, message)
 
 
@@ -83,7 +86,7 @@ def _check_room(home: Home) -> None:
         raise Unreachable(full)
 
 
-def _turn(home: Home) -> AbstractAsyncContextManager[object]:
+def _command_lock(home: Home) -> AbstractAsyncContextManager[object]:
     from filelock import AsyncFileLock  # slow to import
 
     return AsyncFileLock(home.path / "commands.lock")
@@ -119,6 +122,6 @@ def _not_started(home: Home) -> Unreachable:
 
 
 async def await_up(home: Home) -> Services:
-    """For a supervisor that something else is starting."""
+    """Waits for a supervisor that something else, such as systemd, is starting."""
     await _until(home, lambda now: now.is_up and now.is_ready)
     return await ensure_up(home, implicit=False)

@@ -1,4 +1,4 @@
-"""What the supervisor tells other processes, in a file in the home, and what they can tell it."""
+"""The state that the supervisor publishes in a file in the home, and the pipe on which it receives messages."""
 
 import json
 import os
@@ -23,14 +23,14 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 class Process:
     pid: int
     birth: float
-    """Ids are used again, above all after a reboot."""
+    """When the process started. A pid alone is not enough, since pids are reused, especially after a reboot."""
     boot: str
 
     @staticmethod
     def of(pid: int) -> "Process":
         if sys.platform != "linux":
             return Process(pid, psutil.Process(pid).create_time(), "")
-        # Linux reports it from the wall clock, which can be set.
+        # On Linux the start time follows the wall clock, which can be changed, so it is measured from boot.
         return Process(pid, psutil.Process(pid).create_time() - psutil.boot_time(), _BOOT_ID.read_text().strip())
 
     @property
@@ -48,10 +48,10 @@ class Services:
     namespace: str
     ui_url: str | None
     ports: Ports | None
-    """None with an existing Temporal."""
+    """The local server's ports, or None if an existing Temporal server is used."""
     version: str
     credentials: str | None
-    """A fingerprint, from which they cannot be recovered."""
+    """A fingerprint of the credentials, from which they cannot be recovered."""
     endpoint: str | None
     """The fingerprint of ANTHROPIC_BASE_URL."""
     is_implicit: bool
@@ -99,7 +99,7 @@ def write_services(home: Home, services: Services) -> None:
 
 
 def handover_pipe(home: Home) -> Path:
-    """A named pipe, so that secrets reach the supervisor without touching the disk."""
+    """Returns the path of the named pipe through which secrets reach the supervisor without touching the disk."""
     return home.path / "handover"
 
 

@@ -71,7 +71,7 @@ class Supervisor:
             write_services(self._home, self._state)
             handover_pipe(self._home).unlink(missing_ok=True)
             os.mkfifo(handover_pipe(self._home), 0o600)
-            pipe = os.open(handover_pipe(self._home), os.O_RDWR)  # as a writer too, so that it never reads as closed
+            pipe = os.open(handover_pipe(self._home), os.O_RDWR)  # also for writing, so that reads never reach EOF
             duties = [self._keep_alive("worker", lambda: _WORKER), self._take_handovers(pipe), self._watch()]
             if self._existing is None:
                 duties.append(self._keep_alive("server", partial(self._server_command, await TEMPORAL.ensure())))
@@ -104,7 +104,7 @@ class Supervisor:
         )
 
     def _publish(self, **changes: object) -> None:
-        """A full disk delays it, and must not end the supervisor."""
+        """Updates the state and writes it to its file. If the disk is full, it retries later instead of raising."""
         self._state = replace(self._state, **changes)  # type: ignore[arg-type]
         if self._retry:
             self._retry.cancel()
@@ -114,12 +114,12 @@ class Supervisor:
             self._retry = asyncio.get_running_loop().call_later(1, self._publish)
 
     def _server_command(self, program: Path) -> list[str]:
-        """Another program may have taken a port while the server was down."""
+        """Returns the server's command line, with new ports if another program took one while the server was down."""
         if (ports := choose_ports(self._state.ports)) != self._state.ports:
             self._publish(ports=ports, address=ports.address, ui_url=ports.ui_url)
             if worker := self._children.get("worker"):
                 with suppress(ProcessLookupError):
-                    worker.kill()  # it cannot stop gracefully without its server, and the next reads the new address
+                    worker.kill()  # it cannot drain without its server, and its replacement reads the new address
         return server_command(program, self._home, ports)
 
     async def _keep_alive(self, name: str, command: Callable[[], Sequence[str]]) -> None:
@@ -152,7 +152,7 @@ class Supervisor:
                 for key, value in environment.items()
                 if not key.startswith(("ANTHROPIC_", "TEMPORAL_", *PROVIDER_PREFIXES))
             }
-            environment.setdefault("GOGC", "400")  # trades memory for a fifth of its CPU
+            environment.setdefault("GOGC", "400")  # uses more memory to save CPU time
         with path.open("ab") as output:
             return await asyncio.create_subprocess_exec(
                 *command,
@@ -186,7 +186,7 @@ class Supervisor:
             )
 
     async def _watch(self) -> None:
-        """Returns when services that nobody asked to keep have been idle for long enough."""
+        """Marks the services ready, and returns once they have been idle too long, unless `perdure up` keeps them."""
         await self._await_server()
         self._publish(is_ready=True)
         log.info("services.ready", address=self._state.address, ui=self._state.ui_url)
@@ -215,7 +215,7 @@ class Supervisor:
                     await namespace.prepare(client, timedelta(seconds=seconds_in("retention", self._config.retention)))
             except (Unreachable, RPCError) as error:
                 waited = time.monotonic() - began
-                if waited > RECENT_SECONDS and (trouble := trouble_in(self._home)):  # so it is not the last start's
+                if waited > RECENT_SECONDS and (trouble := trouble_in(self._home)):  # not from an earlier start
                     raise Unreachable(trouble) from None
                 if waited > _START_SECONDS:
                     raise Unreachable(f"{error}\nSee {self._home.log_file('server')}") from None

@@ -1,1 +1,1 @@
-"""The MCP server, by which a coding agent hands over runs. Like the command line, it is a layer on `client`."""
+"""The MCP server, through which a coding agent starts runs. Like the command line, it is a layer over `client`."""

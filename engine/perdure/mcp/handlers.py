@@ -1,4 +1,4 @@
-"""What each tool does. It deals only with runs of the server's workspace, and grants what the server's flags do."""
+"""Implements the MCP tools. They reach only runs in the server's workspace, and grant only what its flags grant."""
 
 import asyncio
 import os
@@ -121,7 +121,7 @@ class Handlers:
     async def _resumed(self, handle: RunHandle, given: JsonObject) -> JsonObject:
         if "id" in given:
             await self._check_id(given["id"])
-        # Each grant is named, since a resume would otherwise inherit it.
+        # Every grant is passed explicitly, since a resume would otherwise inherit the earlier run's.
         grants = {name: getattr(self._options, name) for name in GRANTS}
         options = self._flags | grants | self._source(given, is_needed=False)
         options |= self._choices(given, await handle.options())
@@ -137,7 +137,10 @@ class Handlers:
         return source | ({"args": given["args"]} if "args" in given else {})
 
     def _script_path(self, given: str) -> str:
-        """An error quotes its line, which would show a confined client any file of the user's."""
+        """Returns a script's path, or raises Refused if it is outside the project and the folders of saved scripts.
+
+        A syntax error quotes its line, which would otherwise let a sandboxed client read any of the user's files.
+        """
         path = self._workspace / os.path.expanduser(given.replace("\0", ""))
         saved = (Path.home() / ".claude" / "workflows", bundled_folder(), Home.open().scripts)
         if is_within(os.path.realpath(path), (project_folders(self._workspace)[-1], *saved)):
@@ -148,12 +151,12 @@ class Handlers:
         return {"id": given.get("id"), "stub": given.get("stub"), "max_cost": self._max_cost(given, so_far)}
 
     def _max_cost(self, given: JsonObject, so_far: Options) -> float | None:
-        """A run's ceiling is raised only as far as the user has said, by the server's flag."""
-        ceilings = [each for each in (self._options.max_cost, so_far.max_cost) if each is not None]
+        """Returns a run's spending limit, which a tool call can raise only as far as the server's `--max-cost`."""
+        limits = [each for each in (self._options.max_cost, so_far.max_cost) if each is not None]
         if "maxCost" not in given:
-            return min(ceilings, default=None)
-        if ceilings and given["maxCost"] > ceilings[0]:
-            raise Refused(f"maxCost cannot pass {ceilings[0]:g}. Only the user can raise that, with --max-cost.")
+            return min(limits, default=None)
+        if limits and given["maxCost"] > limits[0]:
+            raise Refused(f"maxCost cannot pass {limits[0]:g}. Only the user can raise that, with --max-cost.")
         return float(given["maxCost"])
 
     async def _handle(self, run_id: str) -> RunHandle:
@@ -162,7 +165,7 @@ class Handlers:
         return handle
 
     async def _check_id(self, run_id: str) -> None:
-        """A start with an id that is taken gives that run."""
+        """Raises Refused if another workspace's run has this id, since starting with it would return that run."""
         handle = self._client.run(run_id)
         try:
             is_here = await self._is_here(handle)
@@ -175,13 +178,13 @@ class Handlers:
         return Path((await handle.options()).workspace) == self._workspace
 
     async def _check_grants(self, handle: RunHandle, remedy: str) -> None:
-        """Whoever steers a run borrows its grants."""
+        """Raises Refused if the run has more grants than the server, since whoever controls a run can use them."""
         if any(grants_beyond(await handle.options(), self._options)):
             raise Refused(f"{handle.id} has grants that this server has not. {remedy} {handle.id}")
 
 
 def _shown(summary: Summary, **more: object) -> JsonObject:
-    """A model pays for every word, so what is empty or seldom wanted is left out."""
+    """Returns a summary for a tool's reply. Empty and rarely needed fields are left out to save tokens."""
     room = MAX_REPLY_BYTES - len(encode(more)) - 2000
     plain = abridged(replace(summary, models=(), phases=()), room)
     kept = {

@@ -1,4 +1,4 @@
-"""The protocol's side: the list of tools, checking what a call gives, and keeping replies small."""
+"""Serves the MCP protocol: lists the tools, validates each call's arguments, and keeps replies small."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Repositories, refs, URLs and pointers in a run's input. They are recorded, so none may hold a password."""
+"""Checks the repositories, refs, URLs and pointers in a run's input. They are recorded, so none may hold a password."""
 
 import re
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -25,7 +25,7 @@ def check_repo(flag: str, repo: str) -> None:
 
 
 def repo_folder(repo: str) -> str | None:
-    """Its path, if it is on the worker's own disk."""
+    """Returns the repository's path if it is on the worker's own disk, and otherwise None."""
     if repo.lower().startswith("file://"):
         return unquote(urlsplit(repo).path)
     return repo if repo.startswith("/") or ":" not in repo else None
@@ -48,7 +48,7 @@ def check_notify_url(flag: str, text: str) -> None:
 
 
 def is_under(url: str, prefix: str) -> bool:
-    """Whole segments only, and none that could lead back out."""
+    """Whether `url` is at or below `prefix`. Only whole segments match, and a `..` segment never does."""
     rest = url.removeprefix(prefix)
     is_whole = not rest or rest == ".git" or prefix.endswith(("/", ":")) or rest[0] in "/?"
     return url.startswith(prefix) and is_whole and ".." not in re.split(r"[/\\?#]", unquote(rest))

@@ -1,4 +1,4 @@
-"""Whether a request suits its script. Clients ask before they start a run, and workers ask again."""
+"""Checks that a request suits its script. Clients check before they start a run, and workers check again."""
 
 from perdure.common.errors import Refused
 from perdure.common.values import Json, parse_json
@@ -23,13 +23,17 @@ def check_request(script: Script, request: Request) -> None:
 
 
 def providers_of(script: Script | None, options: Options) -> list[str]:
-    """The run's own, and those that its script is seen to select."""
+    """Returns the run's default provider, followed by those that its script is statically known to select."""
     selected = [each.provider for each in script.selections if each.provider in PROVIDERS] if script else []
     return list(dict.fromkeys([options.provider or DEFAULT_PROVIDER, *filter(None, selected)]))
 
 
 def needs_anthropic_key(script: Script | None, options: Options) -> bool:
-    """The programs have logins of their own. Where one is used, a missing key shows only at a call, as a pause."""
+    """Whether the run needs an Anthropic API key before it can start.
+
+    Providers that are programs have their own logins. If the run uses one, a missing key is found only when a call
+    needs it, and the run then pauses.
+    """
     return not options.stub and providers_of(script, options) == [DEFAULT_PROVIDER]
 
 
@@ -53,7 +57,7 @@ def check_args(script: Script, args_json: str | None) -> None:
 
 def check_resumable(plan: Plan) -> None:
     if plan.refusal is not None:
-        raise Refused(f"{plan.run_id} never began. Mend the cause, and then: perdure schedule trigger {plan.schedule}")
+        raise Refused(f"{plan.run_id} never began. Fix the cause, and then: perdure schedule trigger {plan.schedule}")
 
 
 def refuse_warnings(script: Script) -> None:

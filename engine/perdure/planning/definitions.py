@@ -1,4 +1,4 @@
-"""What a project says about its agents: the types in .claude/agents, and the skills in .claude/skills."""
+"""Reads a project's agent types from .claude/agents, and its skills from .claude/skills."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ from perdure.workspace.sandbox.policy import is_secret
 _AGENT_SETTINGS = ("name", "tools", "disallowedTools", "model", "effort", "maxTurns", "isolation")
 _SKILL_SETTINGS = ("name", "description", "disable-model-invocation")
 _TOOL_RULE = re.compile(r"""[^\s,;()\[\]"'`\u2018\u2019\u201c\u201d]+(?:\([^)]{0,1000}\))?""")
-# What each may be, and what to say otherwise. Claude Code also takes a number as an effort, which means nothing here.
+# Each setting's pattern, and how an error describes it. A numeric effort, which Claude Code accepts, is ignored.
 _FORMS = {
     "name": (".+", "one line"),
     "model": (".+", "one line"),
@@ -27,7 +27,10 @@ _FORMS = {
 
 
 def agent_types(workspace: Path) -> dict[str, AgentType]:
-    """The nearest definition of a name holds, even a broken one, so that no other agent silently stands in."""
+    """Returns the agent types by name.
+
+    The nearest definition of a name wins even if it is broken, so that no other agent silently takes its place.
+    """
     types = {
         "general-purpose": AgentType("general-purpose"),
         "Explore": AgentType("Explore", prompt("explore"), read_only=True),
@@ -35,14 +38,14 @@ def agent_types(workspace: Path) -> dict[str, AgentType]:
     }
     for folder in reversed([*project_folders(workspace), Path.home()]):
         agents = folder / ".claude" / "agents"
-        paths = {*agents.rglob("*.md"), *agents.glob("*/*.md")}  # only the second enters a linked folder
+        paths = {*agents.rglob("*.md"), *agents.glob("*/*.md")}  # rglob does not enter symlinked folders
         found = [_agent_type(path) for path in sorted(paths) if path.is_file()]
         types |= {kind.name: kind for kind in sorted(found, key=lambda kind: kind.fault is None)}
     return types
 
 
 def skills(workspace: Path) -> tuple[dict[str, Skill], list[str]]:
-    """With why any was left out. The nearest definition of a name holds."""
+    """Returns the skills by name, and a warning for each that was left out. The nearest definition of a name wins."""
     found: dict[str, Skill] = {}
     faults = []
     for folder in reversed([*project_folders(workspace), Path.home()]):
@@ -58,7 +61,7 @@ def _skill(path: Path, folder: Path) -> dict[str, Skill]:
     if not path.is_file():
         return {}
     text = read_text(path, max_bytes=MAX_FILE_BYTES)
-    # The worker reads this. With no front matter, a link could show an agent any file that it can read.
+    # If front matter were never required, a symlink could show an agent any file that the worker can read.
     is_own = path.resolve().is_relative_to(folder.resolve()) and not is_secret(path.resolve())
     parts = front_matter(text, path, _SKILL_SETTINGS) or FrontMatter({}, text if is_own else "")
     settings, body = parts.settings, parts.body.strip()
@@ -69,7 +72,7 @@ def _skill(path: Path, folder: Path) -> dict[str, Skill]:
 
 
 def _agent_type(path: Path) -> AgentType:
-    """A broken file fails only the calls that name it."""
+    """Reads an agent file. An error is recorded in the result, so that it fails only the calls that use the type."""
     name = path.stem
     try:
         if (parts := front_matter(read_text(path, max_bytes=MAX_FILE_BYTES), path, _AGENT_SETTINGS)) is None:

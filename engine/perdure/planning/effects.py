@@ -1,4 +1,4 @@
-"""Answers the effects that need no store and no model, for a worker and for a simulation alike."""
+"""Performs the effects that need no store or model. Both the worker and the simulation use these functions."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from perdure.script.schema import InvalidSchema, Schema
 def load_child(reference: Reference, plan: Plan) -> LoadedChild:
     commit = plan.config_commit
     if plan.options.repo and plan.checkout and reference.name is not None:
-        commit = commit or plan.checkout.base_commit  # a name is looked up through links, which a path is not
+        commit = commit or plan.checkout.base_commit  # unlike a path, a name is looked up through symlinks
     try:
         with project_at(Path(plan.options.workspace), commit) as project:
             return LoadedChild(project.child(reference))

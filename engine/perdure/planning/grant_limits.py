@@ -1,4 +1,4 @@
-"""The most that a worker grants to a run."""
+"""The worker limits: the most that a worker grants to a run."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,11 +19,11 @@ class GrantLimits(Grants):
     """The most of each grant that a run may ask for, and where it may work."""
 
     workspaces: tuple[str, ...] | None = None
-    """The folders that it serves, with all below them."""
+    """The folders that the worker serves, including everything below them."""
     repos: tuple[str, ...] | None = None
-    """The URLs that it serves, likewise. If this and `workspaces` are both None, it serves any."""
+    """The repository URLs that it serves, and all below them. If this and `workspaces` are None, it serves any."""
     notify: tuple[str, ...] | None = None
-    """The URLs that it posts to, likewise. None allows any."""
+    """The URLs to which it sends webhooks, and all below them. None allows any URL."""
     max_cost: float | None = None
 
     @classmethod
@@ -48,7 +48,10 @@ class GrantLimits(Grants):
             raise Refused("This worker does not post to that URL. Give it to perdure worker --notify.")
 
     def check_places(self, options: Options, file: str | None, copies: Path) -> None:
-        """`copies` holds the scripts that runs are resumed from."""
+        """Raises Refused if the worker does not serve the run's workspace, repository or script file.
+
+        `copies` is the folder of scripts that runs are resumed from, which is always allowed.
+        """
         if self.workspaces is None and self.repos is None:
             return
         folders = self.workspaces or ()
@@ -64,7 +67,7 @@ class GrantLimits(Grants):
             )
         if not file or (options.repo and not os.path.isabs(file) and ".." not in Path(file).parts):
             return
-        # A refusal quotes the line at fault, which would show a plain client any file that the worker can read.
+        # A syntax error quotes its line, which would let any Temporal client read the worker's files.
         may_climb = ".." in Path(file).parts and bool(options.repo or options.config_ref)
         if may_climb or not is_within(os.path.realpath(Path(options.workspace, file)), (*folders, str(copies))):
             raise Refused(
@@ -99,7 +102,7 @@ def grants_beyond(asked: Grants, allowed: Grants) -> Iterator[str]:
 
 
 def _listed(given: Iterable[AnyPath] | AnyPath) -> tuple[str, ...]:
-    """A lone path is one item. Taken letter by letter, it would allow all of /."""
+    """Returns the items as strings. A single path is one item, since its first letter alone would allow all of /."""
     return tuple(os.fspath(each) for each in ([given] if isinstance(given, str | os.PathLike) else given))
 
 

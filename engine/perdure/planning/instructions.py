@@ -1,4 +1,4 @@
-"""A project's CLAUDE.md and AGENTS.md, with the files that they import."""
+"""Reads a project's CLAUDE.md and AGENTS.md, and the files that they import."""
 
 import os
 import re
@@ -17,7 +17,10 @@ _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S)+)")
 
 
 def project_instructions(workspace: Path) -> tuple[str, list[str]]:
-    """From the repository's root down to the workspace, each folder's first of `_FILES`. With what was left out."""
+    """Returns the project's instructions, and a warning for each import that was left out.
+
+    Each folder from the repository's root down to the workspace contributes the first of `_FILES` that it has.
+    """
     folders = project_folders(workspace)
     reader = _Reader(folders[-1])
     for folder in reversed(folders):
@@ -33,12 +36,12 @@ class _Reader:
         self._root = root
         self._imported = 0
         self._seen: set[str] = set()
-        """Read or refused already, however often they are mentioned."""
+        """The imports that were already read or refused, so that each is handled only once."""
         self.sections: dict[Path, str] = {}
         self.warnings: list[str] = []
 
     def may_read(self, path: Path) -> bool:
-        """The worker reads these, so they could otherwise show an agent what the sandbox hides."""
+        """Whether a file is in the project and not secret. The worker could otherwise reveal what the sandbox hides."""
         return path.resolve().is_relative_to(self._root) and not is_secret(path.resolve())
 
     def read(self, path: Path, hops: int) -> None:
@@ -51,7 +54,7 @@ class _Reader:
         self.sections[path.resolve()] = f"The project's instructions, from {path}:\n\n{text}"
         for name in dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", text))):
             if (target := _file_named(name, path.parent)) and os.path.realpath(target) not in self._seen:
-                if hops < _MAX_HOPS:  # else a shorter way may still lead to it
+                if hops < _MAX_HOPS:  # otherwise a shorter chain of imports may still reach it
                     self._seen.add(os.path.realpath(target))
                 try:
                     self._import(target, hops + 1)
@@ -67,7 +70,7 @@ class _Reader:
 
 
 def _file_named(name: str, folder: Path) -> Path | None:
-    """What names no file is a mention, as of a person or a package."""
+    """Returns the file that an @name refers to, or None if it is only a mention, such as of a person or a package."""
     name = name.replace("\\ ", " ").partition("#")[0].replace("\0", "")
     paths = (os.path.normpath(folder / os.path.expanduser(each)) for each in (name, name.rstrip(".,;:!?)*_")))
     return next((Path(path) for path in paths if os.path.isfile(path)), None)

@@ -1,4 +1,4 @@
-"""Resolves a run's plain input against the files on this machine."""
+"""Makes a run's plan by resolving its request against the files on this machine."""
 
 import os
 import re
@@ -86,7 +86,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
 def plan_on_machine(
     run_id: str, key: str, request: Request, home: Home, config: Config, shell: Mapping[str, str]
 ) -> Plan:
-    """With `--repo`, the workspace is its checkout."""
+    """Returns the plan for a run on this worker. With `--repo`, the request's workspace must be the run's clone."""
     options, workspace = request.options, Path(request.options.workspace)
     if workspace.is_relative_to(home.path) and not options.repo:
         raise Refused(
@@ -96,7 +96,7 @@ def plan_on_machine(
     if options.config_ref:
         ref = options.config_ref
         commit = Clone(workspace).commit_at("--config-ref", ref) if options.repo else config_commit(workspace, ref)
-    # A fetched checkout is read through a copy too, in which no link leads to the worker's own files.
+    # A clone is also read from a temporary copy, in which no symlink leads to the worker's own files.
     read_from = commit or (config_commit(workspace, "HEAD") if options.repo else None)
     with project_at(workspace, read_from) as project:
         plan = make_plan(run_id, key, request, project, config)
@@ -113,7 +113,7 @@ def plan_on_machine(
 def _children(script: Script, project: Project) -> tuple[Child, ...]:
     children = []
     for reference in script.children:
-        with suppress(Refused):  # the script hears of it when it makes the call, if it ever does
+        with suppress(Refused):  # the script gets the error if it ever makes the call
             children.append(Child(reference, project.child(reference)))
     return tuple(children)
 
@@ -137,7 +137,7 @@ def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
 
 
 def claim_branch(plan: Plan) -> None:
-    """For a run that resumes none, if it may merge."""
+    """Claims the run's branch if its script may merge. Call it only for a run that does not resume another."""
     repository, base = Repository.around(Path(plan.options.workspace)), plan.checkout and plan.checkout.base_commit
     if repository and base and _mentions(plan, "perdure") and not plan.options.stub:
         RunBranch(repository, plan.options.branch or "", base).claim()

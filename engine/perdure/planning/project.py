@@ -1,4 +1,4 @@
-"""Where a run's scripts, agent files and instructions are read from: its workspace, or one commit."""
+"""Reads a run's scripts, agent files and instructions, either from its workspace or from one commit."""
 
 import os
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ from perdure.workspace.git.snapshots import files_at
 
 @dataclass(frozen=True)
 class Project:
-    """Paths come out as if the files had been in the checkout."""
+    """A project's files. Even if they are read from a temporary copy, their paths are reported as in the checkout."""
 
     workspace: Path
     root: Path
     copy: Path
-    """What stands in for `root`."""
+    """The folder that is read in place of `root`. It is `root` itself unless a commit is being read."""
 
     def script(self, reference: Reference) -> Script:
         return self._as_in_checkout(resolve_script(self._in_copy(reference), self._folder))
@@ -47,7 +47,7 @@ class Project:
         return shown, [*map(self.shown, warnings)]
 
     def check_unchanged(self, file: Path) -> None:
-        """For one that is read where it lies, because it is never recorded."""
+        """Raises Refused if an MCP config differs from the commit's. It is never recorded, so it is read in place."""
         if self.copy != self.root and file.is_relative_to(self.root):
             committed = self.copy / file.relative_to(self.root)
             if not (committed.is_file() and read_servers([str(committed)]) == read_servers([str(file)])):
@@ -61,7 +61,7 @@ class Project:
         return self.copy / self.workspace.relative_to(self.root)
 
     def _in_copy(self, reference: Reference) -> Reference:
-        """No link inside the checkout is followed, since that is what may not be trusted."""
+        """Returns the reference to the same file in the copy. Symlinks in the untrusted checkout are not followed."""
         if reference.file is None or "\0" in reference.file or self.copy == self.root:
             return reference
         path = Path(os.path.normpath(self.workspace / reference.file))

@@ -34,7 +34,7 @@ _TEXT_CHECKS = {
 class Request:
     source: Reference
     args_json: str | None
-    """None when no args were given, which a script tells from null."""
+    """The args as JSON, or None if none were given. A script can tell that apart from null."""
     options: Options
 
 
@@ -114,7 +114,7 @@ def stated(options: Mapping[str, Json]) -> JsonObject:
 
 
 def plain_request(given: Mapping[str, Json]) -> JsonObject:
-    """With absolute paths."""
+    """Returns the JSON input for the given options, with this machine's paths made absolute."""
 
     def absolute(path: Json) -> Json:
         return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
@@ -135,7 +135,11 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
 
 
 def _is_in_the_repository(plain: JsonObject) -> bool:
-    """In a checkout, the file of that name may be the very one that --config-ref is to keep out."""
+    """Whether `file` refers to a file in the `--repo` repository, rather than to one on this machine.
+
+    With `--config-ref` in a git checkout, a local file of that name is ignored, since it may be the very file that the
+    flag is meant to keep out.
+    """
     if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
         return False
     return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())

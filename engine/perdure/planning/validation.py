@@ -1,4 +1,4 @@
-"""Makes every static check of a script, for `perdure validate` and `Client.validate` alike."""
+"""Makes every static check of a script, for both `perdure validate` and `Client.validate`."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

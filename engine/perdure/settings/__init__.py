@@ -1,1 +1,1 @@
-"""The user's set-up: the home, the configuration, programs, credentials and the connection to Temporal."""
+"""The user's setup: the home, the configuration, programs, credentials and the connection to Temporal."""

@@ -1,4 +1,4 @@
-"""The user's settings. Flags beat variables, which beat config.toml."""
+"""Loads the user's settings. Environment variables override config.toml, and flags override both."""
 
 import base64
 import os
@@ -30,7 +30,7 @@ _VARIABLES = {
 
 @dataclass(frozen=True)
 class Price:
-    """Dollars for a million tokens."""
+    """A model's prices, in dollars per million tokens."""
 
     input: float
     output: float
@@ -46,15 +46,15 @@ class Config:
     prices: dict[str, Price] = field(default_factory=dict)
     api_key_command: str | None = None
     web_tools: bool = True
-    """False for an account or a gateway that has none, and refuses a request that offers them."""
+    """Whether to offer web search and fetch. An account or gateway without them refuses a request that offers them."""
     retention: str = "30d"
-    """How long the local Temporal keeps an ended run. The store keeps it for good."""
+    """How long the local Temporal server keeps a run that has ended. The store keeps it permanently."""
     max_active_runs: Annotated[int, msgspec.Meta(ge=1)] | None = None
     history_events: Annotated[int, msgspec.Meta(ge=50, le=30_000)] = Plan.history_events
     drain: str = "60s"
     """How long a worker that is told to stop waits for the turns in progress."""
     ui_url: str | None = None
-    """The UI of an existing Temporal, for links."""
+    """The URL of an existing Temporal server's UI, which is used in links."""
     notify_secret: str | None = field(default=None, repr=False)
 
     @property
@@ -72,9 +72,9 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
         _check_names(settings, path)
         config = from_plain(settings, Config)
     except (ValueError, msgspec.ValidationError) as error:
-        raise Refused(f"{path} is not valid: {error}. Mend it.") from None
+        raise Refused(f"{path} is not valid: {error}. Fix it.") from None
     except RecursionError:
-        raise Refused(f"{path} is nested too deeply to be read. Mend it.") from None
+        raise Refused(f"{path} is nested too deeply to be read. Fix it.") from None
     if seconds_in(f"retention in {path}", config.retention) < 3600:
         raise Refused(f"retention in {path} is under an hour, which Temporal refuses. Write it like 30d.")
     for model, price in config.prices.items():
@@ -90,7 +90,10 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
 
 
 def _check_names(settings: JsonObject, path: Path) -> None:
-    """A line that is added at the end of the file lands in its last table, where it would do nothing."""
+    """Raises Refused for an unknown or misplaced setting.
+
+    A line that is appended to the file lands in its last table, where it would otherwise be ignored.
+    """
     known, of_price = ([field.name for field in fields(kind)] for kind in (Config, Price))
     for name in settings.keys() - set(known):
         raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
@@ -106,7 +109,7 @@ def _check_names(settings: JsonObject, path: Path) -> None:
 
 
 def signing_key(secret: str) -> bytes:
-    """Standard Webhooks writes a key as whsec_ and base64. Any other text is its own key."""
+    """Returns the key that signs webhooks. A Standard Webhooks secret (whsec_ and base64) is decoded first."""
     if not secret.startswith("whsec_"):
         return os.fsencode(secret)
     try:

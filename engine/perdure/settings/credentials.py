@@ -1,4 +1,4 @@
-"""Where the provider's key comes from. It stays in memory, and is never recorded."""
+"""Finds the providers' credentials in the environment. They stay in memory, and are never recorded."""
 
 import os
 from collections.abc import Mapping
@@ -19,13 +19,17 @@ def anthropic_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def has_credentials(environment: Mapping[str, str]) -> bool:
-    """Whether the Anthropic SDK would find any, without the time that importing it takes."""
+    """Whether the Anthropic SDK would find credentials. This avoids importing the SDK, which is slow."""
     profiles = Path.home() / ".config" / "anthropic" / "configs"
     return any(environment.get(_PREFIX + name) for name in _SOURCES) or any(profiles.glob("*.json"))
 
 
 def adopt(variables: Mapping[str, str]) -> None:
-    """Makes these the process's provider variables. With no key among them, api_key_command's goes where it did."""
+    """Replaces this process's Anthropic variables with `variables`.
+
+    If they hold no credentials, only the old credentials are removed, so that the key from api_key_command is still
+    sent to the same endpoint.
+    """
     for name in anthropic_variables(os.environ):
         if has_credentials(variables) or name.removeprefix(_PREFIX) in _SOURCES:
             del os.environ[name]
@@ -33,17 +37,23 @@ def adopt(variables: Mapping[str, str]) -> None:
 
 
 def other_provider_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """What signs Codex and Claude Code in."""
+    """Returns the variables with which Codex and Claude Code sign in."""
     prefixes = _prefixes_for(environment)
     return {name: value for name, value in environment.items() if name.startswith(prefixes)}
 
 
 def with_credentials_of(caller: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
-    """The caller's replace all of the others', so that no key goes to an endpoint that it is not for."""
+    """Returns `others`, with all of its provider variables replaced by the caller's if the caller has any.
+
+    The two sets are never mixed, so that no key is sent to an endpoint that it is not meant for.
+    """
     theirs, prefixes = other_provider_variables(caller), _prefixes_for(caller)
     return {name: value for name, value in others.items() if not (theirs and name.startswith(prefixes))} | theirs
 
 
 def _prefixes_for(environment: Mapping[str, str]) -> tuple[str, ...]:
-    """Claude Code would prefer anyone's API key to the caller's own token."""
+    """Returns the prefixes of the provider variables.
+
+    With an OAuth token they include Anthropic's, since Claude Code would prefer anyone's API key to the caller's token.
+    """
     return (*PROVIDER_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROVIDER_PREFIXES

@@ -1,4 +1,4 @@
-"""What Temporal says of a workflow."""
+"""Reads Temporal's description of a workflow."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class WorkflowDescription:
     key: str
     status: str
     trouble: str | None
-    """What keeps failing."""
+    """A message about a workflow task or activity that keeps failing, if there is one."""
 
     @property
     def is_open(self) -> bool:
@@ -24,7 +24,7 @@ class WorkflowDescription:
 
     @staticmethod
     def of(described: JsonObject) -> "WorkflowDescription":
-        """From the JSON of DescribeWorkflowExecution."""
+        """Builds a description from the JSON response of DescribeWorkflowExecution."""
         info = described["workflowExecutionInfo"]
         status = info["status"].removeprefix("WORKFLOW_EXECUTION_STATUS_").lower().replace("_", " ")
         return WorkflowDescription(

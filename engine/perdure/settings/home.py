@@ -1,4 +1,4 @@
-"""Where perdure keeps its state. Two homes share nothing but fetched programs."""
+"""The folders in which perdure keeps its state. Two homes share nothing except downloaded programs."""
 
 import os
 import socket
@@ -22,15 +22,15 @@ def programs_folder() -> Path:
 
 @dataclass(frozen=True)
 class WorkerPaths:
-    """The worker's own places."""
+    """The folders and files that belong to the worker."""
 
     private: tuple[Path, ...]
-    """Its home and store, which agents may not see."""
+    """The worker's home and store, which agents may not see."""
     programs: Path
     trees: Path
     temp: Path
     conversations: Path
-    """What the providers that are programs keep of unfinished calls."""
+    """The folder in which providers that are programs keep the state of unfinished calls."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Home:
 
     @property
     def scripts(self) -> Path:
-        """Copies to edit and resume from, of scripts that came from no file."""
+        """The folder of editable copies, to resume from, of scripts that have no file of their own."""
         return self.path / "scripts"
 
     @property
@@ -71,12 +71,12 @@ class Home:
 
     @property
     def full_name(self) -> str:
-        """Tells this home from those on other machines."""
+        """A name that distinguishes this home from those on other machines."""
         return f"{socket.gethostname()}:{self.path}"
 
     @property
     def worker_identity(self) -> str:
-        """How the local worker shows among a task queue's pollers."""
+        """The name under which the local worker appears among a task queue's pollers."""
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
 
     def paths(self, store_files: Sequence[Path]) -> WorkerPaths:

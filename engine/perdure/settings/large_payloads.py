@@ -1,4 +1,4 @@
-"""Keeps perdure's large payloads in the store, and only a claim to each in Temporal's history."""
+"""Keeps perdure's large payloads in the store, with only a reference to each in Temporal's history."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ class StoreDriver(StorageDriver):
 
 
 class _MarkKeeper(PayloadCodec, WithSerializationContext):
-    """A user's codec runs first, and would hide the mark by which perdure's payloads are known."""
+    """Wraps a user's codec, which runs first and would otherwise hide the mark that identifies perdure's payloads."""
 
     def __init__(self, codec: PayloadCodec) -> None:
         self._codec = codec
@@ -68,7 +68,7 @@ class _MarkKeeper(PayloadCodec, WithSerializationContext):
 
 
 def data_converter(store: Store, theirs: DataConverter = DataConverter.default) -> DataConverter:
-    """All other payloads are treated as `theirs` treats them."""
+    """Returns a converter that keeps perdure's large payloads in the store, and treats all others as `theirs` does."""
     driver, other = StoreDriver(store), theirs.external_storage
     if other and any(isinstance(each, StoreDriver) for each in other.drivers):
         return theirs

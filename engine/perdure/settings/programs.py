@@ -1,4 +1,4 @@
-"""The programs that perdure runs: from PATH, or else fetched once from conda-forge."""
+"""Finds the programs that perdure runs on the PATH, or else downloads them once from conda-forge."""
 
 import asyncio
 import shutil
@@ -30,11 +30,11 @@ class Program:
         if on_path := shutil.which(self.name):
             return Path(on_path).resolve()
         fetched = self._prefix.resolve() / "bin" / self.name
-        # A cleaner of caches may take either one and leave the other.
+        # A cache cleaner may delete either file and leave the other.
         return fetched if (self._prefix / "complete").exists() and fetched.exists() else None
 
     async def ensure(self) -> Path:
-        """Shows its progress on standard error."""
+        """Returns the program's path. If it must be downloaded first, progress is shown on standard error."""
         if found := self.find():
             return found
         from filelock import AsyncFileLock  # slow to import
@@ -84,7 +84,7 @@ def _remedy(error: Exception) -> str:
     folder = programs_folder().parent
     if isinstance(error, OSError) and error.filename and not full_disk(folder):
         return f"Make {folder} writable, or set XDG_CACHE_HOME."
-    # What a failed download had written is gone by now, so the disk need not look quite full.
+    # The failed download's files have been removed by now, so the disk may no longer look completely full.
     return full_disk(folder, needed=_ROOM_TO_FETCH) or "Check the network, and HTTPS_PROXY if you need a proxy."
 
 

@@ -13,19 +13,19 @@ class ProviderInfo:
     implementation: str
     """The `Provider` class, as module:name. It is imported when it is first used, because SDKs are slow to load."""
     family: str = CLAUDE
-    """Providers of one family serve the same models. Outside Claude's, the provider is asked which those are."""
+    """The family of models that it serves. For a family other than Claude, the provider is asked for the list."""
     levels: tuple[str, ...] = EFFORTS
     requires: str | None = None
     """A package that must be installed. It comes with the pip extra that has the provider's name."""
     is_program: bool = False
-    """Whether it is a program with a turn loop of its own, which sizes its requests and compacts its context."""
+    """Whether it is a program with its own turn loop, which sizes its requests and compacts its context."""
     base_url_variable: str = "ANTHROPIC_BASE_URL"
     variable_prefixes: tuple[str, ...] = ()
-    """The caller's variables that begin with one of these are passed to it for the caller's run."""
+    """The prefixes of the caller's variables that are passed to the provider for the caller's run."""
     key_variables: tuple[str, ...] = ()
-    """These are kept from agents' commands, even with full access."""
+    """The variables that hold its keys. They are hidden from agents' commands, even with full access."""
     login_folder_variables: tuple[str, ...] = ()
-    """The folders that these name are hidden from agents."""
+    """The variables that name its login folders. Those folders are hidden from agents."""
 
 
 PROVIDERS = {

@@ -1,4 +1,7 @@
-"""Whether runs can be filtered in the Temporal UI. A workflow that sets an unknown attribute is stuck for good."""
+"""Checks that Temporal has perdure's search attributes, by which runs can be filtered in its UI.
+
+A workflow that sets an unregistered attribute is stuck permanently.
+"""
 
 from datetime import timedelta
 
@@ -19,6 +22,6 @@ async def is_searchable(client: Client) -> bool:
     request = ListSearchAttributesRequest(namespace=client.namespace)
     try:
         listed = await client.operator_service.list_search_attributes(request, timeout=timedelta(seconds=2))
-    except RPCError:  # not every client may ask
+    except RPCError:  # not every client has permission to ask
         return False
     return all(listed.custom_attributes.get(name) == _TYPES[kind] for name, kind in SEARCH_ATTRIBUTES.items())

@@ -1,4 +1,4 @@
-"""Connects to Temporal: to the user's own server if one is configured."""
+"""Finds the user's own Temporal server if one is configured, connects to Temporal, and looks up workflows."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ QUICK_TIMEOUT = timedelta(seconds=3)
 
 
 def configured_temporal() -> "ClientConnectConfig | None":
-    """From Temporal's own variables and profiles."""
+    """Returns the connection that Temporal's own variables and profiles configure, or None if there is none."""
     folder = "~/Library/Application Support" if sys.platform == "darwin" else os.environ.get("XDG_CONFIG_HOME")
     has_profiles = any(Path(each or "~/.config", "temporalio").expanduser().exists() for each in (folder, None))
     if not (has_profiles or any(name.startswith("TEMPORAL_") for name in os.environ)):
@@ -57,7 +57,7 @@ async def describe_workflow(client: "Client", run_id: str) -> WorkflowDescriptio
 
 
 async def is_open(client: "Client", run_id: str, run_key: str) -> bool:
-    """Whether the run is open in this namespace. In doubt it is, since stopping a healthy call would waste money."""
+    """Whether the run is open in this namespace. It is True on an error, since stopping a healthy call wastes money."""
     from temporalio.service import RPCError
 
     try:

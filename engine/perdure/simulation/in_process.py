@@ -1,4 +1,4 @@
-"""A whole run in this process, with no server, model, command or clock. A function gives each call's outcome."""
+"""Simulates a whole run in this process, with no server, model, command or clock. A function answers each call."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ Answerer = Callable[[Call | Question], Outcome]
 
 
 def simulation_plan(plain: JsonObject) -> Plan:
-    """With every grant, and as if in a repository."""
+    """Returns a plan that may run commands and use the network, and treats the workspace as a git repository."""
     request = read_request({"allow_exec": True, "network": True, **plain})
     workspace = Path(request.options.workspace).resolve()
     with project_at(workspace, None) as project:
@@ -77,7 +77,7 @@ def stub_outcome(call: Call | Question) -> Outcome:
 class Simulation:
     """Drives a run as the workflow does, one result at a time.
 
-    Calls end in the order in which they began, or in an order drawn from `seed`. Timers fire when no call is left.
+    Calls finish in the order in which they started, or are shuffled by `seed`. Timers fire only when no call is open.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Simulation:
     def finish(self) -> Summary:
         most_steps, steps = _MOST_STEPS + 10 * self.run.plan.options.max_agents, 0
         while not self.run.has_ended:
-            if (steps := steps + 1) > most_steps:  # no limit of a run bounds its commands and timers
+            if (steps := steps + 1) > most_steps:  # a run's own limits do not bound its commands and timers
                 raise Refused(f"The script has not ended after {most_steps:,} steps. Look for an endless loop.")
             self.step()
         return self.run.summary()

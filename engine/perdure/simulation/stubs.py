@@ -1,4 +1,4 @@
-"""The sample answers that `--stub` and a simulation give to calls."""
+"""The sample answers that calls receive with `--stub` and in a simulation."""
 
 from typing import assert_never
 

@@ -1,4 +1,4 @@
-"""Runs a script against answers that a test gives. It needs no server and no key, and touches no file."""
+"""Runs a script with answers that a test supplies. It needs no server or API key, and changes no files."""
 
 from perdure.testing.answers import SAMPLE, BadAnswer, Call, Fail, InTurn
 from perdure.testing.running import Played, run_script

@@ -1,4 +1,4 @@
-"""The answers that a test gives, and how each becomes a call's outcome."""
+"""The answers that a test supplies, and how each becomes a call's outcome."""
 
 import fnmatch
 import json
@@ -17,33 +17,46 @@ from perdure.simulation.in_process import Question, stub_outcome
 
 @dataclass(frozen=True)
 class Call:
+    """One call that the script made: an agent, a command, a merge or a question."""
+
     number: int
+    """The call's number, counted from 1."""
     kind: Literal[CallKind, "ask"]
+    """One of "agent", "exec", "merge" or "ask"."""
     label: str
+    """The label that the keys of `answers` are matched against."""
     phase: str | None
+    """The title of the phase that the call belongs to, if any."""
     prompt: str
-    """Or its command, its check or its question."""
+    """The agent's prompt, the command, the merge's check or the question."""
     schema: Json = None
+    """The JSON Schema that the answer must match, if any."""
     model: str | None = None
+    """The agent's model. Like `effort` and `agent_type`, it is None for other kinds of call."""
     effort: str | None = None
+    """The agent's reasoning effort, if one was set."""
     agent_type: str | None = None
+    """The agent's type, if the script named one."""
     isolated: bool = False
+    """Whether the agent is isolated in a worktree of its own."""
     worktree: str | None = None
-    """Its tree's key, or else a name."""
+    """The key of the call's worktree, or its name if it has no key."""
     value: Json = None
-    """What the script was given. It is None until the call has been answered."""
+    """The answer that the script received. It is None until the call has been answered."""
 
 
 @dataclass(frozen=True)
 class Fail:
-    """The script gets null or an Error, as it does for this code in a real run."""
+    """An answer that makes a call fail. The script receives null or an Error, as it would in a real run."""
 
     code: str = "schema_tries"
+    """The failure's code, which decides whether the script receives null or an Error."""
     message: str = "The test had this call fail."
+    """The failure's message."""
 
 
 class InTurn:
-    """One answer for each call that it matches, and the last for any further ones."""
+    """A series of answers, one for each matching call in order. The last is repeated for any further calls."""
 
     def __init__(self, first: object, *rest: object) -> None:
         self.answers = (first, *rest)
@@ -54,16 +67,19 @@ class _Sample(Enum):
 
 
 SAMPLE = _Sample.SAMPLE
-"""The answer that `--stub` would give."""
+"""The sample answer that `--stub` would return."""
 
 Answers = Mapping[str, object] | Callable[[Call], object]
+"""A mapping from labels or glob patterns to answers, or a function that returns a call's answer."""
 
 
 class BadAnswer(AssertionError):
-    """The test's answer is one that no real call could give, or it has none."""
+    """Raised if a test's answer is one that no real call could return, or if `strict` finds a call with no answer."""
 
 
 class AnswerBook:
+    """Finds each call's answer among those that a test supplied, and records which were used."""
+
     def __init__(self, answers: Answers, *, strict: bool) -> None:
         self._answers = answers if isinstance(answers, Mapping) else {"*": answers}
         self._strict = strict
@@ -72,9 +88,11 @@ class AnswerBook:
 
     @property
     def unused(self) -> list[str]:
+        """The keys of the answers that have matched no call."""
         return [key for key in self._answers if key not in self._used]
 
     def outcome(self, call: Call, asked: calls.Call | Question) -> calls.Outcome:
+        """Returns the outcome that the test's answer stands for, or raises BadAnswer."""
         match answer := self._answer(call):
             case None if call.kind not in ("agent", "ask"):
                 raise BadAnswer(
@@ -108,6 +126,7 @@ class AnswerBook:
 
 
 def described(asked: calls.Call | Question) -> Call:
+    """Converts one of the engine's calls or questions into the `Call` that a test sees."""
     if isinstance(asked, Question):
         return Call(asked.number, "ask", asked.label, asked.phase, asked.task.question, asked.task.schema)
     task, tree = asked.task, (asked.tree.key or asked.tree.name) if asked.tree else None

@@ -1,4 +1,4 @@
-"""`run_script`, and what it gives."""
+"""`run_script`, and the object that it returns."""
 
 import fnmatch
 import random
@@ -20,26 +20,34 @@ _NOT_FOR_TESTS = ("repo", "config_ref", "resume", "stub")
 
 @dataclass(frozen=True)
 class Played:
+    """The outcome of `run_script`."""
+
     summary: Summary
+    """The run's summary, as `perdure status --json` prints it."""
     calls: list[Call]
-    """Those that were answered, by number."""
+    """The calls that were answered, in order of their numbers."""
     logs: list[str]
+    """The lines that the run logged."""
     unused: list[str]
     """The keys of `answers` that matched no call."""
 
     @property
     def status(self) -> Status:
+        """The run's final status, such as "completed" or "degraded"."""
         return self.summary.status
 
     @property
     def result(self) -> Json:
+        """The value that the script returned."""
         return self.summary.result
 
     @property
     def error(self) -> RunError | None:
+        """The error that failed the run, if any."""
         return self.summary.error
 
     def labelled(self, pattern: str) -> list[Call]:
+        """Returns the calls whose label equals `pattern` or matches it as a glob."""
         return [call for call in self.calls if call.label == pattern or fnmatch.fnmatchcase(call.label, pattern)]
 
 
@@ -54,11 +62,15 @@ def run_script(
     tokens: int = 100,
     **options: Unpack[RunOptions],
 ) -> Played:
-    """Runs the file at `path`, or else `name` or `script`, with the options of a run. Raises Refused and BadAnswer.
+    """Runs a script to its end in this process, with the given answers in place of real calls.
 
-    `answers` is a function of a Call, or maps labels and glob patterns to answers. A call with no answer gets a sample,
-    unless `strict`. `null_rate` is the share of agents that give null. `seed` picks them, and shuffles the order in
-    which calls end. Each agent spends `tokens` of the budget.
+    The script is the file at `path`, or else the option `name` or `script`. The other options are those of a run.
+
+    `answers` maps labels and glob patterns to answers, or is a function that takes a Call and returns its answer. A
+    call with no answer gets a sample, unless `strict` is true. `null_rate` is the fraction of agents that return null.
+    `seed` chooses those agents, and shuffles the order in which calls finish. Each agent spends `tokens` of the budget.
+
+    Raises Refused if the script or an option is invalid, and BadAnswer if an answer is.
     """
     if unusable := [name for name in _NOT_FOR_TESTS if options.get(name)]:
         raise Refused(f"run_script has no use for {unusable[0]}. Leave it out.")

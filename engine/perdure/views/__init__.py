@@ -1,1 +1,1 @@
-"""Runs as people read them. Nothing here decides what a run does, so all of it is free to change."""
+"""Presents runs to people. Nothing here decides what a run does, so all of it is free to change."""

@@ -1,4 +1,4 @@
-"""A summary within a size, for receivers that have no room for all of it."""
+"""Shortens a summary to a size limit, for receivers that have no room for all of it."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _WORDY = (*_LISTS, "name", "reason", "error", "question")
 
 
 def abridged(summary: Summary, most_bytes: int, **more: object) -> JsonObject:
-    """With `more` as further fields. `totals` keeps the whole length of each list."""
+    """Returns the summary and the fields in `more` within `most_bytes`. `totals` keeps each list's full length."""
     plain: JsonObject = to_plain(summary) | to_plain(more) | {"abridged": False}
     for name in ("result", "checkpoint"):
         if len(encode(plain[name])) > most_bytes // 2:
@@ -26,7 +26,7 @@ def _ever_shorter(plain: JsonObject) -> Iterator[JsonObject]:
 
 
 def _shortened(value: object, characters: int) -> object:
-    """A question's schema and default go whole or not at all, because shortened ones would mislead."""
+    """Truncates a value's strings. A question's schema or default is kept or dropped whole, as a part would mislead."""
     if isinstance(value, dict):
         return {
             name: (part if len(encode(part)) <= characters else None)

@@ -1,4 +1,4 @@
-"""One call in full, read from its transcript."""
+"""The full details of one call, read from its transcript."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class ToolUse:
     name: str
     input: Json
     result: str | None = None
-    """None until it has one."""
+    """The tool's output, or None if it has not returned."""
     is_error: bool = False
 
 
@@ -38,19 +38,22 @@ class Turn:
     stop_reason: str
     usage: Usage
     notes: list[str] = field(default_factory=list)
-    """What led up to it: retries, reminders, a summary, a restart."""
+    """What happened before the turn, such as retries, reminders, a compaction or a restart."""
 
 
 @dataclass
 class CallDetail:
+    """One call in full: its prompt, its turns and its result."""
+
     info: CallInfo
     prompt: str | None = None
-    """Or its command, or its question. None until a worker has begun it."""
+    """The agent's prompt, the command or the question. It is None until a worker has started the call."""
     turns: list[Turn] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What has happened since the last turn."""
     result: Json = None
     reused_from: str | None = None
+    """The id of the earlier run whose result was reused, if it is known."""
 
     def read(self, entries: Sequence[Entry | JsonObject]) -> None:
         """Fills in the prompt and the turns from the call's transcript."""
@@ -77,7 +80,7 @@ class CallDetail:
 
 
 def result_in_words(content: Json) -> str:
-    """Of one of perdure's tools, or of the provider's web search or fetch."""
+    """Returns as text the result of one of perdure's tools, or of the provider's web search or fetch."""
     match content:
         case list():
             return "\n".join(map(result_in_words, content))
@@ -107,5 +110,5 @@ def _note(entry: Entry) -> str | None:
         case Resumed():
             return "A resumed run took it up."
         case Restarted():
-            return "A person had it start afresh."
+            return "A person restarted it from the beginning."
     return None

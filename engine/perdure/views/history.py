@@ -1,4 +1,4 @@
-"""A run's public history: the workflow's events, with what the calls' transcripts add."""
+"""Builds a run's public history from the workflow's events and the calls' transcripts."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A run in Markdown, for the Temporal UI. Text from scripts and models goes in only as code, which stays text."""
+"""Formats a run as Markdown for the Temporal UI. Text from scripts and models is quoted as code, so it stays text."""
 
 from perdure.common.text import within_bytes
 from perdure.model.calls import Call
@@ -11,12 +11,12 @@ _MOST_PHASES, _MOST_LISTED = 30, 5
 
 
 def code(text: str, size: int) -> str:
-    """In a table too, where a bar would end the cell."""
+    """Returns text as inline code of limited size. It is safe in a table, where a | would end the cell."""
     return "`" + (within_bytes(text.replace("`", "'").replace("|", "¦"), size) or " ") + "`"
 
 
 def title(meta: Meta) -> str:
-    """A summary has room for 200 bytes."""
+    """Returns the workflow's summary for the UI, which allows 200 bytes."""
     return code(f"{meta.name}: {meta.description}", 190)
 
 
@@ -58,10 +58,10 @@ def _phases(summary: Summary) -> str:
 
 
 def _row(name: str, *figures: str) -> str:
-    """The UI puts no room between cells, and wraps them at any space."""
+    """Returns a table row padded with no-break spaces, since the UI leaves no gap between cells and wraps at spaces."""
     return f"|{name}|" + "".join(f"  {figure}|" for figure in figures).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _progress(calls: CallCounts) -> str:
-    """The UI's font would draw 3/4 as a fraction."""
+    """Returns progress in the form "3 of 4", since the UI's font would draw 3/4 as a fraction."""
     return f"{calls.ended:,} of {calls.total:,}"

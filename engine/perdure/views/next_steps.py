@@ -1,4 +1,4 @@
-"""What a run needs from a person, and the command to type."""
+"""Describes what a run needs from a person, and which command to type."""
 
 import shlex
 
@@ -33,7 +33,7 @@ def question_in_words(question: JsonObject) -> str:
 
 
 def needs_of(summary: Summary) -> str:
-    """Why the run stands where it does, and the next command to type."""
+    """Returns the reason for the run's status, its open questions, and the next command to type."""
     error, reason = summary.error, summary.reason or ""
     lines = [reason.removesuffix(error.message).strip(), str(error)] if error else [reason]
     for question in summary.questions[:_MAX_SHOWN]:
@@ -48,13 +48,13 @@ def _next_step(summary: Summary) -> str:
         case "running":
             return f"For its result: perdure result {run} --wait"
         case "paused":
-            return f"To go on: perdure unpause {run}" + (
+            return f"To continue: perdure unpause {run}" + (
                 " --max-cost USD" if "--max-cost" in (summary.reason or "") else ""
             )
         case "failed" if summary.schedule and summary.error and summary.error.code == "refused":
-            return f"Once that is mended: perdure schedule trigger {shlex.quote(summary.schedule)}"
+            return f"Once that is fixed: perdure schedule trigger {shlex.quote(summary.schedule)}"
         case "failed" | "degraded" | "stopped":
             codes = [*([summary.error.code] if summary.error else []), *(failure.code for failure in summary.failures)]
             flags = "".join(dict.fromkeys(_REMEDIES.get(code, "") for code in codes))
-            return f"To go on, reusing the finished calls: perdure resume {run}{flags}"
+            return f"To continue, reusing the finished calls: perdure resume {run}{flags}"
     return ""

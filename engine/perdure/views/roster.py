@@ -1,4 +1,4 @@
-"""Every call of a run, folded from its events."""
+"""Builds the list of a run's calls from its events."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,6 +13,8 @@ _NOTHING_SPENT = Usage()
 
 @dataclass(slots=True)
 class CallInfo:
+    """The status, timing and usage of one call. Its times are Unix timestamps."""
+
     call: int
     kind: str
     label: str
@@ -26,7 +28,7 @@ class CallInfo:
     started_at: float | None = None
     ended_at: float | None = None
     queue_seconds: float = 0.0
-    """For a slot, or held by a pause. Like `work_seconds`, it counts up to `changed_at`."""
+    """The time spent waiting for a slot or held by a pause. Like `work_seconds`, it is counted up to `changed_at`."""
     work_seconds: float = 0.0
     changed_at: float = 0.0
     usage: Usage = _NOTHING_SPENT
@@ -37,7 +39,7 @@ class CallInfo:
         return self.ended_at is None
 
     def seconds_at(self, now: float) -> tuple[float, float]:
-        """In the queue, and at work."""
+        """Returns the seconds that the call has spent queued and the seconds that it has spent working, as of `now`."""
         since = max(now - self.changed_at, 0.0)
         return (
             self.queue_seconds + since * (self.status == "queued"),
@@ -55,10 +57,12 @@ class CallInfo:
 
 @dataclass
 class Roster:
+    """A run's calls by number, and its log events. `add` keeps it up to date."""
+
     calls: dict[int, CallInfo] = field(default_factory=dict)
     logs: list[JsonObject] = field(default_factory=list)
     seq: int = 0
-    """That of the last event in it."""
+    """The sequence number of the last event that was added."""
 
     def add(self, event: Event | JsonObject) -> None:
         """Adds the run's next event, which may be one of `Update.events`."""
@@ -82,7 +86,7 @@ class Roster:
                 self.logs.append(to_plain(event))
 
     def abandon(self, at: float) -> None:
-        """For a run that will send no more events."""
+        """Marks every open call as cancelled, for a run that will send no more events."""
         for call in self.calls.values():
             if call.is_open:
                 call.move("cancelled", at)

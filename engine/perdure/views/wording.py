@@ -1,4 +1,4 @@
-"""Figures in words, the same in the terminal, the Temporal UI and reports."""
+"""Formats costs, counts and durations, so that they read the same in the terminal, the Temporal UI and reports."""
 
 from perdure.model.calls import Usage
 from perdure.model.summary import CallCounts
@@ -16,7 +16,7 @@ def progress_of(calls: CallCounts) -> str:
 
 
 def troubles_of(calls: CallCounts) -> str:
-    """Everything but the calls that simply succeeded."""
+    """Returns the counts of calls in every state except plain success, such as "2 running, 1 failed"."""
     kinds = ("running", "queued", "reused", "failed", "skipped", "cancelled")
     return ", ".join(f"{getattr(calls, kind):,} {kind}" for kind in kinds if getattr(calls, kind))
 
