@@ -1,17 +1,25 @@
 """What a caller hands to a worker that is already running: for whom, and for how long."""
 
+import asyncio
 import json
 import os
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
 
 import pytest
+from temporalio.service import RPCError
 
 from perdure.common.errors import Refused
+from perdure.local.caller_variables import schedule_holder
+from perdure.settings.config import NOTIFY_SECRET, Config
+from perdure.store import tickets
+from perdure.store.database import Store
+from perdure.worker import variable_expiry
+from perdure.worker.context import WorkerContext
 from support.hosted import Hosted
 from support.lab import cached_only, script, until
 from support.model import echo, say, turns, use, use_all
@@ -93,3 +101,67 @@ def test_a_refused_token_is_named_as_the_cause_and_not_shown(lab, kind):
             lab.start("return 1", mcp_config=lab.workspace.write("m.json", json.dumps({"mcpServers": {"lab": given}})))
         server.shutdown()
     assert "words" not in str(refused.value)
+
+
+@cached_only
+@pytest.mark.parametrize("ending", ["stopped", "terminated"])
+def test_the_worker_and_the_supervisor_forget_a_runs_variables_when_it_ends(lab, ending):
+    """A second run with the same id and no variables of its own shows what they still hold."""
+    lab.json("up")
+    body = "await perdure.ask('?'); return (await perdure.exec('echo -n ${TOKEN-none}')).stdout"
+    given = {"script": script(body), "workspace": str(lab.workspace.path), "allow_exec": True, "env": ["TOKEN"]}
+    os.environ["TOKEN"] = "secret"
+    lab.wait(run_id := lab.start(**given))
+    if ending == "stopped":
+        lab.call(run_id, "stop")
+    else:
+        lab.temporal(lambda client: client.get_workflow_handle(run_id).terminate())
+    until(lambda: f'"holder": "{run_id}"' in lab.home.log_file("worker").read_text())
+    if ending == "terminated":  # the next worker gets the supervisor's copy
+        os.kill(lab.pid("worker"), signal.SIGKILL)
+
+    async def again(client):
+        with closing(Store(Config().store_url(lab.home))) as store:
+            await store.write(tickets.issue, run_id, given, {"PATH": os.defpath})
+        handle = await client.start_workflow("PerdureRun", given, id=run_id, task_queue="perdure")
+        while not (await handle.query("status"))["questions"]:
+            await asyncio.sleep(0.05)
+        await handle.execute_update("answer", {"value": ""})
+        return (await handle.result())["result"]
+
+    assert lab.temporal(again) == "none"
+
+
+@cached_only
+def test_variables_are_kept_only_for_what_still_needs_them(lab, empty_inbox, receiver, monkeypatch):
+    """The test holds a copy of its own, which it can look into."""
+    receiver.status = 500
+    lab.wait(waiting := lab.start("await perdure.ask('?')"))
+    ended = lab.run("return 1", notify=receiver.url).run_id
+    lab.json("schedule", "add", "nightly", "branch-summary", "--stub", "--every", "300d")
+    holders = [waiting, ended, "never-started", schedule_holder("nightly"), schedule_holder("removed")]
+    worker = WorkerContext(lab.home)
+    for holder in holders:
+        worker.variables.apply({"run_id": holder, "env": {"TOKEN": "a", NOTIFY_SECRET: "b"}, "id": "receipt"})
+
+    def held():
+        lab.temporal(lambda client: variable_expiry.VariableExpiry(worker, client).sweep())
+        return [sorted(each.values) if (each := worker.variables.by_holder.get(holder)) else [] for holder in holders]
+
+    both, secret = [NOTIFY_SECRET, "TOKEN"], [NOTIFY_SECRET]
+    with closing(worker.store):
+        assert held() == [both, secret, both, both, both]
+        monkeypatch.setattr(variable_expiry, "GRACE_SECONDS", 0)
+        until(lambda: len(receiver.posts) > 1)
+        assert held() == [both, secret, secret, both, secret]
+        receiver.status = 204
+        until(lambda: receiver.taken("ended"))
+        lab.temporal(end_other_webhooks)
+        until(lambda: held() == [both, [], [], both, []])
+
+
+async def end_other_webhooks(client):
+    """Earlier tests leave webhooks that are still being retried."""
+    async for each in client.list_workflows("WorkflowType = 'PerdureNotification' AND ExecutionStatus = 'Running'"):
+        with suppress(RPCError):  # it has just ended
+            await client.get_workflow_handle(each.id).terminate()

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from perdure.common.errors import Refused
-from support.lab import script, until
+from support.lab import cached_only, script, until
 from support.model import deliver, echo, fail, say, turns, use
 
 EACH = "return await parallel({}.map(prompt => () => agent(prompt)))"
@@ -139,3 +139,28 @@ def test_resume_takes_the_file_as_it_now_is_and_needs_no_history(own_lab):
     file.write_text(script("return [args.n, await agent('a'), await agent('b')]"))
     summary = lab.json("resume", "last")
     assert (summary["result"], summary["calls"]["reused"], lab.model.prompts) == ([1, "A", "B"], 1, ["a", "b"])
+
+
+@cached_only
+def test_a_command_that_a_stop_cut_off_is_reported_once_before_it_runs_again(lab):
+    body = """
+        const pay = (file, repeatable) => perdure.exec(`echo paid >> ${file}; test -e go || sleep 60`, { repeatable })
+        const ends = await Promise.allSettled([pay('once', false), pay('again', true)])
+        return ends.map(end => end.reason?.code ?? end.value.exitCode)"""
+
+    def paid():
+        return [
+            lab.workspace.read(name).count("paid") if (lab.workspace.path / name).exists() else 0
+            for name in ("once", "again")
+        ]
+
+    run_id = lab.start(body, allow_exec=True)
+    until(lambda: paid() == [1, 1])
+    stopped = lab.call(run_id, "stop")
+    lab.workspace.write("go", "")
+    # A resume that never comes to the command has told nobody of it.
+    unaware = lab.resume(stopped, "return 1")
+    first = lab.resume(unaware, body)
+    assert (first.status, first.result, paid()) == ("degraded", ["outcome_unknown", 0], [1, 2])
+    second = lab.resume(first, body)
+    assert (second.status, second.result[0], paid()[0]) == ("completed", 0, 2)

@@ -16,6 +16,7 @@ import psutil
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
 from perdure.settings.programs import BUBBLEWRAP
+from perdure.workspace.git.trees import remove_folder
 from support.lab import PERDURE, Lab, cached_only, script, until
 from support.model import say
 
@@ -154,3 +155,15 @@ def fill_the_disk_under_a_run(lab):
 if __name__ == "__main__":
     with closing(Lab(Path(sys.argv[1]))) as scratch:
         fill_the_disk_under_a_run(scratch)
+
+
+@cached_only
+def test_a_disk_error_outside_any_worktree_is_not_blamed_on_one(lab):
+    lab.json("up")
+    remove_folder(temp := lab.home.path / "tmp")
+    temp.write_text("a file, where the runs' temporary folders belong")
+    try:
+        summary = lab.run("await agent('a')")
+    finally:
+        temp.unlink()
+    assert (summary.error.code, str(temp) in summary.error.message) == ("io_error", True)

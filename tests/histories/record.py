@@ -7,6 +7,7 @@ import asyncio
 import base64
 import json
 import os
+import signal
 import socket
 import sqlite3
 import sys
@@ -102,6 +103,28 @@ def cloned_and_notified(lab):
     return run_id
 
 
+def answered_twice(lab):
+    """It covers the plan flags CONFIRM_ANSWERS and CANCEL_FIRST."""
+    body = """
+        const early = setTimeout(() => {}, 1e7)
+        const got = await perdure.ask('?')
+        setTimeout(() => {}, 1e7)
+        clearTimeout(early)
+        clearTimeout(setTimeout(() => {}, 1e7))
+        return [got, await agent('a')]"""
+    run_id = lab.start(body)
+    until(lambda: lab.status(run_id).questions)
+
+    async def answer_twice(client):
+        os.kill(worker := lab.pid("worker"), signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(0.5, os.kill, worker, signal.SIGCONT)
+        sent = (client.get_workflow_handle(run_id).execute_update("answer", {"value": value}) for value in "xy")
+        await asyncio.gather(*sent, return_exceptions=True)
+
+    lab.temporal(answer_twice)
+    return lab.wait(run_id).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -111,6 +134,7 @@ SCENARIOS = (
     merged_and_asked,
     steered,
     cloned_and_notified,
+    answered_twice,
 )
 
 

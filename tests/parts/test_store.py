@@ -5,14 +5,15 @@ from dataclasses import replace
 import pytest
 
 from perdure.common.errors import Refused, Unreachable
+from perdure.common.values import encode
 from perdure.model.calls import CallId, Controls, Outcome
 from perdure.model.commands import EventBatch
 from perdure.model.entries import Note, ToolStarted
 from perdure.model.events import RunWaiting
-from perdure.store import calls, events, inbox, ledger, runs, summary_folds, tickets
+from perdure.store import blobs, calls, events, inbox, ledger, runs, summary_folds, tickets
 from perdure.store.calls import HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
-from perdure.store.database import Store
+from perdure.store.database import QueryFailed, Store
 from perdure.store.record import CallRecord
 from perdure.store.schema import MIGRATIONS
 from perdure.store.spending import Amount, Quote
@@ -53,7 +54,9 @@ def test_a_store_with_the_first_schema_is_migrated_whole(url, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("perdure.store.schema.MIGRATIONS", MIGRATIONS[:1])
         with closing(Store(url)) as store:
-            asyncio.run(store.write(runs.create, plan_for("return 1"), {}, None))
+            plan = asyncio.run(store.write(blobs.put, encode(plan_for("return 1")).encode()))
+            insert = "INSERT INTO runs VALUES ('key', 'test', 'key', NULL, 'test', 'running', 1, NULL, ?, ?, NULL)"
+            asyncio.run(store.write(Connection.run, insert, plan, plan))
     with closing(Store(url)) as store:
         asyncio.run(store.write(inbox.add, "key", "schedule", "Look."))
         for shell in ({}, {"PATH": "/bin"}):
@@ -171,3 +174,16 @@ def test_a_commit_whose_answer_was_lost_is_not_made_twice(postgres):
 
         assert asyncio.run(asyncio.wait_for(store.write(spend), 30)) == "spent"
         assert (len(outages), asyncio.run(store.read(ledger.account, "key")).spent) == (1, Amount(7, 7))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELEKT 1", "SELECT * FROM missing", "UPDATE runs SET missing = 1", f"SELECT {', '.join('1' * 3000)}"],
+    ids=lambda sql: sql[:21],
+)
+def test_a_mistake_in_a_query_is_no_outage(url, sql):
+    outages = []
+    with closing(Store(url, on_outage=outages.append)) as store:
+        with pytest.raises(QueryFailed, match="rejected a query"):
+            asyncio.run(asyncio.wait_for(store.write(Connection.run, sql), 10))
+        assert (outages, asyncio.run(store.read(runs.recent, 1))) == ([], [])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+import structlog
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -21,6 +22,8 @@ from perdure.worker.context import WorkerContext
 _INTERVAL_SECONDS = 2
 GRACE_SECONDS = 150
 """Time for a run to be started after its variables arrive, and for its last webhook to be started after it ends."""
+
+log = structlog.get_logger()
 
 
 class VariableExpiry:
@@ -68,6 +71,7 @@ class VariableExpiry:
         if (services := read_services(home)) and services.is_up and services.version == this_version():
             await tell_supervisor(home, message)
         self._worker.variables.apply(message)
+        log.info("variables.forgotten", holder=holder, kept=keep)
         if row := await self._worker.store.read(runs.by_id, holder):
             await self._worker.forget(row.key)  # its MCP servers were started with the variables
 
