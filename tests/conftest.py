@@ -28,7 +28,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("CI"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ci_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("ci_only")]
     order = {f"test_{name}": at for at, name in enumerate(_LONGEST_FILES)}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
     for item in items:  # a group runs in one process, which starts the services that it needs once

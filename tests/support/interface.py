@@ -24,7 +24,7 @@ import perdure.client
 import perdure.testing
 import perdure.worker
 from perdure.cli import main
-from perdure.local.config import Config  # This is the only internal import. No public name lists the settings.
+from perdure.settings.config import Config  # This is the only internal import. No public name lists the settings.
 from support.lab import PERDURE, script, until
 from support.releases import printed
 

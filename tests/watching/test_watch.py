@@ -63,7 +63,7 @@ def test_the_keys_filter_skip_and_restart_calls(lab):
         assert (await run.status()).calls.skipped == 0
         await screen.press("y", then=["Skipped #2", "All calls  1 running"])
         lab.model.answer = turns(say("afresh"))
-        await screen.press("r", then=["Start #3 slow afresh?"])
+        await screen.press("r", then=["Restart #3 slow from the beginning?"])
         await screen.press("y", then=["degraded"])
 
     watching(run_id, steps)
@@ -79,7 +79,7 @@ def test_the_keys_pause_go_on_save_and_stop(lab):
         await screen.shows("1 running")
         await screen.press("p", then=["Paused."])
         assert (await run.status()).status == "paused"
-        await screen.press("p", then=["It goes on."])
+        await screen.press("p", then=["Unpaused."])
         assert (await run.status()).status == "running"
         await screen.press("s", then=["Saved"])
         await screen.press("x", then=[f"Stop {run_id}?"])
@@ -91,12 +91,12 @@ def test_the_keys_pause_go_on_save_and_stop(lab):
 
 
 @cached_only
-def test_the_keys_raise_a_ceiling_and_answer_a_question(lab):
+def test_the_keys_raise_a_spending_limit_and_answer_a_question(lab):
     body = "await agent('a'); return await perdure.ask('How many?', { schema: { type: 'integer' } })"
     lab.wait(run_id := lab.start(body, max_cost=0))
 
     async def steps(screen, _):
-        await screen.press("p", then=["A new ceiling"])
+        await screen.press("p", then=["A new spending limit"])
         await screen.press("5", "enter", then=["Press a to answer: How many?"])
         await screen.press("a", then=["Enter sends it"])
         await screen.press(*"six", "enter", then=["is not of type 'integer'"])

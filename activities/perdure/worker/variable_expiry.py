@@ -44,7 +44,8 @@ class VariableExpiry:
             if await self._is_in_use(holder, held):
                 self._unused_since.pop(holder, None)
                 continue
-            unused = time.monotonic() - self._unused_since.setdefault(holder, time.monotonic())
+            now = time.monotonic()
+            unused = now - self._unused_since.setdefault(holder, now)
             # Webhooks outlive their run, and every attempt is signed.
             if NOTIFY_SECRET not in held.values or not (unused < GRACE_SECONDS or await self._has_open_webhooks()):
                 await self._forget(holder, held, keep=())

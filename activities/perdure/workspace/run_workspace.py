@@ -39,7 +39,7 @@ class RunWorkspace:
         self.plan, self.paths = plan, paths
         self.trees_folder = paths.trees / plan.chain
         self.conversations_folder = paths.conversations / plan.chain
-        self._in_workspace: dict[bool, tuple[Bounds, GitGuard]] = {}
+        self._in_workspace: dict[tuple[bool, tuple[Path, ...]], tuple[Bounds, GitGuard]] = {}
 
     @cached_property
     def _found_repository(self) -> Repository | None:
@@ -78,8 +78,9 @@ class RunWorkspace:
             with failing_as("worktree_failed"):
                 bounds, guard = await in_thread(build)
         else:
-            built = self._in_workspace.get(read_only) or await in_thread(build)
-            bounds, guard = self._in_workspace.setdefault(read_only, built)
+            key = read_only, context.logins  # unpause can bring a new login folder to hide
+            built = self._in_workspace.get(key) or await in_thread(build)
+            bounds, guard = self._in_workspace.setdefault(key, built)
         # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
         extra = {"PYTHONDONTWRITEBYTECODE": "1"} if tree else {}
         return Shell(context.sandbox, bounds, environment_for(self.plan, bounds, {**extra, **context.granted}), guard)

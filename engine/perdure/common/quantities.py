@@ -12,6 +12,10 @@ def seconds_in(setting: str, duration: str) -> float:
     return _quantity(setting, duration, _TIME_UNITS, "90m, 8h or 30d")
 
 
+def tokens_in(setting: str, count: str) -> int:
+    return round(_quantity(setting, count, _TOKEN_UNITS, "500k"))
+
+
 def _quantity(setting: str, text: str, units: dict[str, int], example: str) -> float:
     found = re.fullmatch(r"\+?(\d[\d_]{0,15}(?:\.\d+)?)\s*([a-z]?)", text.strip().lower())
     if not found or found[2] not in units:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from perdure.common.errors import Refused
-from perdure.common.quantities import _TOKEN_UNITS, _quantity, seconds_in
+from perdure.common.quantities import seconds_in, tokens_in
 from perdure.common.text import byte_size, size_in_words, suggestion
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
 from perdure.model.grants import GRANTS, grants_of_kind
@@ -57,7 +57,7 @@ def _options(given: JsonObject) -> Options:
     for name in given.keys() - set(known):
         raise Refused(f"There is no option {name!r}. {suggestion(name, [*known, *SOURCE_FIELDS, 'args'])}")
     if isinstance(given.get("budget"), str):
-        given["budget"] = round(_quantity("--budget", given["budget"], _TOKEN_UNITS, "500k"))
+        given["budget"] = tokens_in("--budget", given["budget"])
     if isinstance(given.get("timeout"), str):
         given["timeout"] = seconds_in("--timeout", given["timeout"])
     given |= {name: [given[name]] for name in grants_of_kind("files") if isinstance(given.get(name), str)}

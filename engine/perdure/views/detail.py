@@ -110,5 +110,5 @@ def _note(entry: Entry) -> str | None:
         case Resumed():
             return "A resumed run took it up."
         case Restarted():
-            return "A person restarted it from the beginning."
+            return "A person had it start afresh."
     return None

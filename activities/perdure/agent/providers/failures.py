@@ -11,7 +11,7 @@ _TOO_LONG = re.compile(r"prompt is too long|context[ _](window|limit|size|length
 _SHORTEST_SECRET = 8
 
 
-def sorted_failure(
+def classify_failure(
     status: int | None, said: str, *, secrets: Iterable[str], key_remedy: str = "", may_be_billed: bool
 ) -> ProviderError:
     """Returns the ProviderError for a failure, with secrets hidden. No status means the request or reply was lost."""

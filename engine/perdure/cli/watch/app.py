@@ -146,14 +146,14 @@ class Watch(App[None]):
                 return "Paused. What is in flight will finish."
             limit = None
             if "--max-cost" in (summary.reason or ""):
-                if not (typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new ceiling, in dollars:"))):
+                if not (typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new spending limit, in dollars:"))):
                     return None
                 try:
                     limit = float(typed.removeprefix("$"))
                 except ValueError:
                     raise Refused(f"{typed!r} is not an amount. Type it like 25.") from None
             await run.unpause(max_cost=limit)
-            return "It goes on."
+            return "Unpaused."
 
         self._steer(pause)
 
@@ -169,7 +169,7 @@ class Watch(App[None]):
         self._steer_call(RunHandle.skip, "Skip {}? The script gets null for it.", "Skipped {}.")
 
     def action_restart(self) -> None:
-        self._steer_call(RunHandle.restart, "Start {} afresh? The files that it changed stay so.", "Restarted {}.")
+        self._steer_call(RunHandle.restart, "Restart {} from the beginning? Its changes to files stay.", "Restarted {}.")
 
     def action_answer(self) -> None:
         call = self.page.chosen_call()

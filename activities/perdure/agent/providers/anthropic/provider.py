@@ -17,7 +17,7 @@ import httpx2
 from perdure.agent.key_command import key_from
 from perdure.agent.models import known_models, traits_of
 from perdure.agent.provider import Model, ModelSession, ProviderError, Reply, Request
-from perdure.agent.providers.failures import sorted_failure
+from perdure.agent.providers.failures import classify_failure
 from perdure.agent.providers.stream import ReplyBuilder
 from perdure.common.clock import awake_timeout
 from perdure.common.values import Json, JsonObject, readable_json
@@ -184,7 +184,7 @@ def _provider_error(
     details = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else {"message": body}
     status = response.status_code if response else _STATUS_OF_TYPE.get(str(details.get("type")), 500)
     said = f"{status} {details.get('type', 'error')}: {details.get('message')}"
-    error = sorted_failure(
+    error = classify_failure(
         status, said, secrets=[client.api_key or client.auth_token or ""], may_be_billed=may_be_billed
     )
     headers = response.headers if response else httpx2.Headers()

@@ -16,7 +16,7 @@ from perdure.agent.providers.child import Child
 from perdure.agent.providers.claude_code import launch as launch
 from perdure.agent.providers.claude_code.session_file import SessionFile
 from perdure.agent.providers.claude_code.transport import ChildTransport, ParkedTools
-from perdure.agent.providers.failures import sorted_failure
+from perdure.agent.providers.failures import classify_failure
 from perdure.agent.providers.program_session import SessionGone, news_in, own_tools, program_session, web_tool_names
 from perdure.agent.providers.retelling import retold
 from perdure.agent.providers.stream import ReplyBuilder
@@ -109,7 +109,7 @@ class _Program:
                 case sdk.ResultMessage() if ended and not message.is_error:
                     return await self._finished(ended, usage)
                 case sdk.ResultMessage():
-                    raise sorted_failure(
+                    raise classify_failure(
                         message.api_error_status or _STATUS_OF_ERROR.get(cause),
                         message.result or " ".join(message.errors or []) or _BROKEN_STREAM,
                         secrets=self._secrets,

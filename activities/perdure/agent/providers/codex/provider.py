@@ -17,7 +17,7 @@ from perdure.agent.provider import Model, ModelSession, ProviderError, Reply, Re
 from perdure.agent.providers.child import Child
 from perdure.agent.providers.codex import items as items
 from perdure.agent.providers.codex import launch as launch
-from perdure.agent.providers.failures import sorted_failure
+from perdure.agent.providers.failures import classify_failure
 from perdure.agent.providers.program_session import news_in, own_tools, program_session, web_tool_names
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import Usage
@@ -164,7 +164,9 @@ class _Program:
 
     def _failure(self, status: int | None, said: str, *, may_be_billed: bool = False) -> ProviderError:
         secrets = [self._signed.secret]
-        return sorted_failure(status, said, secrets=secrets, key_remedy=launch.KEY_REMEDY, may_be_billed=may_be_billed)
+        return classify_failure(
+            status, said, secrets=secrets, key_remedy=launch.KEY_REMEDY, may_be_billed=may_be_billed
+        )
 
 
 def _thread_for(request: Request) -> JsonObject:
