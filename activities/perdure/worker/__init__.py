@@ -9,7 +9,7 @@ __all__ = ["PerdurePlugin"]
 
 
 def __getattr__(name: str) -> object:
-    """The plugin brings in two SDKs, which a rehearsal has no use for."""
+    """Imports the plugin lazily, because it brings in two SDKs that a simulation does not need."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from perdure.worker.plugin import PerdurePlugin

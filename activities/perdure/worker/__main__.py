@@ -1,4 +1,4 @@
-"""What the supervisor starts. Collecting garbage during the imports would be a sixth of the time to recover."""
+"""The entry point that the supervisor starts. Garbage collection is off during the imports, to speed up recovery."""
 
 import gc
 

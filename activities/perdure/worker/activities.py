@@ -1,4 +1,4 @@
-"""perdure's activities. Each is a thin door to the keeper, the store or the script checks."""
+"""perdure's activities. Each is a thin wrapper around `LeasedCalls`, the store or the script checks."""
 
 import asyncio
 import math
@@ -93,7 +93,7 @@ class Activities:
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._worker.run_context(call.id.run_key)).plan
-        if not self._policy.is_local:  # the worker that admitted the run may have had a higher ceiling
+        if not self._policy.is_local:  # the worker that admitted the run may have had wider limits
             try:
                 most = call.controls.max_cost
                 self._policy.limits.check_grants(replace(plan.options, max_cost=math.inf if most is None else most))
@@ -145,7 +145,10 @@ class Activities:
 
 
 async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None = None) -> RawValue:
-    """Heartbeats meanwhile, which is also how an attempt learns that it has ended."""
+    """Awaits the work and returns its packed result.
+
+    It heartbeats meanwhile, which tells an attempt if it has ended.
+    """
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 

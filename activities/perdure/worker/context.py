@@ -1,4 +1,4 @@
-"""What a worker's activities share. The costly parts are made when first needed."""
+"""The state that a worker's activities share. The expensive parts are created when first needed."""
 
 import asyncio
 import os
@@ -42,7 +42,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class RunContext:
-    """What the calls of one run share on this worker. It is dropped when the run ends."""
+    """The state that the calls of one run share on this worker. It is dropped when the run ends."""
 
     plan: Plan
     slot: RunSlot
@@ -52,7 +52,7 @@ class RunContext:
 
 
 class WorkerContext:
-    """What all runs on a worker share, for as long as its process lives."""
+    """The state that all runs on a worker share, for the life of its process."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -71,26 +71,26 @@ class WorkerContext:
         self._setting_up = asyncio.Lock()
 
     def reload_config(self) -> Config:
-        """For each new run, so that a changed price or alias needs no restart."""
+        """Rereads the configuration. Each new run does this, so that a changed price or alias needs no restart."""
         if (config := load_config(self.home)) != self.config:
             self.config, self.models.prices = config, Prices(config.prices)
             self._forget_account()
         return config
 
     def take_credentials(self, variables: Mapping[str, str]) -> None:
-        """Running calls change over too."""
+        """Switches to new credentials, including for the calls that are running."""
         adopt(variables)
         with suppress(Refused):  # the client has reported it
             self.reload_config()
         self._forget_account()
 
     def _forget_account(self) -> None:
-        """What was learnt about outages may not hold for the next account."""
+        """Drops the cached credentials and what was learnt about outages, which may not apply to the next account."""
         self._provider.forget_credentials(self.config.api_key_command)
         self.models.limiters.clear()
 
     async def disconnect(self) -> None:
-        """From the model and the MCP servers. It connects again if it has to."""
+        """Disconnects from the model and the MCP servers. They are connected again when needed."""
         await asyncio.gather(
             self._provider.disconnect(), *(each.agents.servers.close() for each in self._runs.values())
         )
@@ -123,10 +123,10 @@ class WorkerContext:
         if name == DEFAULT_PROVIDER:
             return self._provider
         environment = self.variables.for_providers(plan)
-        return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # it imports
+        return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # slow imports
 
     async def call_context(self, plan: Plan) -> CallContext:
-        """Raises Refused if the run needs a sandbox and there is none."""
+        """Returns the sandbox, programs and variables for a call. Raises Refused if a required sandbox is missing."""
         async with self._setting_up:
             self._ripgrep = self._ripgrep or await RIPGREP.ensure()
             needs_sandbox = plan.options.permissions != "full-access"

@@ -5,7 +5,7 @@ from perdure.replay.core.findings import is_finding, value_at
 
 
 def scheduled_note(summary: Summary, fail_on: str | None) -> str | None:
-    """Why a person should look at a scheduled run that has ended."""
+    """Returns the reason why a person should look at a scheduled run that has ended, if there is one."""
     if summary.schedule is None or summary.status == "stopped":
         return None
     if summary.found or (fail_on is None and is_finding(summary.result)):

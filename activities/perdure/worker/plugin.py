@@ -37,6 +37,8 @@ _HAND_BACK = timedelta(seconds=10)
 
 
 class Engine(SimplePlugin):
+    """The plugin behind both `PerdurePlugin` and perdure's own workers."""
+
     def __init__(self, context: WorkerContext, policy: WorkerPolicy) -> None:
         super().__init__(
             "perdure",
@@ -48,6 +50,7 @@ class Engine(SimplePlugin):
         self._leased_calls: list[LeasedCalls] = []
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        """Adds perdure's activities to the worker, and adjusts its settings for them."""
         config = super().configure_worker(config)
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
         if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
@@ -62,7 +65,7 @@ class Engine(SimplePlugin):
         # With an executor, the slots are what keeps the user's own activities from queueing in it.
         if not (config["tuner"] or config["max_concurrent_activities"] or config["activity_executor"]):
             config["max_concurrent_activities"] = _ACTIVITY_SLOTS
-        throttle = timedelta(seconds=2 * HEARTBEAT_SECONDS)  # an attempt hears that it has ended only with a heartbeat
+        throttle = timedelta(seconds=2 * HEARTBEAT_SECONDS)  # only a heartbeat tells an attempt that it has ended
         config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
         if patience := config["plugin_shutdown_timeout"]:
             drain = timedelta(seconds=self._context.config.drain_seconds) + _HAND_BACK
@@ -70,6 +73,7 @@ class Engine(SimplePlugin):
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        """Runs the worker and renews its leases, then drains its calls when it stops."""
         set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))  # scripts have CPU limits of their own
         self._leased_calls.append(leased_calls := _leased_calls_of(worker))
         renewing = asyncio.create_task(leased_calls.renew_leases())
@@ -87,13 +91,14 @@ class Engine(SimplePlugin):
                     await self._context.disconnect()
 
     async def drain(self, seconds: float) -> None:
+        """Gives running calls up to `seconds` to finish their turns, and then releases them to other workers."""
         await asyncio.gather(*(leased_calls.drain(seconds) for leased_calls in self._leased_calls))
 
 
 class PerdurePlugin(Engine):
-    """Adds the engine to a worker. Give it to the worker or to its client.
+    """Adds perdure's workflows and activities to a Temporal worker. Pass it to the worker or to its client.
 
-    The options are a ceiling on what runs may ask for, as the flags of `perdure worker` are.
+    The options limit what runs may ask for, as the flags of `perdure worker` do.
     """
 
     def __init__(
@@ -113,7 +118,7 @@ class PerdurePlugin(Engine):
 
 
 def _leased_calls_of(worker: Worker) -> LeasedCalls:
-    """Each has its own, since a client gives its plugins to all of its workers."""
+    """Returns the worker's own LeasedCalls. Each has one, because a client's plugins are shared by all its workers."""
     owners = (getattr(each, "__self__", None) for each in worker.config(active_config=True)["activities"])
     return next(owner.leased_calls for owner in owners if isinstance(owner, Activities))
 

@@ -1,4 +1,4 @@
-"""A local worker knows that the one before it is dead, so it need not wait for leases and heartbeats to run out."""
+"""Speeds up recovery. A local worker knows that its predecessor is dead, so it need not wait for timeouts."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -15,7 +15,10 @@ _RPC_TIMEOUT = timedelta(seconds=2)
 
 
 async def take_over_from_predecessor(client: Client, store: Store) -> None:
-    """For before the worker polls. Whatever fails here is left to those timeouts."""
+    """Frees the previous worker's leases and fails its activity attempts.
+
+    Call it before the worker polls. Whatever fails here is left to the lease and heartbeat timeouts.
+    """
     await store.write(calls.free_leases, client.identity)
     for row in await store.read(runs.unended):
         with suppress(RPCError, AsyncActivityCancelledError):

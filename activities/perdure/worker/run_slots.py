@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.5
 
 
 class RunSlot:
-    """One run's wait for older ones. Once it has a slot, it keeps it."""
+    """One run's slot under `max_active_runs`. The run waits for older ones, and keeps the slot once it has it."""
 
     def __init__(self, store: Store, run_key: str) -> None:
         self._store, self._run_key = store, run_key

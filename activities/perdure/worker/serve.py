@@ -21,8 +21,8 @@ log = structlog.get_logger()
 
 
 async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) -> None:
-    """Until SIGTERM or SIGINT. Its calls are then handed back at the end of their turns, or at a second signal."""
-    gc.freeze()  # the libraries' objects need never be looked at again
+    """Runs a worker until SIGTERM or SIGINT. Its calls are then released as their turns end, or at a second signal."""
+    gc.freeze()  # the garbage collector need never scan the libraries' objects again
     gc.set_threshold(20_000, 20, 20)
     engine, patience = Engine(context, policy), context.config.drain_seconds
     worker = Worker(

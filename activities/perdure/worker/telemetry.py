@@ -16,7 +16,7 @@ def metrics_runtime(address: str) -> Runtime:
 
 
 def tracing() -> Interceptor:
-    """It exports over OTLP and HTTP, as the standard OTEL_* variables say."""
+    """Returns an interceptor that exports traces over OTLP and HTTP, as the standard OTEL_* variables configure."""
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.trace import TracerProvider

@@ -1,4 +1,4 @@
-"""Posts one notice, with the headers and signature of Standard Webhooks."""
+"""Posts one webhook, with the headers and signature of Standard Webhooks."""
 
 import asyncio
 import base64
@@ -20,13 +20,13 @@ _QUIET_ATTEMPTS = 2
 
 
 async def deliver(delivery: Delivery, attempt: int, worker: WorkerContext) -> None:
-    """Raises ApplicationError, so that Temporal tries again."""
+    """Posts the webhook. Raises ApplicationError if that fails, so that Temporal retries it."""
     plan = await worker.store.read(runs.plan_of, delivery.run_key)
     body = encode(delivery.body).encode()
     if (fault := await _post(delivery.url, body, _headers(delivery.id, body, worker.notify_secret(plan)))) is None:
         return await worker.store.write(inbox.remove, delivery.run_key, delivery.id)
     # Only the host is named, since the rest of a webhook's URL is often its secret.
-    message = f"A notice has not reached {urlsplit(delivery.url).hostname}: {fault}. It is tried for a day."
+    message = f"A webhook has not reached {urlsplit(delivery.url).hostname}: {fault}. It is tried for a day."
     if attempt > _QUIET_ATTEMPTS:
         await worker.store.write(inbox.add, delivery.run_key, delivery.id, message)
     raise ApplicationError(message)
@@ -42,7 +42,7 @@ def _headers(delivery_id: str, body: bytes, secret: str | None) -> dict[str, str
 
 
 async def _post(url: str, body: bytes, headers: dict[str, str]) -> str | None:
-    """Gives what went wrong. It follows no redirect, and reads no body."""
+    """Posts the body, and returns what went wrong or None. It follows no redirect, and reads no response body."""
     try:
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),

@@ -1,4 +1,4 @@
-"""Tries each thing that a run depends on."""
+"""The checks of `perdure doctor`, which try each thing that a run depends on."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Frees the disk that ended runs still hold, and loses no work."""
+"""Frees the disk space that ended runs still use, without losing any work."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class Collected:
 
 
 async def collect_garbage(backend: Backend) -> Collected:
-    """Trees are put away as refs, checkouts as bundles, and temporary files deleted. An open run's are left alone."""
+    """Archives ended runs' worktrees as refs and their checkouts as bundles, and deletes their temporary files."""
     from filelock import Timeout  # slow to import
 
     from perdure.workspace.git.clones import Clone

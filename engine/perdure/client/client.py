@@ -1,4 +1,4 @@
-"""The entry point."""
+"""`Client`, the entry point of the Python API."""
 
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -29,6 +29,8 @@ from perdure.store import inbox, runs
 
 @dataclass(frozen=True)
 class RunListing:
+    """One run, as `Client.list` reports it."""
+
     run_id: str
     name: str
     status: str
@@ -39,24 +41,30 @@ class RunListing:
 
 
 class Client:
+    """Starts, finds and schedules runs. Create one with `Client.connect()`."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     @classmethod
     async def connect(cls, *, home: AnyPath | None = None, on_notice: Callable[[str], None] = warnings.warn) -> Self:
-        """The local services start with the first run, not here."""
+        """Returns a client.
+
+        The local services start with the first run, not here. `on_notice` is called with each warning or progress
+        message for the user.
+        """
         return cls(Backend(Home.open(home), on_notice))
 
     async def start(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> RunHandle:
-        """Takes one of `name`, `file` and `script`. Raises Refused if no run was started, or Unreachable."""
+        """Starts a run from one of `name`, `file` and `script`. Raises Refused if none was started, or Unreachable."""
         return RunHandle(self._backend, await start_run(self._backend, options, id))
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
-        """Every static check, with no server and no key. Raises Refused."""
+        """Runs every static check, with no server and no key. Returns the script's meta, or raises Refused."""
         return (await validate(options, lambda: self._backend.config)).meta
 
     async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:
-        """The saved and bundled scripts, in the order in which a name is looked up."""
+        """Returns the saved and bundled scripts, in the order in which a name is looked up."""
         return saved_workflows(Path(workspace).resolve())
 
     async def draft(
@@ -69,20 +77,20 @@ class Client:
         effort: Effort | None = None,
         max_cost: float | None = None,
     ) -> Draft:
-        """Has an agent write a script, which is checked and saved, and not run."""
+        """Has an agent write a script for the task, then checks and saves it without running it."""
         from perdure.client.drafting.drafter import Drafter  # slow to import
 
         options = {"model": model, "effort": effort, "max_cost": max_cost}
         return await Drafter(self._backend, task, Path(workspace), Path(output) if output else None, options).draft()
 
     def run(self, run_id: str) -> RunHandle:
-        """By its id, a unique prefix, or `last`."""
+        """Returns a handle for a run, given its id, a unique prefix of its id, or `last`."""
         return RunHandle(self._backend, run_id)
 
     async def list(
         self, *, limit: int = 20, status: Collection[str] = (), name: str | None = None, since: datetime | None = None
     ) -> list[RunListing]:
-        """Newest first. `status` keeps the runs that have one of those, and `since` those started from then on."""
+        """Returns runs, newest first. They can be filtered by `status`, by `name`, and by earliest start (`since`)."""
         listed: list[RunListing] = []
         rows = await self._backend.store.read(runs.matching, status, name, since.timestamp() if since else 0.0)
         for row in rows:
@@ -100,7 +108,7 @@ class Client:
         return listed
 
     async def inbox(self) -> Sequence[Summary]:
-        """Runs that are paused or have a question, and then those that should be looked at. `reason` says why."""
+        """Returns the runs that are paused, have a question or need review. Each summary's `reason` says why."""
         store = self._backend.store
         notes = await store.read(inbox.notes)
         rows = {row.key: row for row in await store.read(runs.unended)}
@@ -126,22 +134,26 @@ class Client:
         replace: bool = False,
         **options: Unpack[RunOptions],
     ) -> Schedule:
+        """Creates a schedule that starts a run by `cron` or at the interval `every`, with the options of `start`."""
         from perdure.client.schedules.manager import Timing
 
         timing = Timing(cron, every, time_zone)
         return await schedule_manager(self._backend).add(schedule, options, timing, overlap, replace=replace)
 
     def schedule(self, name: str) -> ScheduleHandle:
+        """Returns a handle for the schedule with this name."""
         return ScheduleHandle(self._backend, name)
 
     async def schedules(self) -> Sequence[Schedule]:
+        """Returns every schedule, sorted by name."""
         return await schedule_manager(self._backend).list()
 
     async def gc(self) -> Collected:
+        """Frees the disk space that ended runs still use, and returns what was removed and what was kept."""
         return await collect_garbage(self._backend)
 
     def close(self) -> None:
-        """Runs go on."""
+        """Closes the client's connection to the store. Open runs continue."""
         self._backend.store.close()
 
     async def __aenter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""One run, as a program holds it."""
+"""`RunHandle`, through which a program reads and controls one run."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -30,6 +30,8 @@ from perdure.views.roster import Roster
 
 
 class NoResult(PerdureError):
+    """The run ended without a result that this client can read. `summary` says how it ended."""
+
     def __init__(self, summary: Summary) -> None:
         why = "The result is too large for Temporal, and is in the workers' store." * summary.result_omitted
         super().__init__(f"{summary.run_id} {summary.status}. {why or needs_of(summary)}")
@@ -37,7 +39,7 @@ class NoResult(PerdureError):
 
 
 class RunHandle:
-    """`id` may be a prefix or `last` until the first method has found the run."""
+    """A handle for reading and controlling one run. `id` may be a prefix or `last` until a method has found the run."""
 
     def __init__(self, backend: Backend, run: RunRow | str) -> None:
         self._backend = backend
@@ -45,11 +47,11 @@ class RunHandle:
         self.id = run if isinstance(run, str) else run.run_id
 
     async def status(self) -> Summary:
-        """It starts nothing, and works with no worker."""
+        """Returns the run's current summary. It starts no services, and works without a worker."""
         return await (await self._reader()).check()
 
     async def updates(self, *, from_start: bool = True) -> AsyncGenerator[Update, None]:
-        """To the run's end. If the local services are down, it brings them back."""
+        """Yields updates until the run ends. Starts the local services if they are down."""
         reader = await self._reader()
         await self.wake()
         async with aclosing(reader.follow(from_start=from_start)) as following:
@@ -63,7 +65,7 @@ class RunHandle:
             await workers.wake_if_open(self._backend, self._row)
 
     async def events(self, *, cursor: int = 0) -> AsyncIterator[JsonObject]:
-        """The history as it happens, to the run's end."""
+        """Yields the events of the run's history as they happen, until the run ends."""
         await self._stored_row()
         async with aclosing(self.updates(from_start=False)) as updates:
             async for _ in updates:
@@ -73,19 +75,20 @@ class RunHandle:
                         yield event
 
     async def history(self, *, cursor: int = 0, limit: int = 1000) -> HistoryPage:
-        """The events whose `seq` is above `cursor`."""
+        """Returns a page of the events whose `seq` is above `cursor`."""
         return await history_page(self._backend.store, (await self._stored_row()).key, cursor, limit)
 
     async def roster(self, earlier: Roster | None = None) -> Roster:
-        """Every call so far. Given an earlier roster of this run, it brings that one up to date."""
+        """Returns every call so far. Given an earlier roster of this run, it brings that one up to date."""
         await catch_up(self._backend.store, (await self._stored_row()).key, roster := earlier or Roster())
         return roster
 
     async def show(self, call: int) -> CallDetail:
+        """Returns the details of one call, given its number."""
         return await self._backend.store.read(call_detail, await self._stored_row(), call)
 
     async def report(self) -> str:
-        """A whole HTML page."""
+        """Returns a report on the run as a self-contained HTML page."""
         from perdure.client.report import render
 
         summary, found, store = await self.status(), await self._stored_row(), self._backend.store
@@ -94,23 +97,23 @@ class RunHandle:
         return render(plan, summary, await self.roster(), row.started_at, row.ended_at)
 
     async def save(self, *, user: bool = False, force: bool = False) -> Path:
-        """The script as the run recorded it, to the project's `.claude/workflows`, or the user's."""
+        """Saves the run's recorded script in the project's `.claude/workflows`, or the user's, and returns its path."""
         plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
         return save_script(plan, user=user, force=force)
 
     async def wait(self) -> Summary:
-        """Until the run has ended, or cannot go on without a person."""
+        """Waits until the run has ended or cannot continue without a person, and returns its summary."""
         async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.status != "running")
 
     async def result(self) -> Json:
-        """What the script returned, however long that takes. Raises NoResult if the run fails or is stopped."""
+        """Waits for the run to end, and returns the script's result. Raises NoResult if the run fails or is stopped."""
         if not (summary := await self._ended()).has_returned or summary.result_omitted:
             raise NoResult(summary)
         return summary.result
 
     async def dismiss(self) -> None:
-        """Takes it out of the inbox, unless it is paused or has a question."""
+        """Removes the run from the inbox, unless it is paused or has a question."""
         await self._backend.store.write(inbox.dismiss, (await self._stored_row()).key)
 
     async def stop(self, *, force: bool = False) -> Summary:
@@ -153,25 +156,25 @@ class RunHandle:
         return await self.status()
 
     async def request(self) -> JsonObject:
-        """The input that started the run."""
+        """Returns the input that started the run."""
         request: JsonObject = await self._backend.store.read(runs.request_of, await self._stored_row())
         return request
 
     async def options(self) -> Options:
-        """As the worker settled them, with their defaults, and `max_cost` as it now is."""
+        """Returns the options as the worker resolved them, with defaults filled in and the current `max_cost`."""
         plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
         return replace(plan.options, max_cost=await self._max_cost())
 
     async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
-        """A new run that reuses this one's work. It takes what `Client.start` does, in place of what this run had."""
+        """Starts a new run that reuses this one's work. Any options of `Client.start` override this run's."""
         row, store = await self._stored_row(), self._backend.store
         if not (summary := await (await self._steering()).locate()).has_ended:
             await workers.wake(self._backend, self.id)
-            going_on = (
+            next_command = (
                 f"perdure unpause {self.id}" if summary.status == "paused" else f"perdure result {self.id} --wait"
             )
             raise Refused(
-                f"{self.id} is still {summary.status}. Go on: {going_on}\nOr end it first: perdure stop {self.id}"
+                f"{self.id} is still {summary.status}. Continue: {next_command}\nOr end it first: perdure stop {self.id}"
             )
         plan, max_cost = await store.read(runs.plan_of, row.key), await self._max_cost()
         given = resuming_request(plan, await self.request() | {"max_cost": max_cost}, options)
@@ -200,7 +203,7 @@ class RunHandle:
         return self._row
 
     async def _steering(self) -> Steering:
-        await self._reader()  # which finds the run
+        await self._reader()  # this finds the run
         return Steering(self._backend, self.id, self._row)
 
     async def _steering_open(self) -> Steering:

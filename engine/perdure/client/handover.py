@@ -1,4 +1,4 @@
-"""Gives the local worker what a run needs of its caller: programs, credentials, variables and leave."""
+"""Passes the caller's programs, credentials, variables and grants to the local worker."""
 
 import os
 
@@ -19,12 +19,12 @@ from perdure.workspace.sandbox.shell import sandbox_program
 
 
 async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:
-    """`holder` is whom the caller's variables are for: a run, or a schedule."""
+    """Prepares the local worker for a run. `holder` names the run or schedule that gets the caller's variables."""
     options = ready.request.options
     if needs_anthropic_key(ready.script, options):
         workers.check_key(backend)
     if not options.stub:
-        # The worker would fetch these too, but with nobody to see its progress.
+        # The worker would download these too, but nobody would see the progress.
         await RIPGREP.ensure()
         if options.permissions != "full-access":
             await sandbox_program()
@@ -48,7 +48,7 @@ async def hand_over_variables(backend: Backend, holder: str, request: Request) -
 
 
 async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:
-    """In one commit with the leave to serve its place, since every start waits for it."""
+    """Stores a ticket and the permission to serve its folder or repository, in one commit since every start waits."""
 
     def write(connection: Connection) -> None:
         issue(connection, holder, ready.plain, shell_variables(os.environ))

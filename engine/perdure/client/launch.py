@@ -22,7 +22,7 @@ _PATIENCE_SECONDS, _CLONING_SECONDS, _ASKING_SECONDS = 30, 10, 0.4
 
 
 async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str | None) -> RunRow | str:
-    """Gives only the id if the run is not in this store, as when its worker has another."""
+    """Starts a run and returns its row, or only its id if its worker writes to another store."""
     if chosen_id is not None:
         check_id(chosen_id, "a run's id")
         if started := await _started_before(backend, chosen_id):
@@ -31,7 +31,7 @@ async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str 
     run_id = chosen_id or _new_id(ready.name)
     if ready.is_local:
         await ready_local_worker(backend, run_id, ready)
-        # That can take long enough for a twin to begin and fail, which would leave the id free in Temporal.
+        # Meanwhile a start with the same id may have begun and failed, which would leave the id free in Temporal.
         if chosen_id and (started := await _started_before(backend, chosen_id)):
             return started
         await issue_ticket(backend, tickets.issue, run_id, ready)
@@ -75,7 +75,7 @@ async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None
     return await backend.sdk.start(start, is_large=is_large)
 
 
-async def _accepted(backend: Backend, run_id: str, patience: float, notice: str) -> RunRow | str:
+async def _accepted(backend: Backend, run_id: str, patience: float, message: str) -> RunRow | str:
     asked = time.monotonic()
     deadline, told = asked + patience, None
     while not (row := await backend.store.read(runs.by_id, run_id)):
@@ -87,13 +87,13 @@ async def _accepted(backend: Backend, run_id: str, patience: float, notice: str)
             asked = time.monotonic()
         if asked > deadline:
             deadline = float("inf")
-            backend.notify(notice)
+            backend.notify(message)
         await asyncio.sleep(0.01)
     return row
 
 
 async def _has_begun(backend: Backend, run_id: str) -> bool:
-    """Raises Refused if a worker did."""
+    """Whether a worker has accepted the run. Raises Refused if a worker has refused it."""
     try:
         described = await backend.describe(run_id)
     except Unreachable:

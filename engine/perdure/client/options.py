@@ -8,7 +8,7 @@ from perdure.model.options import Effort
 
 
 class RunOptions(GrantOptions, total=False):
-    """The flags of `perdure run`, in snake_case. None leaves an option out, except for `args`."""
+    """The flags of `perdure run`, in snake_case. None means that an option is not given, except for `args`."""
 
     name: str | None
     file: AnyPath | None

@@ -1,4 +1,4 @@
-"""From what a caller gives to the plain input of a run, checked as far as this machine can."""
+"""Turns a caller's options into the plain input of a run, and checks it as far as this machine can."""
 
 import os
 from collections.abc import Mapping
@@ -20,10 +20,12 @@ MAX_INLINE_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class Checked:
+    """A run's request that has passed the client's checks."""
+
     plain: JsonObject
     request: Request
     script: Script | None
-    """None if only a worker can find it."""
+    """The parsed script, or None if only a worker can find it."""
     is_local: bool
 
     @property
@@ -33,7 +35,7 @@ class Checked:
 
     @property
     def headings(self) -> tuple[str, str]:
-        """Its summary and details, for the Temporal UI."""
+        """The run's summary and details for the Temporal UI."""
         return markdown.title(self.script.meta) if self.script else "", markdown.arguments(self.request.args_json)
 
 

@@ -1,4 +1,4 @@
-"""What a resume asks for: what the earlier run did, less what the caller changes."""
+"""Builds the request for a resume: the earlier run's request, with the caller's changes."""
 
 from collections.abc import Mapping
 from pathlib import Path

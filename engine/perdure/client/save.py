@@ -1,4 +1,4 @@
-"""Saves a run's script where its name finds it."""
+"""Saves a run's script in a folder where it can be found by name."""
 
 import re
 from pathlib import Path
@@ -36,7 +36,7 @@ def write_new(path: Path, text: str, *, force: bool) -> Path:
         if path.is_file() and path.read_bytes() == source:
             return path
         if force:
-            path.unlink(missing_ok=True)  # and not write through a link that an agent has left
+            path.unlink(missing_ok=True)  # so as not to write through a link that an agent has left
         with path.open("xb") as file:
             file.write(source)
     except FileExistsError as error:

@@ -23,7 +23,7 @@ _CANCEL_AGAIN_SECONDS = 5
 
 
 class Steering:
-    """`row` is None for a run that is not in this client's store, whose events therefore cannot be read."""
+    """Controls one run. `row` is None if the run is not in this client's store, so that its events cannot be read."""
 
     def __init__(self, backend: Backend, run_id: str, row: RunRow | None) -> None:
         self._backend, self._store, self._id, self._row = backend, backend.store, run_id, row
@@ -33,7 +33,7 @@ class Steering:
         if self._row and self._backend.is_own_server(self._row.location) and self._backend.is_down:
             if (summary := await self._reader.check()).has_ended:
                 return summary
-            # The services are about to start, and must not go on spending for this run.
+            # The services are about to start, and must not continue spending for this run.
             await self._store.write(ledger.mark_stopping, self._row.key)
         if (summary := await self.locate(force=force)).has_ended:
             await self._cancel_if_still_open(summary)
@@ -154,7 +154,7 @@ class Steering:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _cancel_if_still_open(self, summary: Summary) -> None:
-        """A run that was recorded as stopped from a shell with another Temporal may still be open in its own."""
+        """Cancels a run that was recorded as stopped from a shell with another Temporal, but is open in its own."""
         if self._row and summary.status == "stopped":
             with suppress(Unreachable):
                 described = await self._backend.describe(self._id)

@@ -1,4 +1,4 @@
-"""Sees to it that a worker is there for a client's runs, with the right version and credentials."""
+"""Makes sure that a worker is available for a client's runs, with the right version and credentials."""
 
 import os
 
@@ -14,7 +14,7 @@ from perdure.store.runs import RunRow
 
 
 async def uses_local_worker(backend: Backend) -> bool:
-    """With an existing Temporal, only if no other worker is there."""
+    """Whether new runs go to the local worker. With the user's own Temporal, they do only if it has no other worker."""
     if backend.existing is None:
         return True
     services = running_services(backend.home)
@@ -31,7 +31,7 @@ async def uses_local_worker(backend: Backend) -> bool:
 
 
 async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
-    """One on another task queue is for a worker with the plugin."""
+    """Whether the local worker serves this run. A run on another task queue is for a worker with the plugin."""
     if backend.existing is None:
         return True
     described = await backend.describe(run_id)
@@ -39,7 +39,7 @@ async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
 
 
 async def wake(backend: Backend, run_id: str) -> None:
-    """Makes sure that something is there to run it."""
+    """Starts the local services if they are down and the run needs them."""
     if await is_for_local_worker(backend, run_id):
         await ensure_up(backend.home, implicit=True)
 
@@ -51,7 +51,10 @@ def check_key(backend: Backend) -> None:
 
 
 async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
-    """The local services, with this version of perdure and, unless others are in use, the caller's credentials."""
+    """Starts the local services and returns them.
+
+    They get this version of perdure and the caller's credentials, unless a running run prevents it.
+    """
     services = await ensure_up(backend.home, implicit=True)
     if services.version != this_version():
         if await _running_run(backend):

@@ -1,4 +1,4 @@
-"""What a run asks of a worker for one call, and what comes back."""
+"""The types that describe one call: the task that a run sends to a worker, and the outcome that comes back."""
 
 import shlex
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
 CallKind = Literal["agent", "exec", "merge"]
-"""The calls that a worker does. Each has a task below, and an activity named after it."""
+"""The kinds of call that run on a worker. Each has a task class below, and an activity named after it."""
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 EndStatus = Literal["succeeded", "failed", "cancelled", "skipped"]
 
@@ -27,9 +27,9 @@ class Usage:
     requests: int = 0
     retries: int = 0
     lost_requests: int = 0
-    """Requests whose reply never arrived whole. `cost_usd` counts each at its worst case."""
+    """The number of requests whose reply never fully arrived. `cost_usd` counts each at its worst case."""
     lost_output_tokens: int = 0
-    """Their worst case, which counts against `--budget`."""
+    """The most output tokens that the lost requests could have used. They count against `--budget`."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -52,7 +52,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Controls:
-    """What a person can change while a run is open. Copies travel by many roads; the highest version holds."""
+    """The settings that can change while a run is open. Copies arrive by several routes; the highest version wins."""
 
     version: int = 0
     paused: bool = False
@@ -77,7 +77,7 @@ class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", ta
     stall_seconds: float | None = None
     provider: str = DEFAULT_PROVIDER
     is_selected: bool = False
-    """Whether the script gave BB's selection, in which nothing may be substituted."""
+    """Whether the script used BB's way of selecting a model, which allows no substitutions."""
     is_bb: bool = False
 
     def __str__(self) -> str:
@@ -110,7 +110,7 @@ Task = AgentTask | ExecTask | MergeTask
 @dataclass(frozen=True)
 class TreeSpec:
     name: str
-    """The same in every run of a chain of resumes."""
+    """The worktree's name, which is the same in every run of a chain of resumes."""
     key: str | None = None
     setup: Argv | None = None
 
@@ -122,15 +122,15 @@ class Call:
     phase: str | None
     task: Task
     identity: str
-    """Its key and occurrence, by which a resumed run finds it."""
+    """The call's key and occurrence number, by which a resumed run finds it."""
     tree: TreeSpec | None = None
     controls: Controls = Controls()
     token_ceiling: int | None = None
-    """`--budget`, less what reused calls had spent."""
+    """The limit on the run's output tokens: `--budget`, minus what reused calls had spent."""
     continues: CallId | None = None
-    """An earlier run's unfinished call, whose transcript this one goes on from."""
+    """An earlier run's unfinished call, whose transcript this call continues."""
     restarts: int = 0
-    """How often a person has had it start afresh."""
+    """The number of times that a person has restarted the call from the beginning."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class CallFailed(Exception):
 
 @dataclass(frozen=True)
 class Hold:
-    """Why a call gave up its worker with its work unfinished."""
+    """Why a call released its worker unfinished. The code "ceiling" means that the worker's limits forbid it."""
 
     code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config"]
     message: str = ""
@@ -173,7 +173,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     hold: Hold | None = None
     usage: Usage = Usage()
     wrote: bool = False
-    """Whether it may have changed the files where it ran."""
+    """Whether the call may have changed files where it ran."""
     branches: tuple[Branch, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -185,24 +185,24 @@ class AskTask:
     schema: Json
     timeout_seconds: float | None
     default: tuple[Json, ...]
-    """Empty if there is none."""
+    """The default answer as a one-item tuple, or an empty tuple if there is no default."""
 
 
 def command_in_words(argv: Argv) -> str:
     return argv[2] if argv[:2] == ("bash", "-c") and len(argv) == 3 else shlex.join(argv)
 
 
-# After these the transcript would only lead to the same end. After any other it is worth going on from.
+# After these failures, continuing the transcript would fail in the same way. After any other it is worth trying.
 _DEAD_ENDS = {"refusal", "provider_rejected", "result_limit"}
 
 
 @dataclass(frozen=True)
 class Earlier:
-    """A call or a fired timer of an earlier run. A list of them is in the order in which they settled."""
+    """A call or a fired timer from an earlier run. Lists of these are in the order in which they settled."""
 
     identity: str
     source: CallId | None = None
-    """Where its transcript and outcome are stored."""
+    """The call under which the transcript and outcome are stored."""
     outcome: Outcome | None = None
 
     @property

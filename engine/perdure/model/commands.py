@@ -1,4 +1,4 @@
-"""The inputs that a run takes, and the commands that it gives."""
+"""The commands that a run issues to its driver, and the results that come back."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -18,7 +18,7 @@ class Sleep:
 
 @dataclass(frozen=True)
 class LoadChild:
-    """Answered with a LoadedChild."""
+    """Loads a child script. The result is a LoadedChild."""
 
     activity: ClassVar[str] = names.LOAD_CHILD
     run_key: str
@@ -33,7 +33,7 @@ class LoadedChild:
 
 @dataclass(frozen=True)
 class CheckValue:
-    """Answered with the faults in words, or None."""
+    """Validates a value against a schema. The result describes the errors, or is None if the value is valid."""
 
     activity: ClassVar[str] = names.CHECK_VALUE
     name: str
@@ -43,7 +43,7 @@ class CheckValue:
 
 @dataclass(frozen=True)
 class RevokeCalls:
-    """Answered with an Outcome for each, once they have stopped."""
+    """Stops calls, and waits until they have stopped. The result is an Outcome for each."""
 
     activity: ClassVar[str] = names.REVOKE
     run_key: str
@@ -52,12 +52,12 @@ class RevokeCalls:
 
 @dataclass(frozen=True)
 class YieldTask:
-    """Answered after a trip to the server, so that no workflow task grows too long."""
+    """Makes a round trip to the server, so that no workflow task runs too long."""
 
 
 @dataclass(frozen=True)
 class CheckQuestion:
-    """Answered with {fault}, or with {sample} if the schema is valid and the default fits it."""
+    """Validates a question's schema and default. The result is {sample} if both are valid, and {fault} otherwise."""
 
     activity: ClassVar[str] = names.CHECK_QUESTION
     schema: Json
@@ -66,7 +66,7 @@ class CheckQuestion:
 
 @dataclass(frozen=True)
 class ListMerged:
-    """Answered with {value}, the keys on the run's branch, or with {fault}."""
+    """Lists the keys that are merged into the run's branch. The result is {value} with the keys, or {fault}."""
 
     activity: ClassVar[str] = names.LIST_MERGED
     run_key: str
@@ -74,7 +74,7 @@ class ListMerged:
 
 @dataclass(frozen=True)
 class ArchiveTrees:
-    """Answered with TreesPutAway."""
+    """Archives the run's worktrees. The result is an ArchivedTrees."""
 
     activity: ClassVar[str] = names.ARCHIVE_TREES
     run_key: str
@@ -92,7 +92,7 @@ Effect = Sleep | LoadChild | CheckValue | RevokeCalls | YieldTask | CheckQuestio
 
 @dataclass(frozen=True)
 class StartEffect:
-    """Work that is not a call. It is answered with ErrandDone."""
+    """Starts work that is not a call. Its result comes back as an EffectDone input."""
 
     id: int
     effect: Effect
@@ -113,7 +113,7 @@ Command = Call | StartEffect | CancelEffect | CancelCall
 
 @dataclass(frozen=True)
 class EventBatch:
-    """Events on their way to the store. Writing one twice does no harm."""
+    """A batch of events to be stored. Writing a batch twice is harmless."""
 
     run_key: str
     events: tuple[Event, ...]

@@ -14,7 +14,10 @@ class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_
 
 
 class Opening(_Entry, frozen=True, tag="opening"):
-    """An agent's task. `preamble` is the digest of a blob with its system prompt and tools, as they were first sent."""
+    """The first entry of an agent's transcript.
+
+    `preamble` is the digest of a blob with the system prompt and tools, as they were first sent.
+    """
 
     id: str
     prompt: str
@@ -56,12 +59,12 @@ class ToolResult(_Entry, frozen=True, tag="tool_result"):
     output: Json = msgspec.UNSET
     """A structured result that fits the call's schema. It may be null."""
     miss: bool = False
-    """Whether this was a try at the structured result that did not fit. `faults` says why."""
+    """Whether this was an attempt at the structured result that did not fit the schema. `faults` says why."""
     faults: str | None = None
 
 
 class Note(_Entry, frozen=True, tag="note"):
-    """What perdure said to the model. `miss` marks a reminder to deliver the structured result."""
+    """A message from perdure to the model. `miss` marks a reminder to deliver the structured result."""
 
     text: str
     miss: bool = False
@@ -72,10 +75,10 @@ class StubAnswered(_Entry, frozen=True, tag="stub"):
 
 
 class Resumed(_Entry, frozen=True, tag="resumed"):
-    """The entries before this one were copied from the call of an earlier run."""
+    """Marks that the entries before this one were copied from a call of an earlier run."""
 
     failure_code: str | None = None
-    """The failure that the earlier run's script was given for the call, if it was given one."""
+    """The code of the failure that the earlier run's script received for the call, if any."""
 
 
 class Restarted(_Entry, frozen=True, tag="restarted"):
@@ -109,7 +112,10 @@ class MergeStarted(_Entry, frozen=True, tag="merge_started"):
 
 
 class MergeLanding(_Entry, frozen=True, tag="landing"):
-    """Written before the branch moves, so that a retry can see whether the commit in `value` has landed."""
+    """A merge about to land.
+
+    It is written before the branch moves, so that a retry can see whether the commit in `value` has landed.
+    """
 
     value: JsonObject
 

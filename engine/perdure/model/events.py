@@ -75,9 +75,9 @@ class CallEvent(_Event, kw_only=True):
 class CallQueued(CallEvent, tag="call_queued"):
     kind: str
     identity: str | None = None
-    """None if the call was refused for its options."""
+    """The call's key and occurrence number, or None if the call was refused because of its options."""
     files: str | None = None
-    """The tree or workspace that the call shares with other calls."""
+    """The worktree or workspace that the call shares with other calls."""
     final: bool = False
     """Whether a resume reuses the call even after its files have changed."""
     reused: bool = False
@@ -89,7 +89,7 @@ class CallStarted(CallEvent, tag="call_started"):
 
 
 class CallRequeued(CallEvent, tag="call_held"):
-    """The call gave up its worker unfinished, as in a pause."""
+    """The call released its worker before finishing, for example because the run was paused."""
 
     cause: str | None = None
 
@@ -124,7 +124,7 @@ class Logged(_Event, tag="log"):
 
 
 class ScriptFailed(_Event, tag="script_error"):
-    """The script's own code threw, somewhere that does not end the run."""
+    """The script's own code threw an error in a place where that does not end the run."""
 
     where: str
     error: RunError

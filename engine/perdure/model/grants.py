@@ -32,7 +32,7 @@ def _described(kind: GrantKind, run_help: str, worker_help: str) -> dict[str, Gr
 class Grants:
     permissions: Permissions = field(
         default="workspace-write",
-        metadata=_described("level", "What agents may change.", "The most that a run may ask for."),
+        metadata=_described("level", "Set what agents may change.", "Set the most that a run may ask for."),
     )
     network: bool = field(
         default=False,

@@ -1,4 +1,4 @@
-"""The inputs that a run takes. They are recorded in its journal, from which the run can be rebuilt."""
+"""The inputs to a run's state machine. They are recorded in its journal, from which the run can be rebuilt."""
 
 import msgspec
 

@@ -8,9 +8,9 @@ class RunLocation:
     address: str
     namespace: str
     namespace_id: str | None
-    """This identifies the namespace under any address. It is None if the worker was not allowed to ask for it."""
+    """The id that identifies the namespace at any address, or None if the worker was not allowed to ask for it."""
     local_home: str | None = None
-    """For the local server of a home, that home as HOST:PATH."""
+    """The home, as HOST:PATH, if the Temporal is that home's local server."""
 
     def __str__(self) -> str:
         if self.local_home:

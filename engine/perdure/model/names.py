@@ -1,4 +1,4 @@
-"""Names that live in histories and in other people's programs, and so never change."""
+"""Names that appear in workflow histories and in other people's programs, and so must never change."""
 
 from datetime import timedelta
 
@@ -25,7 +25,7 @@ REFUSED = "Refused"
 RUN_FAILED = "RunFailed"
 
 TASK_TIMEOUT = timedelta(seconds=15)
-"""Longer than a script's CPU limit."""
+"""The timeout of a workflow task. It must be longer than a script's CPU limit."""
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 NAME_ATTRIBUTE, STATUS_ATTRIBUTE, PHASE_ATTRIBUTE = "PerdureName", "PerdureStatus", "PerdurePhase"

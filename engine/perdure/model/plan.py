@@ -1,4 +1,4 @@
-"""Everything that a run depends on, resolved once at its start and recorded. It never holds a secret."""
+"""The plan: everything that a run depends on, resolved once at its start and recorded. It never holds a secret."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ def shell_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def branch_name(words: str) -> str:
-    """One that git accepts, whatever the words: a schedule's run ids hold colons."""
+    """Returns a branch name that git accepts, made from any text. A schedule's run ids contain colons, for example."""
     return "perdure/" + (re.sub(r"[^A-Za-z0-9_-]+", "-", words)[:200].strip("-") or "run")
 
 
@@ -25,7 +25,7 @@ class AgentType:
     name: str
     instructions: str = ""
     tools: tuple[str, ...] | None = None
-    """None allows them all."""
+    """The tools that the agent may use, or None for all of them."""
     disallowed_tools: tuple[str, ...] = ()
     read_only: bool = False
     model: str | None = None
@@ -33,7 +33,7 @@ class AgentType:
     max_turns: int | None = None
     isolated: bool = False
     fault: str | None = None
-    """Why its file cannot be used."""
+    """The reason why the agent type's file cannot be used, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Skill:
 
 @dataclass(frozen=True)
 class McpTool:
-    """As its server listed it when the run began."""
+    """A tool as its MCP server listed it when the run began."""
 
     name: str
-    """As agents call it: mcp__server__tool."""
+    """The name that agents call it by: mcp__server__tool."""
     server: str
     own_name: str
     description: str
@@ -60,7 +60,7 @@ class McpTool:
 class Checkout:
     root: str
     base_commit: str | None
-    """None in a repository with no commits."""
+    """The commit that worktrees start from, or None in a repository with no commits."""
     has_uncommitted_changes: bool = False
 
 
@@ -71,10 +71,10 @@ class Child:
 
 
 class PlanFlag(StrEnum):
-    """A change in what a run replays. New runs get every flag, and a run that began without one never gets it."""
+    """A change in replayed behaviour. New runs get every flag, and a run that began without one never gets it."""
 
     CONFIRM_ANSWERS = "confirm_answers"
-    """An answer is acknowledged only once the script has been given it."""
+    """An answer is acknowledged only once the script has received it."""
     CANCEL_FIRST = "cancel_first"
     """Cancellations do not wait behind calls that have no room to start."""
 
@@ -83,12 +83,12 @@ class PlanFlag(StrEnum):
 class Plan:
     run_id: str
     key: str
-    """Temporal's first execution id. The store's rows hang on it, because run ids can be used again."""
+    """Temporal's first execution id. The store's rows are keyed by it, because run ids can be reused."""
     chain: str
-    """The key of the run that this one's resumes go back to."""
+    """The key of the first run in this run's chain of resumes."""
     script: Script
     options: Options
-    """With absolute paths, and the provider, model, dialect and branch filled in."""
+    """The options, with paths made absolute and the provider, model, dialect and branch filled in."""
     args_json: str | None = None
     script_path: str = ""
     children: tuple[Child, ...] = ()
@@ -99,23 +99,23 @@ class Plan:
     has_web_tools: bool = True
     mcp_tools: tuple[McpTool, ...] = ()
     mcp_digest: str | None = None
-    """Of the servers' settings, which may hold secrets and so stay in their files."""
+    """A digest of the MCP servers' settings. The settings may hold secrets, so they stay in their files."""
     checkout: Checkout | None = None
     shell: dict[str, str] = field(default_factory=dict)
-    """The starting shell's PATH and virtual environment."""
+    """The PATH and virtual environment of the shell that started the run."""
     cost_ceiling: float | None = None
-    """The worker's, which `unpause` cannot raise."""
+    """The worker's spending limit for a run, which `unpause` cannot raise."""
     history_events: int = 6000
-    """The fewest events after which it continues as new."""
+    """The smallest history length, in events, at which the workflow continues as new."""
     ui_url: str | None = None
     is_searchable: bool = False
-    """Whether its namespace has perdure's search attributes."""
+    """Whether the run's namespace has perdure's search attributes."""
     warnings: tuple[str, ...] = ()
     config_commit: str | None = None
-    """Where its scripts, agent files and instructions come from, if not from the workspace."""
+    """The commit that scripts, agent files and instructions are read from, if they do not come from the workspace."""
     schedule: str | None = None
     refusal: str | None = None
-    """Why a scheduled run cannot begin. Nobody is there to be told, so it is recorded as a run that failed."""
+    """The reason why a scheduled run cannot begin. There is no caller to tell, so it is recorded as a failed run."""
     providers: dict[str, RecordedProvider] = field(default_factory=unrecorded_providers)
-    """Those that the script can select. They are recorded, so that adding a provider changes no replay."""
+    """The providers that the script can select. They are recorded so that adding a provider changes no replay."""
     flags: tuple[PlanFlag, ...] = ()

@@ -1,4 +1,4 @@
-"""What a plan records of the providers, and the rules by which a script's selection is checked against that."""
+"""What a plan records about providers, and the checks of a script's selection against that record."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ INCOMPLETE_SELECTION = "Give provider, model and reasoningLevel together, or onl
 @dataclass(frozen=True)
 class RecordedProvider:
     family: str
-    """Providers of one family serve the same models."""
+    """The provider's family. Providers of one family serve the same models."""
     levels: tuple[str, ...]
-    """Every reasoning level that one of its models has."""
+    """Every reasoning level that at least one of the provider's models supports."""
 
 
 def unrecorded_providers() -> dict[str, RecordedProvider]:
-    """The providers of a plan that was made before plans listed them. This never changes."""
+    """Returns the providers for a plan that was made before plans listed them. The result must never change."""
     levels = ("low", "medium", "high", "xhigh", "max")
     return {
         "anthropic": RecordedProvider(CLAUDE, levels),

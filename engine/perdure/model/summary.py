@@ -1,4 +1,4 @@
-"""A run's summary."""
+"""The types that make up a run's summary."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -32,7 +32,7 @@ class RunError:
 @dataclass(frozen=True)
 class ListedFailure:
     call: int | None
-    """None for an error in the script's own code."""
+    """The call's number, or None for an error in the script's own code."""
     label: str
     code: str
     message: str
@@ -48,7 +48,7 @@ class ListedBranch:
 
 @dataclass(frozen=True)
 class KeptTree:
-    """The work in a tree that was never merged."""
+    """A git ref that keeps the work of a worktree that was never merged."""
 
     key: str | None
     ref: str
@@ -74,7 +74,7 @@ class CallCounts:
 @dataclass(frozen=True)
 class PhaseSummary:
     title: str | None
-    """None holds the calls made outside any phase."""
+    """The phase's title, or None for the calls made outside any phase."""
     calls: CallCounts
     calls_by_model: dict[str, int]
     usage: Usage
@@ -96,6 +96,8 @@ class Wait:
 
 @dataclass(frozen=True)
 class Summary:
+    """A run's status, result, call counts and usage."""
+
     run_id: str
     name: str = ""
     status: Status = "running"
@@ -103,7 +105,7 @@ class Summary:
     result: Json = None
     result_omitted: bool = False
     found: bool = False
-    """Whether there is something where `--fail-on` points."""
+    """Whether the result has a finding at the `--fail-on` pointer."""
     error: RunError | None = None
     checkpoint: Json = None
     phases: tuple[PhaseSummary, ...] = ()
@@ -115,7 +117,7 @@ class Summary:
     """A git bundle of the work that was done in a checkout of `--repo`."""
     failures: tuple[ListedFailure, ...] = ()
     totals: dict[str, int] = field(default_factory=dict)
-    """The whole length of each list above, which is cut at MAX_LISTED."""
+    """The full length of each list above. The lists themselves are cut at MAX_LISTED."""
     calls: CallCounts = field(default_factory=CallCounts)
     live_reasons: dict[str, int] = field(default_factory=dict)
     """In a resumed run, how many calls ran live for each reason."""

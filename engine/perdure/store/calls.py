@@ -1,4 +1,4 @@
-"""Calls: who holds each one, what it has spent, and how it ended.
+"""Queries on calls: which worker holds each one, what it has spent, and how it ended.
 
 One worker at a time holds a call's lease. Each holder has a higher epoch than the last, and every write names
 its epoch, so a worker that has lost the lease can change nothing.
@@ -54,7 +54,7 @@ class HeldElsewhere:
 
 @dataclass(frozen=True)
 class Addition:
-    """Entries for the end of a transcript."""
+    """Entries to append to a transcript."""
 
     first_seq: int
     entries: Sequence[Entry]
@@ -75,7 +75,10 @@ class _Row(NamedTuple):
 def acquire(
     connection: Connection, call_id: CallId, call: Call | None, owner: str, *, overdue: float | None
 ) -> Acquired | HeldElsewhere | Outcome:
-    """Another worker's lease is taken only if it still ends at `overdue`, where the caller saw it stand."""
+    """Takes a call's lease, unless the call has an outcome or another worker holds it.
+
+    Another worker's lease is taken only if it still ends at `overdue`, the expiry that the caller last saw.
+    """
     until = time.time() + LEASE_SECONDS
     if connection.run(
         "INSERT INTO calls (run_key, number, identity, owner, lease_until, epoch) VALUES (?, ?, ?, ?, ?, 1) ON CONFLICT DO NOTHING",
@@ -111,7 +114,7 @@ def renew(connection: Connection, owner: str, leases: Sequence[Lease]) -> dict[L
 
 
 def free_leases(connection: Connection, worker_identity: str) -> None:
-    """Of every process that has had this identity. The next holder charges what they had reserved."""
+    """Frees the leases of every process that has had this identity. The next holder charges their reservations."""
     prefix = f"{worker_identity}/"
     connection.run(
         "UPDATE calls SET owner = NULL WHERE owner IS NOT NULL AND substr(owner, 1, ?) = ?", len(prefix), prefix
@@ -119,7 +122,10 @@ def free_leases(connection: Connection, worker_identity: str) -> None:
 
 
 def revoke(connection: Connection, call_ids: Sequence[CallId]) -> None:
-    """A call that has no row gets one, so that an attempt which is on its way finds it revoked."""
+    """Marks calls as revoked.
+
+    A call that has no row gets one, so that an attempt that starts later finds it revoked.
+    """
     connection.run_for_each(
         "INSERT INTO calls (run_key, number, revoked) VALUES (?, ?, TRUE) ON CONFLICT (run_key, number) DO UPDATE SET revoked = TRUE",
         [(call_id.run_key, call_id.number) for call_id in call_ids],
@@ -142,7 +148,7 @@ def reserve(connection: Connection, lease: Lease, addition: Addition, quote: Quo
 
 
 def settle(connection: Connection, lease: Lease, addition: Addition, held: Amount, spent: Amount, usage: Usage) -> None:
-    """`usage` is the call's whole, this request included."""
+    """Replaces a request's reservation with what it spent. `usage` is the call's total, including this request."""
     _update(connection, lease, {"held_tokens": 0, "held_cost": 0, "usage": encode(usage)}, addition)
     ledger.move(connection, lease.call.run_key, hold=-held, spend=spent)
 
@@ -152,7 +158,7 @@ def note_wait(connection: Connection, lease: Lease, cause: str, until: float) ->
 
 
 def release(connection: Connection, lease: Lease, addition: Addition, outcome: Outcome | None) -> Outcome | None:
-    """Gives the lease up, and keeps the outcome if it is final. It comes back with the call's usage."""
+    """Releases the lease, and stores the outcome if it is final. Returns the outcome with the call's usage added."""
     usage = _charge_lost_request(connection, lease.call, _row(connection, lease.call))
     outcome = outcome and msgspec.structs.replace(outcome, usage=usage)
     final = encode(outcome) if outcome and outcome.status != "held" else None
@@ -187,7 +193,7 @@ def usage_by_call(connection: Connection, run_key: str, *, only_open: bool) -> d
 
 
 def commonest_wait(connection: Connection, run_key: str) -> tuple[str, float, int] | None:
-    """The commonest cause that the run's calls wait for, until when, and how many do."""
+    """Returns the most common reason why the run's calls are waiting, until when, and how many are waiting in all."""
     rows = connection.rows(
         "SELECT waiting_for, MAX(waiting_until), COUNT(*) FROM calls "
         "WHERE run_key = ? AND outcome IS NULL AND waiting_for IS NOT NULL GROUP BY waiting_for ORDER BY 3 DESC",
@@ -214,7 +220,7 @@ def _update(
 
 
 def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row) -> Usage:
-    """A reservation that was never settled belongs to a request whose reply was lost."""
+    """Charges any unsettled reservation as a request whose reply was lost, and returns the call's usage."""
     usage = decode(row.usage, Usage) if row.usage else Usage()
     if not row.held_tokens:
         return usage

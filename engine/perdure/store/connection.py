@@ -1,4 +1,4 @@
-"""What queries need of a database. It is plain SQL: a toolkit would add a fifth of a second to every command."""
+"""The interface that queries use. They are plain SQL, because importing a toolkit would slow every command."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -9,13 +9,13 @@ Row = tuple[Any, ...]
 
 
 class Connection(ABC):
-    """Parameters are written `?`. One transaction writes at a time, so no query needs a lock of its own."""
+    """A database connection. Parameters are written `?`. One transaction writes at a time, so queries need no locks."""
 
     def __init__(self, driver: Any) -> None:
         self.driver = driver
 
     def run(self, sql: str, *parameters: object) -> int:
-        """Gives the number of rows changed."""
+        """Runs a statement, and returns the number of rows that it changed."""
         return int(self.driver.execute(self._spelt(sql), parameters).rowcount)
 
     def run_for_each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
@@ -26,7 +26,7 @@ class Connection(ABC):
         return rows
 
     def value(self, sql: str, *parameters: object) -> Any:
-        """None if there is no row."""
+        """Returns the first column of the first row, or None if there is no row."""
         return next((row[0] for row in self.rows(sql, *parameters)), None)
 
     def _spelt(self, sql: str) -> str:
@@ -34,7 +34,7 @@ class Connection(ABC):
 
     @abstractmethod
     def begin(self, *, writes: bool) -> str | None:
-        """Gives the transaction's id, if a commit can be made and its answer lost."""
+        """Begins a transaction. Returns its id if the commit could succeed without the reply arriving."""
 
     def has_committed(self, transaction: str) -> bool:
         raise NotImplementedError

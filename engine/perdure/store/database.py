@@ -33,7 +33,7 @@ class _Job:
     writes: bool
     future: asyncio.Future[Any]
     in_doubt: tuple[str, object] | None = None
-    """The transaction that it was in, and its result, while it is not known whether that committed."""
+    """The job's transaction id and result, kept while it is not known whether that transaction committed."""
 
     def result(self, connection: Connection) -> object:
         if self.in_doubt and connection.has_committed(self.in_doubt[0]):
@@ -43,7 +43,7 @@ class _Job:
 
 
 class Store:
-    """With `on_outage`, a query that fails for the database's own reasons is reported there and tried again."""
+    """Runs queries on the database. With `on_outage`, a database outage is reported there and the query is retried."""
 
     def __init__(self, url: str, *, on_outage: Callable[[Unreachable], None] | None = None) -> None:
         self._database = _database_at(url)
@@ -59,7 +59,7 @@ class Store:
         return await self._submit(lambda connection: query(connection, *args, **kwargs), writes=False)
 
     async def write(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """It is on disk when this returns. Cancelling the wait does not call the write off."""
+        """Runs a query that writes, and returns once it is on disk. Cancelling the wait does not cancel the write."""
         return await self._submit(lambda connection: query(connection, *args, **kwargs), writes=True)
 
     def close(self) -> None:
@@ -73,7 +73,7 @@ class Store:
         pause, in_doubt = 0.1, None
         while True:
             future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-            with self._closing:  # or a job could follow the last one that the thread takes
+            with self._closing:  # otherwise a job could be queued after the thread's last one
                 if self._is_closed:
                     raise Refused("This client has been closed. Connect again with Client.connect().")
                 self._jobs.put(job := _Job(query, writes, future, in_doubt))
@@ -155,7 +155,7 @@ class Store:
 
 
 def _settle(jobs: list[_Job], results: Sequence[object]) -> None:
-    """A result that is an exception is raised. Each event loop is woken once."""
+    """Completes each job's future with its result or exception, waking each event loop only once."""
 
     def deliver(loop: asyncio.AbstractEventLoop) -> None:
         for job, result in zip(jobs, results, strict=True):
@@ -166,7 +166,7 @@ def _settle(jobs: list[_Job], results: Sequence[object]) -> None:
                     job.future.set_result(result)
 
     for loop in {job.future.get_loop() for job in jobs}:
-        with suppress(RuntimeError):  # it has closed
+        with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(deliver, loop)
 
 

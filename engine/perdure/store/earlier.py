@@ -1,4 +1,4 @@
-"""Reads what earlier runs leave to one that resumes them. It needs nothing from Temporal."""
+"""Reads the results that a resumed run can reuse from earlier runs. It needs nothing from Temporal."""
 
 from perdure.common.values import decode
 from perdure.model.calls import CallId, Earlier, Outcome
@@ -8,7 +8,10 @@ from perdure.store.connection import Connection
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
-    """A run that ended early passes on what it never came to, unless it changed files that those calls saw."""
+    """Returns the calls and timers of a run and of the runs that it resumed.
+
+    A run that ended early passes on the calls that it never reached, unless it changed files that they saw.
+    """
     reader = _Reader(connection)
     records: dict[str, Earlier] = {}
     row, changed = runs.by_key(connection, run_key), set[str]()
@@ -30,7 +33,7 @@ class _Reader:
         self._rows: dict[str, dict[int, tuple[str, Outcome | None]]] = {}
 
     def rows(self, run_key: str) -> dict[int, tuple[str, Outcome | None]]:
-        """The identity and outcome of each call that a worker took up."""
+        """Returns the identity and outcome of each call that a worker started."""
         if run_key not in self._rows:
             query = "SELECT number, identity, outcome FROM calls WHERE run_key = ? ORDER BY number"
             self._rows[run_key] = {
@@ -41,7 +44,10 @@ class _Reader:
         return self._rows[run_key]
 
     def records(self, run_key: str) -> tuple[list[Earlier], dict[int, CallQueued]]:
-        """With the event that queued each call. Events give the order. Calls never heard back from come last."""
+        """Returns a run's records, and the event that queued each call.
+
+        The records are in event order, and calls that never reported back come last.
+        """
         queued: dict[int, CallQueued] = {}
         identities: dict[int, str] = {}
         settled = []

@@ -43,7 +43,7 @@ def of_call(connection: Connection, run_key: str, number: int) -> list[Event]:
 
 
 def fold(connection: Connection, run_key: str) -> SummaryFold:
-    """Of every event so far."""
+    """Returns the summary fold of all the run's events so far."""
     found = summary_folds.latest(connection, run_key) or SummaryFold(Summary(""))
     for event in all_after(connection, run_key, found.seq):
         found.add(event)

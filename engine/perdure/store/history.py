@@ -1,6 +1,6 @@
-"""Numbers a run's events and its calls' turns in one order.
+"""A run's history: its events and its calls' turns, numbered in one sequence.
 
-It is made when it is first asked for, so that it costs a run nothing, and is then stored, so that a cursor holds.
+It is built on first request, so that it costs a run nothing. It is then stored, so that cursors stay valid.
 """
 
 import json
@@ -26,7 +26,7 @@ class _OpenCall:
 
 @dataclass
 class _Mark:
-    """How far the history has come."""
+    """The point up to which the history has been built."""
 
     seq: int = 0
     event_seq: int = 0
@@ -47,7 +47,7 @@ def after(connection: Connection, run_key: str, cursor: int, most: int) -> list[
 
 
 def extension(connection: Connection, run_key: str) -> Extension | None:
-    """The next part, if there is one. It only reads, so following an idle run holds no writer up."""
+    """Returns the next part of the history, if any. It only reads, so following an idle run blocks no writer."""
     if (mark := _mark(connection, run_key)).has_ended:
         return None
     fresh = events.after(connection, run_key, mark.event_seq, _EVENTS_IN_A_STEP)
@@ -65,7 +65,7 @@ def extension(connection: Connection, run_key: str) -> Extension | None:
 
 
 def extend(connection: Connection, run_key: str, more: Extension) -> None:
-    if _mark(connection, run_key).seq == more.after:  # else another reader came first
+    if _mark(connection, run_key).seq == more.after:  # otherwise another reader has already added it
         rows = [(run_key, event["seq"], json.dumps(event)) for event in more.events]
         connection.run_for_each("INSERT INTO history VALUES (?, ?, ?)", rows)
         connection.run("DELETE FROM history_marks WHERE run_key = ?", run_key)
@@ -88,7 +88,7 @@ def _with_lead_up(connection: Connection, run_key: str, mark: _Mark, event: Even
             lead_up = [{"at": event.at, "type": "reuse", "call": number, **origin}]
         case CallEnded(call=number) if number in mark.open_calls:
             turns = _turns(connection, CallId(run_key, number), mark)
-            lead_up = [each | {"at": min(each["at"], event.at)} for each in turns]  # two machines' clocks
+            lead_up = [each | {"at": min(each["at"], event.at)} for each in turns]  # clocks may differ
             del mark.open_calls[number]
     return [*lead_up, from_event(event)]
 
@@ -105,6 +105,6 @@ def _turns(connection: Connection, call_id: CallId, mark: _Mark) -> list[JsonObj
 
 
 def _ended_elsewhere(connection: Connection, run_key: str, at: float) -> JsonObject:
-    """A run that was terminated in Temporal sent no event of its own."""
+    """Returns a final event for a run that was terminated in Temporal, and so sent none of its own."""
     summary = runs.summary_of(connection, run_key)
     return {"at": at, "type": "run_ended", "status": "stopped", "reason": summary and summary.reason}

@@ -1,4 +1,4 @@
-"""Runs that a person should look at, though they wait for nobody."""
+"""The inbox: notes on runs that a person should look at, although they are not waiting for anyone."""
 
 from perdure.common.text import printable
 from perdure.store.connection import Connection
@@ -17,12 +17,12 @@ def remove(connection: Connection, run_key: str, cause: str) -> None:
 
 
 def dismiss(connection: Connection, run_key: str) -> None:
-    """Its notes stay, blank, or a notice's next failed attempt would bring the run back."""
+    """Blanks a run's notes. If they were deleted, a webhook's next failed attempt would bring the run back."""
     connection.run("UPDATE inbox SET note = '' WHERE run_key = ?", run_key)
 
 
 def notes(connection: Connection) -> dict[str, list[str]]:
-    """By the run's key, newest run first."""
+    """Returns the notes by run key, newest run first."""
     found: dict[str, list[str]] = {}
     query = (
         "SELECT run_key, note FROM inbox JOIN runs ON key = run_key WHERE note != '' ORDER BY started_at DESC, cause"

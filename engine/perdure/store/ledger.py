@@ -1,4 +1,4 @@
-"""What a run has spent and reserved, and the controls that say whether it may spend more."""
+"""The ledger: what a run has spent and reserved, and the controls that say whether it may spend more."""
 
 from perdure.model.calls import Controls
 from perdure.model.plan import Plan
@@ -28,7 +28,7 @@ def account(connection: Connection, run_key: str) -> Account:
 
 
 def move(connection: Connection, run_key: str, *, hold: Amount, spend: Amount) -> None:
-    """Adds to both sums. A reservation is given back as a negative `hold`."""
+    """Adds to the run's reserved and spent totals. A negative `hold` releases a reservation."""
     connection.run(
         "UPDATE ledgers SET held_tokens = held_tokens + ?, held_cost = held_cost + ?, "
         "spent_tokens = spent_tokens + ?, spent_cost = spent_cost + ? WHERE run_key = ?",
@@ -37,7 +37,7 @@ def move(connection: Connection, run_key: str, *, hold: Amount, spend: Amount) -
 
 
 def set_controls(connection: Connection, run_key: str, controls: Controls) -> bool:
-    """Whether they were newer than the stored ones."""
+    """Saves the controls if they are newer than the stored ones, and returns whether they were."""
     update = (
         "UPDATE ledgers SET controls_version = ?, paused = ?, max_cost = ? WHERE run_key = ? AND controls_version < ?"
     )
@@ -45,5 +45,5 @@ def set_controls(connection: Connection, run_key: str, controls: Controls) -> bo
 
 
 def mark_stopping(connection: Connection, run_key: str) -> None:
-    """No request is made from now on, even before Temporal has told the workflow."""
+    """Blocks the run's further requests at once, even before Temporal has told the workflow to stop."""
     connection.run("UPDATE ledgers SET stopping = TRUE WHERE run_key = ?", run_key)

@@ -17,7 +17,7 @@ _BEGIN_WRITING = f"""
     SET LOCAL lock_timeout = '{2 * BUSY_SECONDS}s';
     SELECT pg_advisory_xact_lock(hashtext('perdure'))"""
 _PATIENCE = {"connect_timeout": BUSY_SECONDS, "keepalives_idle": BUSY_SECONDS, "tcp_user_timeout": 30_000}
-# psycopg counts these as operational or internal: a query past a fixed limit, and a drop that other objects forbid.
+# psycopg calls these operational or internal, but the query is at fault: it exceeds a limit, or drops a dependency.
 _QUERY_FAULTS = ("54", "2B")
 _NOT_A_URL = "PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it, such as @ and /."
 

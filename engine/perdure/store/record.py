@@ -22,11 +22,11 @@ _SIBLING_POLL_SECONDS = 0.05
 
 
 class Draining(Exception):
-    """The worker is stopping, so the call is to begin nothing more here."""
+    """The worker is stopping, so the call must not start anything more on it."""
 
 
 class CallRecord:
-    """Entries that are added wait for the next write, so that a turn costs few commits.
+    """Writes a call's transcript and spending. New entries wait for the next write, so that a turn costs few commits.
 
     Any write raises LeaseLost if another worker has taken over.
     """
@@ -38,7 +38,7 @@ class CallRecord:
         self.entries = acquired.transcript[self._first_seq :]
         self.is_draining = False
         self.is_waiting = False
-        """Whether it has nothing in flight, and is waiting to make a request."""
+        """Whether the call has nothing in flight, and is waiting to make a request."""
         self._usage = acquired.usage
         self._written = len(self.entries)
         self._writing: asyncio.Future[object] | None = None
@@ -48,12 +48,12 @@ class CallRecord:
 
     @property
     def own_entries(self) -> list[Entry]:
-        """Without those that it took over from an earlier run."""
+        """The call's entries, without those that it took over from an earlier run."""
         return self.entries[last_index_of(Resumed, self.entries) :]
 
     @property
     def progress(self) -> JsonObject:
-        """For heartbeats, which the Temporal UI shows."""
+        """The call's progress, for the heartbeats that the Temporal UI shows."""
         replies, last = sum(isinstance(entry, ModelReply) for entry in self.own_entries), self.latest(ToolStarted)
         is_in_tool = last is not None and last is self.entries[-1]
         return {
@@ -71,8 +71,8 @@ class CallRecord:
         await self._write(calls.append)
 
     async def begin(self, entry: Entry) -> None:
-        """Stores that something is about to be changed. Raises Revoked or CallHeld, and adds nothing, if it may not."""
-        self._go_on()
+        """Records that a change is about to begin. Raises Revoked or CallHeld, and adds nothing, if it may not."""
+        self._continue_unless_draining()
         self.add(entry)
         try:
             await self._write(calls.append, if_wanted=True)
@@ -81,10 +81,10 @@ class CallRecord:
             raise
 
     async def reserve(self, quote: Quote) -> Amount:
-        """Raises Revoked, CallHeld or CallFailed when the call may not spend."""
+        """Reserves the worst case of a request. Raises Revoked, CallHeld or CallFailed if the call may not spend."""
         pause = _SIBLING_POLL_SECONDS
         while True:
-            self._go_on()
+            self._continue_unless_draining()
             if reservation := await self._write(calls.reserve, quote):
                 return reservation
             await asyncio.sleep(pause)
@@ -102,7 +102,7 @@ class CallRecord:
     async def release(self, outcome: Outcome | None) -> Outcome | None:
         return await self._write(calls.release, outcome)
 
-    def _go_on(self) -> None:
+    def _continue_unless_draining(self) -> None:
         if self.is_draining:
             raise Draining
         self.is_waiting = False
@@ -110,7 +110,7 @@ class CallRecord:
     async def _write(
         self, query: Callable[Concatenate[Connection, Lease, Addition, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        # A write goes through even if the call is cancelled meanwhile, and the next one has to know.
+        # A write completes even if the call is cancelled meanwhile, so the next one must wait to see what it wrote.
         if self._writing and not self._writing.done():
             await asyncio.wait([self._writing])
 

@@ -1,4 +1,4 @@
-"""Runs: their recorded input, plan and summary."""
+"""Queries on runs: their recorded input, plan and summary."""
 
 import time
 from collections.abc import Collection
@@ -54,7 +54,7 @@ def close(connection: Connection, key: str, summary: Summary) -> None:
 
 
 def close_abandoned(connection: Connection, key: str, summary: Summary) -> Summary:
-    """Closes a run that can no longer close itself. If it has done so meanwhile, its own summary is kept and returned."""
+    """Closes a run that can no longer close itself. If it has closed meanwhile, its own summary is returned instead."""
     if stored := summary_of(connection, key):
         return stored
     close(connection, key, summary)
@@ -74,7 +74,7 @@ def by_id(connection: Connection, run_id: str) -> RunRow | None:
 
 
 def find(connection: Connection, wanted: str) -> RunRow:
-    """By its id, a prefix of only one id, or `last`."""
+    """Returns the run for an id, a unique prefix of an id, or `last`. Raises Refused if none or several match."""
     if found := by_id(connection, wanted):
         return found
     prefix, most = ("", 1) if wanted == "last" else (printable(wanted), 6)
@@ -92,7 +92,7 @@ def recent(connection: Connection, limit: int) -> list[RunRow]:
 
 
 def matching(connection: Connection, statuses: Collection[str], name: str | None, since: float) -> list[RunRow]:
-    """With every open run, whose status only its events and Temporal can tell."""
+    """Returns the matching runs. Open runs match any status, because only their events and Temporal can tell it."""
     wanted: dict[str, list[object]] = {"started_at >= ?": [since]}
     if name:
         wanted["name = ?"] = [printable(name)]
@@ -128,7 +128,7 @@ def request_of(connection: Connection, row: RunRow) -> Json:
 
 
 def summary_of(connection: Connection, key: str) -> Summary | None:
-    """None until the run has ended."""
+    """Returns the run's final summary, or None if the run has not ended."""
     row = by_key(connection, key)
     return decode(blobs.get(connection, row.summary), Summary) if row and row.summary else None
 

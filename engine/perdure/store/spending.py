@@ -1,4 +1,4 @@
-"""How much one request may spend, so that a run never passes `--budget` or `--max-cost`."""
+"""Decides how much one request may spend, so that a run never exceeds `--budget` or `--max-cost`."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Amount:
     tokens: int = 0
     """Output tokens."""
     cost: int = 0
-    """In billionths of a dollar."""
+    """The cost in billionths of a dollar."""
 
     def __neg__(self) -> "Amount":
         return Amount(-self.tokens, -self.cost)
@@ -45,18 +45,18 @@ class Quote:
     token_ceiling: int | None
     concurrency: int
     needed_tokens: int = 0
-    """Set after a reply that was too short to be of any use, so that the same one is not bought again."""
+    """The fewest output tokens worth paying for. It is set after a reply was cut too short, to avoid another."""
 
 
 def allot(account: Account, quote: Quote) -> Amount | None:
-    """The reservation, whose tokens are the request's `max_tokens`, or None while siblings hold what is left.
+    """Returns a reservation, whose tokens are the request's `max_tokens`, or None while other calls hold what is left.
 
     Raises CallHeld or CallFailed when the run may not spend.
     """
     account.raise_if_held()
     controls, useful = account.controls, max(_USEFUL_TOKENS, quote.needed_tokens)
 
-    # For each ceiling: the tokens left if the siblings spend nothing, and if they spend all that they hold.
+    # For each limit: the tokens left if other calls spend nothing, those left if they spend all, and this call's share.
     rooms: list[tuple[float, float, float]] = []
     if quote.token_ceiling is not None:
         left: float = quote.token_ceiling - account.spent.tokens
@@ -71,7 +71,7 @@ def allot(account: Account, quote: Quote) -> Amount | None:
 
         if affords(money) < min(max(_FEWEST_PAID_TOKENS, quote.needed_tokens), quote.max_tokens):
             if account.held.tokens:
-                return None  # they may as well finish before the run pauses
+                return None  # let the requests in flight finish before the run pauses
             spent = account.spent.cost / NANO
             message = f"It has spent ${spent:.2f}, and the next request could pass --max-cost {controls.max_cost:g}."
             raise CallHeld(Hold("max_cost", message, controls.version))

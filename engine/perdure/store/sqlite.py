@@ -27,7 +27,7 @@ _OUTAGE_CODES = (
 
 
 def is_damaged(path: Path) -> bool:
-    """It reads the whole file."""
+    """Whether the database file is corrupt. The check reads the whole file."""
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)) as connection:
             return connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]
@@ -55,14 +55,14 @@ class Sqlite:
         if connection.value("PRAGMA journal_mode") != "wal":
             from filelock import FileLock  # slow to import
 
-            with FileLock(f"{self.place}.lock"):  # two that switch at once do not wait for each other
+            with FileLock(f"{self.place}.lock"):  # SQLite does not wait when two processes switch at once
                 connection.value("PRAGMA journal_mode=WAL")
         connection.run("PRAGMA synchronous=FULL")  # a paid reply must outlast a power cut
         return connection
 
     @staticmethod
     def is_outage(error: Exception) -> bool:
-        """SQLite raises OperationalError for a mistake in a query too, so only the primary result code tells."""
+        """Whether the error is an outage. A bad query raises OperationalError too, so this checks the result code."""
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTAGE_CODES
 
     def remedy(self, error: Exception) -> str:

@@ -1,10 +1,10 @@
-"""A long run's tally as of a recent event, so that reading its status need not fold them all. It is only a cache."""
+"""Caches a long run's summary fold in the table `tallies`, so that reading its status need not fold every event."""
 
 from perdure.common.values import decode, encode
 from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store.connection import Connection
 
-# Raise this when Tally changes. Older ones are then made again from the events.
+# Raise this when SummaryFold changes. Older folds are then rebuilt from the events.
 _FORMAT = 1
 
 

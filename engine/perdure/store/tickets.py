@@ -1,4 +1,4 @@
-"""What the home's owner has asked for. The local worker grants a run no more than a ticket or its ceiling does."""
+"""Tickets record what the home's owner asked for. The local worker grants only what a ticket or its limits allow."""
 
 import json
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def issue(connection: Connection, run_id: str, request: Json, shell: dict[str, s
 
 
 def shell_for(connection: Connection, run_id: str, request: Json) -> dict[str, str] | None:
-    """The starting shell's variables, if the owner asked for exactly this run."""
+    """Returns the starting shell's variables if the owner asked for exactly this run, and None otherwise."""
     shell = connection.value(
         "SELECT shell FROM tickets WHERE run_id = ? AND request_digest = ?", run_id, digest(request)
     )
@@ -43,7 +43,7 @@ def served_repositories(connection: Connection) -> list[str]:
 
 
 def issue_for_schedule(connection: Connection, name: str, request: Json, shell: dict[str, str]) -> None:
-    """Beside the schedule's other tickets, until Temporal has said which request it will send."""
+    """Adds a ticket for a schedule. Its other tickets stay until Temporal has said which request it will send."""
     connection.run(
         "INSERT INTO schedule_tickets VALUES (?, ?, ?) ON CONFLICT (name, request_digest) DO UPDATE SET shell = ?",
         *(name, digest(request), json.dumps(shell), json.dumps(shell)),

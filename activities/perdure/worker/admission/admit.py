@@ -38,7 +38,7 @@ from perdure.workspace.git.clones import Clone
 async def admit(
     start: Start, client: Client, policy: WorkerPolicy, worker: WorkerContext, leased_calls: LeasedCalls
 ) -> Prepared:
-    """Plans and records the run, or raises Refused. An attempt that follows a lost one finds it recorded already."""
+    """Plans and records the run, or raises Refused. If an earlier attempt has recorded it, that record is used."""
 
     async def record(plan: Plan, before: Predecessor | None) -> None:
         has_attributes, location = await asyncio.gather(is_searchable(client), _location(client, policy))
@@ -56,7 +56,7 @@ async def admit(
         async with AsyncExitStack() as until_recorded:
             try:
                 plan, before = await _plan(start, policy, worker, until_recorded)
-                if before:  # a terminated run can leave calls running, and trees unsaved
+                if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
                 await record(plan, before)
             except Exception as error:
@@ -111,7 +111,10 @@ async def _plan(
 
 
 async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
-    """Whatever its agents would find missing is refused now, before anything is paid for."""
+    """Returns the plan with its MCP tools.
+
+    Raises Refused, before anything is paid for, if its agents lack something.
+    """
     if needs_anthropic_key(plan.script, plan.options):
         worker.check_credentials()
     for name in providers_of(plan.script, plan.options):
@@ -135,12 +138,12 @@ async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:
     for row in await worker.store.read(runs.in_chain, clone.path.name):
         if row.ended_at is None and (await worker.store.read(runs.plan_of, row.key)).refusal is None:
             return
-    if not (worker.paths.trees / clone.path.name).exists():  # those of a terminated run borrow its objects
+    if not (worker.paths.trees / clone.path.name).exists():  # a terminated run's worktrees borrow its objects
         await in_thread(clone.archive)
 
 
 async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) -> tuple[Request, dict[str, str]]:
-    """With the variables of the shell that asked for it, or else the worker's own."""
+    """Returns the request if the policy allows it, with the variables of the shell that sent it or the worker's own."""
     request, store = read_request(start.request), worker.store
     if policy.is_local and not (request.options.repo or os.path.isabs(request.options.workspace)):
         raise Refused('Give "workspace", as an absolute path, or "repo".')

@@ -1,4 +1,4 @@
-"""What a worker allows the runs that come to it."""
+"""The policy by which a worker admits runs."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ from perdure.planning.grant_limits import GrantLimits
 
 @dataclass(frozen=True)
 class WorkerPolicy:
-    """How a worker treats the runs that come to it."""
+    """A worker's limits, and the settings that it applies to the runs that it admits."""
 
     limits: GrantLimits
     is_local: bool = False
-    """The local worker also honours its owner's tickets, and serves only the folders that the owner has used."""
+    """Whether this is the local worker, which honours its owner's tickets and serves only folders they have used."""
     ui_url: str | None = None
     local_home: str | None = None
     """The full name of the worker's home, if its Temporal is that home's local server."""

@@ -16,7 +16,7 @@ class Predecessor:
 
     plan: Plan
     chain_keys: frozenset[str]
-    """The runs that its chain had when the resume was first checked."""
+    """The keys of the runs that were in its chain when the resume was first checked."""
 
     def continued_by(self, plan: Plan) -> Plan:
         """Returns the new plan with the chain, base commit and branch of this run."""

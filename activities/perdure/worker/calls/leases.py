@@ -1,7 +1,7 @@
-"""The calls that this worker is running.
+"""Manages the calls that this worker is running.
 
-A sleep, a retry or a rollover each end an activity attempt while its call is healthy. So a call runs in a task
-of the worker's own, under a lease in the store, and attempts only attach to it.
+A machine's sleep, a retry or a rollover can end an activity attempt while its call is healthy. So a call runs in
+the worker's own task, under a lease in the store, and attempts only attach to it.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ class _LeasedCall:
     restarts: int
     record: CallRecord | None = None
     work: asyncio.Task[Outcome] | None = None
-    """The part that can be interrupted."""
+    """The part of the call that can be interrupted."""
     interrupted: Literal["revoked", "lost", "stopping"] | None = None
     attempts: int = 0
     watch: asyncio.Task[None] | None = None
@@ -84,7 +84,7 @@ class LeasedCalls:
         return leased.record.progress if leased and leased.record else None
 
     async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
-        """Returns when each has stopped, on whichever worker, and has been cleared up after."""
+        """Revokes the calls, and returns their outcomes once each has stopped and been cleaned up, on any worker."""
         await self._store.write(calls.revoke, call_ids)
 
         async def stopped(call_id: CallId) -> Outcome:
@@ -170,7 +170,7 @@ class LeasedCalls:
         return found
 
     async def _watch_unattached(self, call_id: CallId, leased: _LeasedCall, run_id: str) -> None:
-        """An attempt is not told why it ends. If no other follows, the run may have been terminated."""
+        """Revokes a call that has no attempt if its run has been terminated. An attempt is never told why it ends."""
         while not leased.task.done() and leased.attempts == 0 and leased.interrupted is None:
             if not await is_open(self._client, run_id, call_id.run_key):
                 log.info("call.orphaned", run=call_id.run_key, call=call_id.number)

@@ -1,4 +1,4 @@
-"""Does one call's work, and turns however it ends into an outcome."""
+"""Runs one call, and turns its result or error into an outcome."""
 
 from typing import assert_never
 
@@ -52,7 +52,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         return Outcome("failed", failure=Failure("internal", str(refused)))
     except (Revoked, LeaseLost, Draining):
         raise
-    except Exception as error:  # trying again would most likely meet it again, for ever and in silence
+    except Exception as error:  # a retry would most likely fail in the same way, silently and for ever
         log.exception("call.crashed", run=plan.run_id, call=call.id.number)
         return Outcome(
             "failed", failure=Failure("internal", f"The worker met an error: {error!r}. Its log has the trace.")
@@ -61,7 +61,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
 
 
 async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) -> Outcome:
-    """Clears up after a call that has ended in any way. The outcome is in the store before anyone hears of it."""
+    """Cleans up after a call, however it ended, and stores the outcome before returning it."""
     changes: dict[str, object] = {}
     if outcome.status != "held":
         run = await worker.run_context(record.lease.call.run_key)

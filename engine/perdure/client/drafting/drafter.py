@@ -1,4 +1,4 @@
-"""Has an agent write a script, and mend it until it passes. Each try is a run, so none that was paid for is lost."""
+"""Has an agent write a script and fix it until it passes. Each attempt is a run, so no paid work is lost."""
 
 import asyncio
 import re
@@ -73,7 +73,7 @@ class Drafter:
             "max_cost": None if most is None else max(most - self._cost, 0) if self._runs else most,
         }
         run = RunHandle(self._backend, await start_run(self._backend, given, None))
-        self._backend.notify(f"{'Mending' if fault else 'Writing'} the script, in the run {run.id}")
+        self._backend.notify(f"{'Fixing' if fault else 'Writing'} the script, in the run {run.id}")
         try:
             summary = await run.wait()
         except asyncio.CancelledError:
@@ -87,7 +87,7 @@ class Drafter:
         return fenced[1] if (fenced := _FENCED.fullmatch(summary.result)) else str(summary.result)
 
     def _tried(self, text: str) -> tuple[Script, Summary]:
-        """Raises Refused, in words for the agent."""
+        """Checks and simulates a script. Raises Refused with a message for the agent if it does not pass."""
         refuse_warnings(script := parse_script(text))
         if self._output is None and self._path(script).stem in self._taken:
             raise Refused(f"The name {script.meta.name} is taken. Choose another.")
@@ -101,7 +101,7 @@ class Drafter:
         agents = [(event.label, event.call) for event in queued if event.kind == "agent"]
         for label, number in agents[:_NULL_TRIALS]:
             summary = Simulation(plan, _NullFor(number)).finish()
-            # A script may well give up without an answer, but it should not trip over the null.
+            # A script may give up when it gets no answer, but it should not crash on the null.
             if "TypeError" in (cause := _cause(summary)):
                 raise Refused(f"If the agent {label!r} gives null, the script breaks. {cause}")
         return script, trial

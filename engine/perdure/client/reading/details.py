@@ -1,4 +1,4 @@
-"""A run's calls and history. All of it comes from the store, so it needs no worker."""
+"""Reads a run's calls and history. All of it comes from the store, so it needs no worker."""
 
 import time
 from dataclasses import dataclass
@@ -19,9 +19,11 @@ MAX_PAGE = 10_000
 
 @dataclass(frozen=True)
 class HistoryPage:
+    """One page of a run's history."""
+
     events: list[JsonObject]
     next_cursor: int | None
-    """None if there is no more for now."""
+    """The cursor of the next page, or None if there are no more events yet."""
 
 
 async def history_page(store: Store, run_key: str, cursor: int, limit: int) -> HistoryPage:
@@ -29,14 +31,14 @@ async def history_page(store: Store, run_key: str, cursor: int, limit: int) -> H
         raise Refused(f"Give a cursor from an earlier page, or 0, and a limit from 1 to {MAX_PAGE:,}.")
     while len(found := await store.read(history.after, run_key, cursor, limit + 1)) <= limit:
         if (more := await store.read(history.extension, run_key)) is None:
-            found = await store.read(history.after, run_key, cursor, limit + 1)  # another reader may have added
+            found = await store.read(history.after, run_key, cursor, limit + 1)  # another reader may have added more
             break
         await store.write(history.extend, run_key, more)
     return HistoryPage(found[:limit], found[limit - 1]["seq"] if len(found) > limit else None)
 
 
 async def catch_up(store: Store, run_key: str, roster: Roster) -> None:
-    """Adds what has happened since the roster was last here."""
+    """Adds to the roster what has happened since it was last updated."""
     row = await store.read(runs.by_key, run_key)
     while page := await store.read(events.after, run_key, roster.seq):
         for event in page:

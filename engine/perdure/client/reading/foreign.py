@@ -1,4 +1,4 @@
-"""A run that is in Temporal, and in another store or in none yet. Only what any Temporal client sees can be seen."""
+"""Reads a run that is in Temporal but not in this store. It sees only what any Temporal client can see."""
 
 import asyncio
 from collections.abc import AsyncGenerator

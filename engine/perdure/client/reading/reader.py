@@ -1,4 +1,4 @@
-"""Reads a run from the store, and squares that with what Temporal says of it."""
+"""Reads a run from the store, and reconciles that with what Temporal reports."""
 
 import asyncio
 import shlex
@@ -28,8 +28,10 @@ _LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
 
 @dataclass(frozen=True)
 class Update:
+    """A run's progress, as `RunHandle.updates` yields it."""
+
     events: list[JsonObject]
-    """Those since the last update."""
+    """The events since the last update."""
     summary: Summary
     running: dict[int, str]
     """The label of each running call."""
@@ -51,7 +53,7 @@ class Reader:
         self.was_found = False
         """Whether Temporal answered the last check, and had the run."""
         self.elsewhere: str | None = None
-        """Set if the last check did not find the open run, and it may live in another Temporal. It says what to do."""
+        """Advice for the user, set if the last check did not find the open run and it may be in another Temporal."""
 
     async def check(self, *, settle: bool = False) -> Summary:
         """Returns the summary. With `settle`, a run that its own Temporal no longer has is recorded as stopped."""
@@ -69,7 +71,7 @@ class Reader:
         )
 
     async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:
-        """Until the run ends. An update comes at least five times a second."""
+        """Yields updates until the run ends, at least five times a second."""
         self._fold = SummaryFold(Summary("")) if from_start else None
         watch, pause = asyncio.create_task(self._until_gone()), _QUICKEST_POLL
         try:

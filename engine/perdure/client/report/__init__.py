@@ -1,4 +1,4 @@
-"""One HTML page about a run. It has no script and loads nothing, and the template escapes all text."""
+"""Renders a run's report as one HTML page. It has no script and loads nothing, and the template escapes all text."""
 
 import heapq
 import time
@@ -82,7 +82,7 @@ def _spending(calls: Iterable[CallInfo], now: float) -> dict[tuple[str, str], _S
 
 
 def _causes(calls: Iterable[CallInfo]) -> list[list[CallInfo]]:
-    """The failed calls, by cause, the commonest first."""
+    """Returns the failed calls grouped by cause, the most common first."""
     groups = defaultdict(list)
     for call in calls:
         if call.failure:

@@ -1,4 +1,4 @@
-"""Lays calls out against time: a row for each in a small run, and lanes for each phase in a large one."""
+"""Lays out calls on a time axis: a row for each call in a small run, and lanes for each phase in a large one."""
 
 import heapq
 from collections import defaultdict
@@ -19,7 +19,7 @@ _MOST_TICKS = 8
 class Bar:
     left: float
     right: float
-    """Both in hundredths of the run's length."""
+    """The right edge. Both edges are percentages of the run's length."""
     status: str
     title: str
     lane: int = 0
@@ -29,7 +29,7 @@ class Bar:
 class Track:
     phase: str
     label: str | None
-    """None for a track that holds the whole phase."""
+    """The call's label, or None for a track that holds the whole phase."""
     calls: int
     lanes: int
     bars: list[Bar]
@@ -77,7 +77,7 @@ def timeline(calls: Sequence[CallInfo], start: float, end: float) -> Timeline:
 
 
 def _in_lanes(bars: list[Bar], *, merge: bool) -> list[Bar]:
-    """With `merge`, neighbours that the eye could not tell apart become one bar, which bounds the page's size."""
+    """Assigns bars to lanes. With `merge`, bars too close to tell apart become one, which bounds the page's size."""
     busy: list[tuple[float, int]] = []
     free: list[int] = []
     last: dict[tuple[int, str], Bar] = {}
@@ -97,7 +97,7 @@ def _in_lanes(bars: list[Bar], *, merge: bool) -> list[Bar]:
 
 
 def _visible(bars: list[Bar]) -> list[Bar]:
-    """None is too thin to see, and failures are drawn last."""
+    """Widens the bars that are too thin to see, and sorts failures last so that they are drawn on top."""
     for bar in bars:
         bar.right = max(bar.right, bar.left + _THINNEST)
     return sorted(bars, key=lambda bar: bar.status == "failed")

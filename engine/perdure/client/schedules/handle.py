@@ -1,4 +1,4 @@
-"""One schedule, as a program holds it."""
+"""`ScheduleHandle`, through which a program reads and controls one schedule."""
 
 from typing import TYPE_CHECKING
 
@@ -16,23 +16,27 @@ def schedule_manager(backend: Backend) -> "ScheduleManager":
 
 
 class ScheduleHandle:
+    """A handle for reading and controlling one schedule."""
+
     def __init__(self, backend: Backend, name: str) -> None:
         self._schedules, self.name = schedule_manager(backend), name
 
     async def describe(self) -> Schedule:
+        """Returns the schedule's current state. Raises Refused if it does not exist."""
         return await self._schedules.find(self.name)
 
     async def pause(self) -> Schedule:
-        """A run that is open goes on."""
+        """Pauses the schedule. A run that is already open continues."""
         return await self._schedules.steer(self.name, "pause")
 
     async def unpause(self) -> Schedule:
+        """Lets a paused schedule start runs again."""
         return await self._schedules.steer(self.name, "unpause")
 
     async def trigger(self) -> Schedule:
-        """Starts a run now, as far as its `overlap` allows."""
+        """Starts a run now, if the schedule's `overlap` allows it."""
         return await self._schedules.steer(self.name, "trigger")
 
     async def remove(self) -> None:
-        """Its runs stay."""
+        """Deletes the schedule, and keeps its runs."""
         await self._schedules.remove(self.name)

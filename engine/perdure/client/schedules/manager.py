@@ -1,4 +1,4 @@
-"""Runs that start by themselves, as Temporal Schedules. The SDK is slow to import, so only `Backend` imports this."""
+"""Manages schedules as Temporal Schedules. The SDK is slow to import, so this module is imported only when needed."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ from perdure.store import tickets
 _POLICIES: dict[str, temporal.SchedulePolicy] = {
     "skip": temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.SKIP),
     "queue": temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.BUFFER_ONE),
-    # After a week's downtime, every time that was missed would otherwise start at once.
+    # Otherwise, after a week's downtime, every missed run would start at once.
     "allow": temporal.SchedulePolicy(temporal.ScheduleOverlapPolicy.ALLOW_ALL, catchup_window=timedelta(minutes=1)),
 }
 _MEMO = "perdure_when"
@@ -148,7 +148,7 @@ class ScheduleManager:
                 raise Refused(f"Temporal refuses the schedule: {error.message}. {remedy}") from None
 
     async def _described(self, name: str) -> Schedule | None:
-        """None if there is none, or it starts something else than a run."""
+        """Returns the schedule, or None if it does not exist or does not start a perdure run."""
         async with self._backend.sdk.client(if_found=True) as client:
             described = await client.get_schedule_handle(name).describe()
             start = described.raw_description.schedule.action.start_workflow

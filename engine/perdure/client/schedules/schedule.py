@@ -11,13 +11,15 @@ Overlap = Literal["skip", "queue", "allow"]
 
 @dataclass(frozen=True)
 class Schedule:
+    """A schedule's timing, state and recent runs."""
+
     name: str
     when: str
     overlap: str
     paused: bool
     next_times: tuple[datetime, ...]
     recent_runs: tuple[str, ...]
-    """Newest first."""
+    """The ids of the schedule's latest runs, newest first."""
     skipped: int
-    """How many times passed while a run was still open."""
+    """The number of scheduled times that were skipped because a run was still open."""
     request: Json

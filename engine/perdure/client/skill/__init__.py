@@ -1,4 +1,4 @@
-"""What teaches a model to write scripts: a skill, and the types of the globals."""
+"""The files that teach a model to write scripts: a skill, and the types of the globals."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ SKILL, TYPES = Path(__file__).with_name("SKILL.md"), Path(__file__).with_name("p
 
 
 def guide() -> str:
-    """How to write a script: the skill, less its front matter and its part on running one."""
+    """Returns the guide to writing a script: the skill without its front matter and its section on running."""
     return SKILL.read_text(encoding="utf-8").split("---\n", 2)[2].partition("\n## Running it")[0].strip()
 
 

@@ -21,7 +21,7 @@ class Endpoint:
 
     @property
     def local_trouble(self) -> str | None:
-        """What is blocking the local services, if they are up and something is."""
+        """The problem that is blocking the local services, if they are up and there is one."""
         services = read_services(self.home)
         return trouble_in(self.home) if services and services.is_up else None
 

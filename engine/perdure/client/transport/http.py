@@ -1,6 +1,6 @@
 """Starts and describes workflows through the local server's HTTP API.
 
-Importing Temporal's SDK takes as long as all the rest of a short run, and `run` and `status` need only these two.
+Temporal's SDK is slow to import, and `run` and `status` need only these two operations.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""All that a client does through Temporal's SDK. It is slow to import, so only `Backend` does, and late."""
+"""The client's operations that use Temporal's SDK. It is slow to import, so only `Backend` imports this, lazily."""
 
 import asyncio
 import time
@@ -35,7 +35,7 @@ _POLL_SECONDS = 75  # a worker's poll lasts a minute
 
 
 class SdkTransport:
-    """Every method can raise Unreachable."""
+    """Talks to Temporal through its SDK. Every method can raise Unreachable."""
 
     def __init__(self, endpoint: Endpoint, store: Store) -> None:
         self._endpoint, self._store = endpoint, store
@@ -43,7 +43,7 @@ class SdkTransport:
 
     @asynccontextmanager
     async def client(self, *, if_found: bool = False) -> AsyncIterator[Client]:
-        """It starts nothing, but waits for a local server that is being restarted."""
+        """Yields a connected SDK client. It starts no server, but waits for a local one that is being restarted."""
         deadline = time.monotonic() + (0 if self._endpoint.existing else _RESTART_SECONDS)
         while True:
             try:
@@ -100,7 +100,7 @@ class SdkTransport:
         return False
 
     async def last_summary(self, run_id: str) -> Summary:
-        """Of a workflow that has closed. Raises Refused if its run never began."""
+        """Returns the summary of a closed workflow. Raises Refused if its run never began."""
         async with self.client() as client:
             try:
                 return from_plain(await client.get_workflow_handle(run_id).result(), Summary)
@@ -136,7 +136,7 @@ class SdkTransport:
             await client.get_workflow_handle(run_id).terminate(reason=reason)
 
     async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
-        """The identities that have polled lately."""
+        """Returns the identities of the workers that have polled recently."""
         async with self.client() as client:
             queue, kind = TaskQueue(name=task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
             request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
@@ -155,5 +155,5 @@ class SdkTransport:
 
 @cache
 def _quiet_runtime() -> Runtime:
-    """The default one logs its retries to standard output, in among the result."""
+    """Returns a runtime that does not log. The default one logs retries to standard output, where the result goes."""
     return Runtime(telemetry=TelemetryConfig(logging=None))

@@ -1,4 +1,4 @@
-"""How a run's workflow is started, whichever transport carries the request."""
+"""The parameters that start a run's workflow, whichever transport carries the request."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,9 +13,9 @@ class WorkflowStart:
     request: JsonObject
     summary: str
     details: str
-    """The Temporal UI shows this and `summary`."""
+    """The details that the Temporal UI shows with `summary`."""
     task_queue: str = names.TASK_QUEUE
     task_timeout: timedelta = names.TASK_TIMEOUT
     id_reuse_policy: str = "ALLOW_DUPLICATE_FAILED_ONLY"
-    """A refused start fails its workflow, and must leave the id free."""
+    """The policy for reusing an id. A refused start fails its workflow, and must leave the id free."""
     id_conflict_policy: str = "USE_EXISTING"

@@ -21,7 +21,7 @@ _MAX_FAULTS_SHOWN = 3
 
 
 def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool) -> AgentTask:
-    """Raises CallFailed."""
+    """Returns the task for an `agent()` request. Raises CallFailed if the request is invalid."""
     if byte_size(request["prompt"]) > MAX_VALUE_BYTES:
         limit = size_in_words(MAX_VALUE_BYTES)
         raise CallFailed("prompt_limit", f"The prompt is larger than the limit of {limit}. Have the agent read a file.")
@@ -48,7 +48,10 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, 
 
 
 def agent_key(task: AgentTask, plan: Plan) -> str:
-    """Equal for calls that ask the same thing. Stored runs are resumed by it, so its recipe never changes."""
+    """Returns a key that is equal for calls that ask the same thing.
+
+    Resumes match calls by it, so it must never change.
+    """
     kind = plan.agent_types[task.agent_type]
     definition = (kind.name, kind.instructions, kind.tools, kind.disallowed_tools, kind.read_only)
     selection = ("stub" if plan.options.stub else task.provider, task.model, task.effort)
@@ -104,7 +107,7 @@ def _agent_type(name: str | None, plan: Plan) -> AgentType:
     if found is None:
         sound = [kind.name for kind in plan.agent_types.values() if not kind.fault]
         message = f"There is no agentType {name[:200]!r}. {suggestion(name, sound)} Add yours in .claude/agents."
-        # A file that cannot be read goes by its own name, which need not be the one inside it.
+        # A file that cannot be parsed is listed under its file name, which may differ from the name inside it.
         faults = [kind.fault for kind in plan.agent_types.values() if kind.fault][:_MAX_FAULTS_SHOWN]
         unusable = ["It may be in a file that cannot be used:", *faults] if faults else []
         raise CallFailed("unknown_agent_type", "\n".join([message, *unusable]))
@@ -133,7 +136,7 @@ def _is_isolated(isolation: Json, agent_type: AgentType, plan: Plan, warn: Calla
 
 
 def check_checkout(plan: Plan, warn: Callable[[str], None]) -> None:
-    """For a call in a tree."""
+    """Raises CallFailed if the workspace cannot have worktrees, and warns of uncommitted changes."""
     if plan.checkout is None:
         raise CallFailed(
             "no_repository", f"A worktree needs a git repository. Run git init in {plan.options.workspace}."

@@ -1,8 +1,8 @@
-"""Whether a run that returns is degraded."""
+"""Decides whether a run whose script returned is degraded."""
 
 
 class FailureLog:
-    """Calls are equal if they have the same key. A fault with no key can never be made good."""
+    """Tracks failures by call key. A later success with the same key makes up for one; a failure with no key stays."""
 
     def __init__(self) -> None:
         self._last_failure: dict[str | None, int] = {}
@@ -10,7 +10,7 @@ class FailureLog:
 
     @property
     def remain(self) -> bool:
-        """Whether something failed that no later equal call made good."""
+        """Whether any failure has no later successful call with the same key."""
         return any(key is None or self._last_success.get(key, 0) < last for key, last in self._last_failure.items())
 
     def note(self, key: str | None, number: int, status: str) -> None:

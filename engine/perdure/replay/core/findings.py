@@ -1,4 +1,4 @@
-"""Whether a result holds a finding."""
+"""Checks whether a run's result holds a finding, for `--fail-on`."""
 
 import re
 
@@ -6,7 +6,7 @@ from perdure.common.values import Json
 
 
 def value_at(pointer: str, result: Json) -> Json:
-    """Raises LookupError."""
+    """Returns the value at a JSON pointer. Raises LookupError if there is none."""
     for escaped in pointer.split("/")[1:]:
         key = escaped.replace("~1", "/").replace("~0", "~")
         if isinstance(result, list) and re.fullmatch(r"0|[1-9][0-9]{0,9}", key):

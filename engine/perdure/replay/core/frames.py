@@ -1,4 +1,4 @@
-"""A script in progress, the run's own or a child, and the promises that it waits on."""
+"""A running script, either the run's own or a child, and the promises that it is waiting on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,18 +18,20 @@ _MAX_SOURCE_LINE = 2000
 
 
 class StepGuard(Protocol):
-    """Keeps the limits on a script's steps, which depend on the machine, the same on every replay."""
+    """Enforces the limits on a script's steps. They depend on the machine, but must act the same on every replay."""
 
     def allowance(self, step: int) -> CpuAllowance:
-        """Raises OutOfTime or OutOfMemory if this step is known to pass a limit."""
+        """Returns the step's CPU allowance. Raises OutOfTime or OutOfMemory if the step is known to exceed a limit."""
 
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None: ...
 
     def should_yield(self, action: int) -> bool:
-        """Asked after each action: whether so much CPU has been used that the workflow task should end."""
+        """Whether so much CPU has been used that the workflow task should end. It is called after each action."""
 
 
 class UnrecordedGuard:
+    """A StepGuard for runs outside Temporal. It records nothing and never yields."""
+
     def allowance(self, step: int) -> CpuAllowance:
         return CpuAllowance()
 
@@ -45,16 +47,16 @@ class Frame:
     script: Script
     caller: "Waiter | None"
     vm: Vm | None = None
-    """None once the script has ended."""
+    """The script's VM, or None once the script has ended."""
     cancellers: dict[int, Callable[[], object]] = field(default_factory=dict)
-    """How to call off each open request."""
+    """The function that cancels each open request, by request id."""
 
     @cached_property
     def _body_map(self) -> BodyMap:
         return BodyMap(self.script)
 
     def error_from(self, described: JsonObject) -> RunError:
-        """From the VM's description of something thrown."""
+        """Returns the RunError for the VM's description of a thrown value."""
         error = RunError(described.get("code", "script_error"), described["message"], described["name"])
         if described.get("location"):
             return replace(error, **described["location"])
@@ -65,11 +67,13 @@ class Frame:
 
 @dataclass(frozen=True, slots=True)
 class Waiter:
+    """A script's pending promise, and its place in the queue."""
+
     frame: Frame
     request_id: int
     place: Place
     refusals: int = 0
-    """How many calls in a row were refused without being made, on the way to this one."""
+    """The number of consecutive calls that were refused without running, leading up to this one."""
 
 
 def located(error: RunError, location: Location) -> RunError:
@@ -78,7 +82,7 @@ def located(error: RunError, location: Location) -> RunError:
 
 
 def rejection(error: RunError, *, recorded: bool) -> JsonObject:
-    """The message that makes a promise reject. A `recorded` failure is not counted again where it is caught."""
+    """Returns the message that rejects a promise. A `recorded` failure is not counted again where it is caught."""
     place = {"file": error.file, "line": error.line, "column": error.column, "source_line": error.source_line}
     described = {"name": error.name, "message": error.message, "recorded": recorded}
     code = {} if error.code == "script_error" else {"code": error.code}

@@ -1,4 +1,4 @@
-"""Steps a run's scripts and routes what they ask for: calls, timers, children and progress."""
+"""Steps a run's scripts and routes their requests: calls, timers, children and progress."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -64,7 +64,10 @@ class Interpreter:
             self._close(frame)
 
     def stuck_error(self) -> RunError:
-        """For when nothing is open and the script has not ended. Without memory, QuickJS drops continuations."""
+        """Returns the error for an unfinished script with nothing to wait for.
+
+        Memory may be the cause, because QuickJS drops continuations when it runs out.
+        """
         is_full = any(frame.vm and frame.vm.is_nearly_full() for frame in self._frames)
         return _OUT_OF_MEMORY if is_full else _STUCK
 
@@ -110,7 +113,7 @@ class Interpreter:
             error = _OUT_OF_TIME if isinstance(limit, OutOfTime) else _OUT_OF_MEMORY
             return self._end(None, replace(error, message=f"{cause.frame.script.path}: {error.message}"))
 
-        # What a result leads to takes that result's place in the queue, so items finish before new ones start.
+        # Calls that follow from a result take its place in the queue, so items finish before new ones start.
         fans_out = sum(request["type"] in _QUEUED_REQUESTS for request in requests) > 1
         is_alone = len(self._frames) == 1 and not cause.frame.cancellers
         place = () if is_alone else cause.place

@@ -1,4 +1,4 @@
-"""Where the parts of a run put their commands and events."""
+"""Collects the commands and events that the parts of a run produce."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ MAX_LOG_LINES = 100_000
 class Outbox:
     def __init__(self, fold: SummaryFold) -> None:
         self.now = 0.0
-        """When the input in hand arrived, in seconds since the epoch."""
+        """The time at which the current input arrived, in seconds since the epoch."""
         self.began = 0.0
         self.commands: list[Command] = []
         self.events: list[Event] = []
@@ -29,7 +29,7 @@ class Outbox:
         self._warned: set[str] = set()
 
     def emit(self, event: Event) -> None:
-        """Numbers and dates the event, and adds it to the run's summary."""
+        """Sets the event's number and time, and adds it to the run's summary."""
         self._events_made += 1
         event.seq, event.at = self._events_made, self.now
         if isinstance(event, CallQueued):

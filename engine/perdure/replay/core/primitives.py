@@ -17,7 +17,10 @@ _MAX_QUESTION, _MAX_DETAIL = 2000, 20_000
 def task_for(
     kind: CallKind, request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool
 ) -> tuple[Task, str, str]:
-    """Returns the task, its key and the text for its default label. Resumes match calls by key, so no recipe may change."""
+    """Returns the task, its key and the text for its default label.
+
+    Resumes match calls by key, so the way that a key is computed must never change.
+    """
     match kind:
         case "agent":
             agent = agent_task(request, plan, warn, is_bb=is_bb)
@@ -51,7 +54,7 @@ def details_of(request: JsonObject) -> JsonObject:
 
 
 def argv_of(command: Json, what: str, plan: Plan) -> Argv:
-    """Text is for a shell. An array's items reach the program as they are."""
+    """Returns a command's argv. A string runs in a shell, and an array's items reach the program unchanged."""
     if not (plan.options.allow_exec or plan.options.stub):
         raise CallFailed("no_grant", f"{what} runs a command. Start the run with --allow-exec.")
     argv = ["bash", "-c", command] if isinstance(command, str) and command.strip() else command

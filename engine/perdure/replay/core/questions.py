@@ -1,4 +1,4 @@
-"""Calls that a person answers. They hold no worker and no slot."""
+"""Questions: calls that a person answers. They use no worker and no slot."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ class _Asked:
     task: AskTask
     waiter: Waiter
     effect_id: int | None = None
-    """Its check, and later its timer."""
+    """The effect that validates the question, and later its timer."""
 
 
 class Questions:
@@ -44,10 +44,10 @@ class Questions:
         self._answer, self._fail_run = answer, fail_run
         self._open: dict[int, _Asked] = {}
         self.posted: dict[int, AskTask] = {}
-        """The open ones that a person has been asked."""
+        """The open questions that have been put to a person."""
         self.answered_by_person: set[int] = set()
         self.timers = 0
-        """How many of those can expire."""
+        """The number of posted questions that can expire."""
 
     def submit(self, request: JsonObject, waiter: Waiter) -> None:
         number = self._outbox.next_call_number()

@@ -1,4 +1,4 @@
-"""The order in which a run does what it can do without waiting."""
+"""Orders the actions that a run can take without waiting."""
 
 import heapq
 from collections import deque
@@ -8,7 +8,7 @@ Action = Callable[[], None]
 
 
 class ReadyQueue:
-    """First what follows at once from the script, then reused results as they were recorded, then live ones."""
+    """A queue with three priorities: immediate actions, then reused results in recorded order, then live results."""
 
     def __init__(self) -> None:
         self._immediate: deque[Action] = deque()

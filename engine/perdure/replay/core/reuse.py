@@ -1,4 +1,4 @@
-"""Decides, call by call, what a resumed run takes from the runs before it."""
+"""Decides, call by call, what a resumed run reuses from the runs before it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,11 +30,14 @@ class Reuse:
         return f"{key}#{self._occurrences[key]}"
 
     def note_write(self, files: str, number: int) -> None:
-        """A live call that may have changed these files has settled."""
+        """Records that a live call has settled and may have changed these files."""
         self._first_writer.setdefault(files, number)
 
     def decide(self, identity: str, number: int, reads: str | None) -> Reused | WhyLive | None:
-        """`reads` names the files that the call depends on. A run that resumes nothing gets None."""
+        """Returns the result to reuse, the reason to run the call live, or None if the run is not a resume.
+
+        `reads` names the files that the call depends on.
+        """
         if not self._is_resumed:
             return None
         decision = self._decide(identity, reads)
@@ -43,7 +46,7 @@ class Reuse:
         return decision
 
     def fired_timer(self, identity: str) -> int | None:
-        """Its order, if it fired before."""
+        """Returns the timer's position among the reused results, or None if it has to run live."""
         if identity not in self._earlier or (self._stops_at_change and self._first_change is not None):
             return None
         return self._earlier[identity][0]

@@ -1,4 +1,4 @@
-"""One run, from its first input to its summary. The same inputs always give the same commands and events."""
+"""One run, from its first input to its summary. The same inputs always produce the same commands and events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -72,11 +72,11 @@ class Run:
         return replace(self._fold.summary(), result=self._ending.result if self._ending and self.has_ended else None)
 
     def open_phases(self, most: int) -> list[str]:
-        """Those with a call that has not ended."""
+        """Returns the titles of up to `most` phases that have an open call."""
         return list(islice(self._fold.open_phases(), most))
 
     def open_commands(self) -> list[Command]:
-        """What has been commanded and not answered. A run rebuilt from its inputs carries on with these."""
+        """Returns the commands that have no result yet. A run that is rebuilt from its inputs continues with these."""
         return [*self._calls.running_calls, *self._outbox.open_effects]
 
     def apply(self, message: Input, at: float) -> tuple[list[Command], list[Event]]:
@@ -184,7 +184,7 @@ class Run:
         if hold.code == "stopped":
             self._end(_Ending("stopped"))
         elif hold.code == "paused" or hold.controls_version < self.controls.version:
-            return  # known already, or mended since
+            return  # already known, or fixed since
         elif self.plan.options.unattended:
             self._returned(None, RunError(hold.code, hold.message))
         else:
@@ -211,7 +211,7 @@ class Run:
         self._end(_Ending("failed", error=error) if error else _Ending("completed", result))
 
     def _end(self, ending: _Ending) -> None:
-        """The run closes once its open calls have stopped."""
+        """Begins to end the run. It closes once its open calls have stopped."""
         if self._ending is not None:
             return
         self._ending = ending

@@ -1,4 +1,4 @@
-"""The life of a call that a worker does: numbered, reused or queued, started, held, settled or called off."""
+"""Tracks each call that runs on a worker: numbered, reused or queued, started, held, and settled or cancelled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class _Open:
 
     @property
     def files(self) -> str | None:
-        """Where it works, unless nothing else does."""
+        """The worktree or workspace that the call shares with other calls, or None if it is isolated."""
         if self.call.tree:
             return self.call.tree.name
         return None if isinstance(self.call.task, AgentTask) and self.call.task.isolated else "workspace"
@@ -54,7 +54,7 @@ class Scheduler:
         self._slots = SlotQueue(plan.options, self._open.__contains__)
         self._running: dict[int, Call] = {}
         self._to_revoke: list[tuple[_Open, Callable[[Outcome], None]]] = []
-        """With what follows once each has stopped."""
+        """The calls to revoke, each with the function to call once it has stopped."""
         self._agents_made = self._agents_open = 0
         self._settled = Usage()
         self._elapsed_ms = 0
@@ -70,7 +70,7 @@ class Scheduler:
         return bool(self._open or self._to_revoke)
 
     def counters(self) -> JsonObject:
-        """What `budget` and `perdure.usage()` show."""
+        """Returns the counters that the script sees in `budget` and `perdure.usage()`."""
         return {
             "spent": self._settled.output_tokens,
             "lost": self._settled.lost_output_tokens,
@@ -138,7 +138,7 @@ class Scheduler:
         return self._slots.add(kind, waiter.place, number, tree)
 
     def dispatch(self) -> None:
-        """Revokes what was called off, and fills the free slots."""
+        """Revokes the cancelled calls, and starts waiting calls in the free slots."""
         if self._to_revoke:
             revoked, self._to_revoke = self._to_revoke, []
             numbers = tuple(entry.call.id.number for entry, _ in revoked)
@@ -146,17 +146,17 @@ class Scheduler:
         if self.controls.paused:
             return
         budget = self._plan.options.budget
-        ceiling = None if budget is None else budget - self._reused_tokens
+        token_limit = None if budget is None else budget - self._reused_tokens
         for number in self._slots.take():
             entry = self._open[number]
-            self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=ceiling)
+            self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=token_limit)
             entry.was_started = True
             self._outbox.emit(CallStarted(call=number))
             self._outbox.commands.append(call)
 
     def returned(self, number: int, outcome: Outcome) -> None:
         if not self._stop_running(number):
-            return  # called off, and the revocation brings its outcome
+            return  # it was cancelled, and the revocation returns its outcome
         entry = self._open[number]
         if outcome.status == "held":
             self._outbox.emit(CallRequeued(outcome.hold.code if outcome.hold else None, call=number))
@@ -169,7 +169,7 @@ class Scheduler:
         self._cancel(number, skip=True)
 
     def restart(self, number: int) -> None:
-        """It keeps its number, and what it has spent."""
+        """Restarts an agent call from the beginning. The call keeps its number and what it has spent."""
         entry = self._open.get(number)
         if entry is None or entry.kind != "agent" or not entry.was_started or entry.is_restarting:
             return
@@ -178,9 +178,9 @@ class Scheduler:
             self._outbox.commands.append(CancelCall(number))
         else:
             self._slots.remove(entry.kind, number)
-        self._to_revoke.append((entry, partial(self._queue_afresh, entry)))
+        self._to_revoke.append((entry, partial(self._queue_restarted, entry)))
 
-    def _queue_afresh(self, entry: _Open, _: Outcome) -> None:
+    def _queue_restarted(self, entry: _Open, _: Outcome) -> None:
         if (number := entry.call.id.number) in self._open:
             entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
             self._outbox.emit(CallRestarted(call=number))
@@ -248,7 +248,7 @@ class Scheduler:
             self._answer(entry.waiter, rejection(RunError(failure.code, failure.message), recorded=True))
 
     def _is_bb(self, waiter: Waiter) -> bool:
-        """A child under .bb/ keeps its dialect, whoever calls it."""
+        """Whether the caller uses the BB dialect. A child under .bb/ does, whichever script calls it."""
         frame = waiter.frame
         return self._plan.options.dialect == "bb" or (frame.caller is not None and frame.script.is_under_bb)
 

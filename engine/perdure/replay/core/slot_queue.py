@@ -1,4 +1,4 @@
-"""Which waiting call starts next."""
+"""Decides which waiting call starts next."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -14,7 +14,10 @@ _TREES_FOR_EACH_AGENT = 2
 
 
 class SlotQueue:
-    """Agents, commands and merges each have slots of their own. A new tree waits while many are in use."""
+    """Queues calls for slots, which are separate for agents, commands and merges.
+
+    A call in a new worktree also waits while too many worktrees are in use.
+    """
 
     def __init__(self, options: Options, is_open: Callable[[int], bool]) -> None:
         self.running: Counter[str] = Counter()
@@ -36,12 +39,12 @@ class SlotQueue:
         heapq.heappush(self._waiting[kind], (place, number))
 
     def remove(self, kind: str, number: int) -> None:
-        """For a call that stays open. One that has closed is simply passed over."""
+        """Removes an open call from the queue. A closed call needs no removal, because `take` skips it."""
         self._waiting[kind] = sorted(each for each in self._waiting[kind] if each[1] != number)
 
     def take(self) -> Iterator[int]:
-        """The calls that can start now. Each counts as running until the caller lowers `running`."""
-        # An idle tree does not count, so a script that needs all of its trees at once still gets them.
+        """Yields the calls that can start now. Each counts as running until the caller lowers `running`."""
+        # An idle worktree does not count, so a script that needs all of its worktrees at once still gets them.
         self._trees_in_use = {tree for tree in self._trees_in_use if tree.open_calls}
         while self._new_trees and len(self._trees_in_use) < self._most_trees:
             tree = heapq.heappop(self._new_trees)[2]

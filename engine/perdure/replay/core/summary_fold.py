@@ -1,6 +1,6 @@
-"""The one fold that makes a summary from events, for the workflow and for readers alike.
+"""Builds a run's summary from its events. The workflow and the readers both use this fold.
 
-It holds nothing for a call that is queued or has ended, so it stays small enough to be stored as a run goes on.
+It holds nothing for a call that is queued or has ended, so it stays small enough to be stored while a run is open.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,6 +48,8 @@ _MAX_LISTED_MESSAGE = 1000
 
 @dataclass(eq=False)
 class Group:
+    """The totals for one phase, one model or the whole run."""
+
     counts: dict[str, int] = field(default_factory=dict)
     models: dict[str, int] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
@@ -65,7 +67,7 @@ class StartedCall:
 class SummaryFold:
     head: Summary
     seq: int = 0
-    """That of the last event in it."""
+    """The number of the last event that was added."""
     started: dict[int, StartedCall] = field(default_factory=dict)
     whole: Group = field(default_factory=Group)
     phases: dict[str, Group] = field(default_factory=dict)
@@ -118,7 +120,7 @@ class SummaryFold:
                 assert_never(event)
 
     def abandon(self, reason: str) -> None:
-        """For a run that will send no more events."""
+        """Marks the run as stopped and its open calls as cancelled, for a run that will send no more events."""
         for group in (self.whole, *self.phases.values(), *self.models.values()):
             _count(group.counts, "cancelled", group.counts.pop("queued", 0) + group.counts.pop("running", 0))
         self.head, self.questions = replace(self.head, status="stopped", reason=reason), {}
@@ -128,7 +130,10 @@ class SummaryFold:
         return (title for title, count in counts if title and (count.get("queued") or count.get("running")))
 
     def summary(self, open_usage: Mapping[int, Usage] | None = None) -> Summary:
-        """`open_usage` is what open calls have spent, which the ledger knows before any event does."""
+        """Returns the summary.
+
+        `open_usage` is what open calls have spent, which the ledger knows before any event does.
+        """
         extra: dict[Group, Usage] = {}
         for number, spent in (open_usage or {}).items():
             if call := self.started.get(number):

@@ -1,4 +1,4 @@
-"""The trees that scripts have asked for: who each one is, and whether it is in use."""
+"""Tracks the worktrees that scripts have asked for: each one's identity, and whether it is in use."""
 
 import re
 from dataclasses import dataclass, field
@@ -14,11 +14,11 @@ from perdure.replay.core.reuse import Reuse
 class TreeState:
     request: JsonObject
     spec: TreeSpec | None = None
-    """Set at its first call."""
+    """The worktree's name and setup, which are set at its first call."""
     open_calls: set[int] = field(default_factory=set)
     is_merging: bool = False
     is_admitted: bool = False
-    """Whether it may exist on disk."""
+    """Whether the worktree is allowed to exist on disk."""
 
 
 class TreeRegistry:
@@ -34,7 +34,7 @@ class TreeRegistry:
         self._trees[request["tree"]] = TreeState(request)
 
     def enter(self, tree_id: str, call_key: str, *, to_merge: bool) -> tuple[TreeState, TreeSpec]:
-        """Raises CallFailed."""
+        """Returns the state and spec of a call's worktree. Raises CallFailed if it is unknown, busy or invalid."""
         if (tree := self._trees.get(tree_id)) is None:
             raise CallFailed("invalid_option", "A worktree must come from perdure.worktree() in this run.")
         if tree.open_calls and (to_merge or tree.is_merging):
@@ -42,7 +42,7 @@ class TreeRegistry:
         if tree.spec is None:
             key, setup = tree.request.get("key"), details_of(tree.request).get("setup")
             argv = None if setup is None else argv_of(setup, "A worktree's setup", self._plan)
-            # A resumed run finds the tree, and the calls that were made in it, by this name.
+            # A resumed run finds the worktree, and the calls that were made in it, by this name.
             identity = self._reuse.identify(digest(("tree", key, call_key if key is None else None)))
             readable = re.sub(r"[^A-Za-z0-9_]+", "-", key or "")[-40:].strip("-") or "tree"
             tree.spec = TreeSpec(f"{readable}-{digest(identity)[:10]}", key, argv)

@@ -1,4 +1,4 @@
-"""How a run starts each of its activities."""
+"""The timeouts and retry policy with which a run starts its activities."""
 
 import asyncio
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""The commands that a run has given and the driver has yet to carry out."""
+"""Holds the commands that a run has issued and the driver has not yet carried out."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,7 @@ from perdure.model.commands import CancelCall, CancelEffect, Command, RevokeCall
 
 
 class CommandQueue:
-    """Commands leave in order, while there is room. With `cancel_first`, those that end work need no room."""
+    """Releases commands in order, while there is room. With `cancel_first`, those that end work need no room."""
 
     def __init__(self, *, cancel_first: bool) -> None:
         self._cancel_first = cancel_first
@@ -34,7 +34,7 @@ class CommandQueue:
 
 
 def _is_urgent(command: Command) -> bool:
-    """A yield counts too, because the run gives no further command until it has ended."""
+    """Whether the command skips the queue. A yield does, because the run issues no more commands until it ends."""
     if isinstance(command, StartEffect):
         return isinstance(command.effect, RevokeCalls | YieldTask)
     return isinstance(command, CancelCall | CancelEffect)

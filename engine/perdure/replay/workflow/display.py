@@ -1,4 +1,4 @@
-"""What the Temporal UI shows of a run, and filters it by."""
+"""Publishes a run's details and search attributes for the Temporal UI."""
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
@@ -25,7 +25,7 @@ class Display:
     def refresh(self) -> None:
         summary = self._run.summary()
         workflow.set_current_details(f"{markdown.details(summary)}\n\n{self._about}")
-        # Between phases, and at its end, a run keeps the ones that it was last in.
+        # Between phases and at its end, a run stays indexed under the phases that it was last in.
         status, phases = summary.status, self._run.open_phases(_MOST_PHASES) or self._indexed[1]
         if self._run.plan.is_searchable and (status, phases) != self._indexed:
             self._indexed = status, phases

@@ -1,4 +1,4 @@
-"""Carries a run's commands out as activities and timers, and feeds their results back in history's order."""
+"""Carries out a run's commands as activities and timers, and feeds their results back in history order."""
 
 import asyncio
 from collections import deque
@@ -30,11 +30,11 @@ from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
 from perdure.views import markdown
 
-# The server ends a run whose workflow task passes 4 MB, and sticks one with over 2,000 open activities.
+# The server ends a run whose workflow task exceeds 4 MB, and blocks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
-# It also ends one whose history passes 51,200 events or 50 MB. A replay holds all of them in memory.
+# It also ends one whose history exceeds 51,200 events or 50 MB. A replay holds the whole history in memory.
 _MOST_EVENTS, _MOST_BYTES = 15_000, 20 << 20
 _MAX_TASK_TIMEOUT = timedelta(seconds=120)
 _INPUTS_REBUILT_IN_A_SECOND = 500
@@ -42,7 +42,10 @@ _CALLS_QUEUED_IN_TEN_SECONDS = 20_000
 
 
 def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
-    """A cold replay is one workflow task, and so is a step that queues every call that the run may make."""
+    """Returns the workflow task timeout for the next execution.
+
+    One task must have time for a cold replay, or for a step that queues every call that the run may make.
+    """
     replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
     fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)
     return min(names.TASK_TIMEOUT + timedelta(seconds=max(replay, fan_out)), _MAX_TASK_TIMEOUT)
@@ -63,7 +66,7 @@ class Driver:
         self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
         discard_parked(workflow.info().run_id)
         if workflow.info().continued_run_id:
-            release_garbage()  # earlier executions, each with a copy of the journal, are too old for Python to look at
+            release_garbage()  # earlier executions each hold a copy of the journal, and Python rarely collects them
         self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
         self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
         self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
@@ -72,14 +75,14 @@ class Driver:
         self._effects: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
         self._task_bytes = (0, 0)
-        """The history's length in this workflow task, and the bytes commanded in it."""
+        """The history length that identifies this workflow task, and the bytes of the commands issued in it."""
         self._changed = False
         self._inputs_at_start = journal.length
         if not journal.length:
             inbox.appendleft(Began())
 
     async def drive(self) -> Rollover | None:
-        """Until the run has ended, or its history has grown so that it should continue as new."""
+        """Drives the run. Returns None once it has ended, or a Rollover if it should continue as new."""
         while True:
             self._take_inbox()
             self._display.refresh()
@@ -90,7 +93,7 @@ class Driver:
                     await self._webhooks.start_some()
                 return None
             if self._webhooks:
-                await self._record_everything()  # so that the receiver finds in the store what it is told of
+                await self._record_everything()  # so that the webhook's receiver finds the event in the store
                 if not self.run.has_ended:
                     await self._webhooks.start_some()
                 continue
@@ -103,7 +106,7 @@ class Driver:
                     return Rollover(self._prepared, self._guard.yields)
                 continue
             self._carry_out()
-            # With commands left, a batch also brings the next task.
+            # If commands are left, even an empty batch is sent, because it triggers the next workflow task.
             needs_next_task = bool(self._commands) and self._open_activities < _MAX_OPEN_ACTIVITIES
             self._batcher.send_rest(self._start, even_if_none=needs_next_task)
             self._changed = False
@@ -125,7 +128,10 @@ class Driver:
         self._webhooks.note(events)
 
     def _should_roll_over(self) -> bool:
-        """A rollover may repeat the whole journal, so the longer that is, the longer a history may grow."""
+        """Whether to continue as new.
+
+        That may replay the whole journal, so a longer journal allows a longer history.
+        """
         info = workflow.info()
         most_events = min(max(self.run.plan.history_events, self._inputs_at_start // 2), _MOST_EVENTS)
         is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
@@ -134,7 +140,10 @@ class Driver:
         return (is_long or is_slow_to_replay) and self._can_roll_over()
 
     def _can_roll_over(self) -> bool:
-        """An overrun must stay out of the journal, and neither a notice nor an answer that is being checked be dropped."""
+        """Whether it is safe to continue as new.
+
+        A step that overran must stay out of the journal, and no webhook or answer in progress may be dropped.
+        """
         return not (self.run.is_ending or self._webhooks) and workflow.all_handlers_finished()
 
     def _carry_out(self) -> None:
@@ -170,7 +179,7 @@ class Driver:
         piggyback = self._batcher.take_piggyback()
         arguments = [job := pack(Job(call, self._batcher.batch(piggyback)))]
         if isinstance(call.task, AgentTask) and len(job.payload.data) >= EXTERNAL_FROM_BYTES:
-            # The UI will show only a claim to the job.
+            # The job goes to the store, so the UI would show only a reference to it.
             start = well_formed(call.task.prompt[:500])
             arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
         self._count(*arguments)

@@ -1,4 +1,4 @@
-"""Gets a run's events to the store: riding on its calls where they can, and else in batches of their own."""
+"""Sends a run's events to the store: piggybacked on its calls where possible, and otherwise in separate batches."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class EventBatcher:
         self._run = run
         self._unsent: list[Event] = []
         self._unconfirmed: dict[int, Event] = {}
-        """Not known to be stored, whether or not they are on their way."""
+        """The events that are not known to be stored, whether or not they have been sent."""
         self._is_sending = False
 
     @property
@@ -45,7 +45,7 @@ class EventBatcher:
             self._confirm(events)
 
     def send_rest(self, start: Callable[[str, RawValue], "asyncio.Future[RawValue]"], *, even_if_none: bool) -> None:
-        """Those that found no call to ride on, a batch at a time."""
+        """Sends the events that could not piggyback on a call, one batch at a time."""
         if self._is_sending or not (self._unsent or even_if_none):
             return
         events = self._take_unsent()
@@ -64,7 +64,7 @@ class EventBatcher:
         self._unsent = [event for event in self._unsent if event.seq in self._unconfirmed]
 
     async def last_batch(self) -> EventBatch:
-        """Stores all that it would not hold."""
+        """Returns the final batch, after storing the events that would not fit in it."""
         while len(self._unconfirmed) > _MAX_BATCH_EVENTS:
             await self.store_a_batch()
         return self.batch([*self._unconfirmed.values()])

@@ -1,7 +1,7 @@
-"""What depends on the machine, made to replay: a script's limits, and how long its steps take.
+"""Makes machine-dependent behaviour replayable: a script's limits, and how long its steps take.
 
 Each is measured live and recorded as a marker. A replay obeys the markers, and otherwise has limits so wide that
-passing one can only fail the workflow task.
+exceeding one can only fail the workflow task. In marker ids, "breath" means a yield.
 """
 
 import math
@@ -18,21 +18,23 @@ _MARKERS: dict[Limit, str] = {OutOfTime: "runaway", OutOfMemory: "out-of-memory"
 _SECONDS_BETWEEN_YIELDS = 2
 _MOST_RECORDED_SECONDS = 15
 
-# What this process has learnt about runs whose workflow task has to be tried again. It is only read live.
+# What this process has learnt about runs whose workflow task must be retried. A replay never reads it.
 _headroom: dict[str, float] = {}
 _overruns: dict[str, tuple[int, Limit]] = {}
 
 
 class ReplayOverran(Exception):
-    """A step that once kept its limits did not on this worker."""
+    """A step that originally stayed within its limits exceeded them when this worker replayed it."""
 
 
 class RecordedGuard:
+    """A StepGuard that records overruns and yields as markers in the workflow history."""
+
     def __init__(self, yields: dict[int, int]) -> None:
         self.yields = dict(yields)
-        """After which of its actions the run paused for breath, and the seconds of CPU before each."""
+        """The actions after which the run yielded, each with the seconds of CPU that were used before that yield."""
         self.is_rebuilding = False
-        """Whether the steps are being repeated from a journal, which holds no overrun."""
+        """Whether the steps are being repeated from a journal, which never holds a step that overran."""
         self._run = workflow.info().first_execution_run_id
         self._unrecorded_seconds = 0.0
         self._step_began: float | None = None
@@ -46,7 +48,7 @@ class RecordedGuard:
                 if workflow.patched(f"{marker}-{step}"):
                     raise limit
             return CpuAllowance(REPLAY_CPU_SECONDS, headroom=2)
-        # On a busy machine the task can time out first. Without this, each try would run away again.
+        # On a busy machine the task can time out first. Without this, each retry would overrun again.
         if (known := _overruns.get(self._run)) and known[0] == step:
             raise known[1]
         return CpuAllowance(headroom=_headroom.get(self._run, CpuAllowance.headroom))

@@ -1,6 +1,6 @@
-"""Every input that a run has taken, and how the run gets from one execution to the next.
+"""The journal records every input to a run, and carries the run from one execution to the next.
 
-The next execution can always rebuild the run from the journal. On the same worker it takes over the very object
+The next execution can always rebuild the run from the journal. On the same worker it takes over the parked `Run`
 instead, which is in the state that a rebuild would reach. That keeps a long run's cost in proportion to its length.
 """
 
@@ -23,14 +23,17 @@ _parked: dict[tuple[str, bytes], tuple[Run, RecordedGuard]] = {}
 
 
 def discard_parked(execution: str) -> None:
-    """An execution replays when the server turns its rollover down. A large run must not be in memory twice."""
+    """Drops the runs that an execution has parked.
+
+    The execution replays if the server rejects its rollover, and a large run must not be in memory twice.
+    """
     for key in list(_parked):
         if key[0] == execution:
             _parked.pop(key, None)
 
 
 class Journal:
-    """JSON Lines, in chunks that never change once closed, so that the store keeps each only once."""
+    """A run's inputs as JSON Lines. Chunks never change once closed, so the store keeps each only once."""
 
     def __init__(self, chunks: Sequence[bytes]) -> None:
         self._closed = list(chunks)
@@ -60,7 +63,10 @@ class Journal:
         return _parked.pop(self._key(execution), None)
 
     def _key(self, execution: str) -> tuple[str, bytes]:
-        """A rollover that the server turned down, since a result or signal had come, has parked a run with other inputs."""
+        """Returns the key under which a run is parked.
+
+        It covers the inputs, because a rollover that was rejected for a new result or signal parked a run with fewer.
+        """
         self._close_chunk()
         return execution, hashlib.sha256(b"%d" % self.length + b"".join(self._closed[-1:])).digest()
 

@@ -1,4 +1,4 @@
-"""What the workflow and its activities send each other, as readable JSON."""
+"""The payloads that the workflow and its activities send each other, as readable JSON."""
 
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -35,7 +35,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Job:
-    """An activity's input for one call. Each payload costs the SDK a trip through the sandbox, so there is one."""
+    """The input of a call's activity. It is one payload, because each costs the SDK a trip through the sandbox."""
 
     call: Call
     batch: EventBatch
@@ -57,15 +57,16 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Rollover:
-    """What one execution hands to the next. The chunks of its journal follow as further arguments."""
+    """The state that one execution passes to the next. The chunks of the journal follow as further arguments."""
 
     prepared: Prepared
     breaths: dict[int, int] = field(default_factory=dict)
+    """The run's yields so far, as in `RecordedGuard.yields`."""
     inbox: tuple[Input, ...] = ()
 
 
 def pack(value: object) -> RawValue:
-    """Marked as perdure's own, so that it goes to the store when it is large. No other payload ever does."""
+    """Encodes a value as a payload that is marked as perdure's own. Only such payloads go to the store when large."""
     return RawValue(Payload(metadata={"encoding": b"json/plain", INTERNAL_MARK: b"1"}, data=encode(value).encode()))
 
 

@@ -1,4 +1,4 @@
-"""`PerdureRun`: what any Temporal client can start, query, signal and cancel."""
+"""The `PerdureRun` workflow, which any Temporal client can start, query, signal and cancel."""
 
 import asyncio
 from collections import deque
@@ -86,7 +86,7 @@ class PerdureRun:
 
     @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def answer(self, details: Any = None) -> int:
-        """Gives the question's id."""
+        """Answers an open question, and returns its id."""
         await workflow.wait_condition(lambda: self._driver is not None and not self._inbox)
         number, question = self._question_for(details)
         if question.schema is not None:
@@ -103,7 +103,7 @@ class PerdureRun:
         return number
 
     async def _deliver_answer(self, questions: Questions, answer: Answered) -> None:
-        """Returns once the script has this answer. Several updates can arrive in one workflow task, so the first claims it."""
+        """Returns once the script has this answer. If one workflow task has several updates, the first wins."""
         if answer.number in self._claimed_questions:
             raise _refusal(f"Question {answer.number} has just been answered by someone else.")
         self._claimed_questions.add(answer.number)
@@ -131,7 +131,7 @@ class PerdureRun:
             self._inbox.extendleft(reversed(state.inbox))
         elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
             raise _refusal(f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.")
-        elif info.cron_schedule or info.attempt > 1:  # each would share the first one's calls, by their numbers
+        elif info.cron_schedule or info.attempt > 1:  # repeats would share the first run's calls, by number
             raise _refusal("Temporal may not repeat a run. Use a Schedule and not a cron, and resume and not a retry.")
         elif (prepared := await self._prepare(request)) is None:
             return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
@@ -145,7 +145,7 @@ class PerdureRun:
         return self._driver.run.summary()
 
     async def _prepare(self, request: Json) -> Prepared | None:
-        """None if it was stopped during a clone, which may take long."""
+        """Plans and records the run. Returns None if it was stopped during a clone, which can be slow."""
         info = workflow.info()
         start = Start(
             info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
@@ -180,7 +180,7 @@ def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
 
 
 def _inline(summary: Summary) -> JsonObject:
-    """For clients that cannot reach the store."""
+    """Returns the summary as plain JSON, without oversized values, for clients that cannot reach the store."""
     if len(encode(summary.result)) > _MAX_INLINE_RESULT_BYTES:
         summary = replace(summary, result=None, result_omitted=True)
     if len(encode(summary.checkpoint)) > _MAX_INLINE_RESULT_BYTES // 2:

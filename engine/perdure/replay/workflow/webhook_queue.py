@@ -1,4 +1,4 @@
-"""What a run has to tell its `--notify` URL. Each notice gets a workflow of its own, which outlives the run."""
+"""Queues a run's webhooks for its `--notify` URL. Each gets a workflow of its own, which outlives the run."""
 
 import asyncio
 from collections import deque

@@ -1,4 +1,4 @@
-"""`PerdureNotification`: one POST, tried until it is taken."""
+"""The `PerdureNotification` workflow, which posts one webhook and retries until it is accepted."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from temporalio.common import RawValue, RetryPolicy
 with workflow.unsafe.imports_passed_through():
     from perdure.model import names
 
-# Attempts are counted, and not time, so that a machine which is off for a week loses no notice. These take a day.
+# The limit is on attempts, not time, so a machine that is off for a week loses no webhook. They take about a day.
 _RETRY = RetryPolicy(maximum_interval=timedelta(minutes=15), maximum_attempts=105)
 
 
