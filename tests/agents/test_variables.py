@@ -116,9 +116,12 @@ def test_the_worker_and_the_supervisor_forget_a_runs_variables_when_it_ends(lab,
         lab.call(run_id, "stop")
     else:
         lab.temporal(lambda client: client.get_workflow_handle(run_id).terminate())
-    until(lambda: f'"holder": "{run_id}"' in lab.home.log_file("worker").read_text())
+    log, forgotten = lab.home.log_file("worker").read_text, f'"holder": "{run_id}"'
+    until(lambda: forgotten in log())
     if ending == "terminated":  # the next worker gets the supervisor's copy
+        starts = log().count("worker.started")
         os.kill(lab.pid("worker"), signal.SIGKILL)
+        until(lambda: log().count("worker.started") > starts)
 
     async def again(client):
         with closing(Store(Config().store_url(lab.home))) as store:
@@ -129,7 +132,7 @@ def test_the_worker_and_the_supervisor_forget_a_runs_variables_when_it_ends(lab,
         await handle.execute_update("answer", {"value": ""})
         return (await handle.result())["result"]
 
-    assert lab.temporal(again) == "none"
+    assert (lab.temporal(again), log().count(forgotten)) == ("none", 1)
 
 
 @cached_only

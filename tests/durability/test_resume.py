@@ -164,3 +164,27 @@ def test_a_command_that_a_stop_cut_off_is_reported_once_before_it_runs_again(lab
     assert (first.status, first.result, paid()) == ("degraded", ["outcome_unknown", 0], [1, 2])
     second = lab.resume(first, body)
     assert (second.status, second.result[0], paid()[0]) == ("completed", 0, 2)
+
+
+@cached_only
+def test_commands_that_were_cut_off_together_are_named_and_do_not_interrupt_each_other_for_ever(lab):
+    body = """
+        const pay = file => perdure.exec(`echo began >> ${file}; until test -e go; do sleep 0.1; done; sleep 0.5`)
+        return (await Promise.all(['a', 'b', 'queued'].map(pay))).map(ran => ran.exitCode)"""
+    run_id = lab.start(body, allow_exec=True, exec_concurrency=2)
+    until(lambda: all((lab.workspace.path / name).exists() for name in "ab"))
+    stopped = lab.call(run_id, "stop")
+    warnings = [event["message"] for event in lab.events(run_id) if event["type"] == "log"]
+    assert [sum(f"unknown: echo began >> {name};" in each for each in warnings) for name in ("a", "b", "queued")] == [
+        1,
+        1,
+        0,
+    ]
+    lab.workspace.write("go", "")
+    first = lab.resume(stopped, exec_concurrency=3)
+    assert (first.error.code, lab.workspace.read("a"), lab.workspace.read("b")) == (
+        "outcome_unknown",
+        "began\n",
+        "began\n",
+    )
+    assert lab.resume(first).result == [0, 0, 0]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from perdure.client import Client, Refused, Unreachable
 from perdure.planning import planner
 from perdure.worker import PerdurePlugin
 from support.lab import cached_only, script, until
+from support.model import say, turns, use
 
 
 def own_worker(lab, act):
@@ -133,3 +135,75 @@ def test_a_closed_client_and_its_handles_say_so():
                 await asyncio.wait_for(late(), 30)
 
     asyncio.run(use_late())
+
+
+@cached_only
+def test_the_loser_of_two_answers_does_not_answer_the_next_question(lab):
+    lab.wait(run_id := lab.start("return [await perdure.ask('Staging?'), await perdure.ask('Production?')]"))
+
+    async def answer_late(client):
+        send = client._backend.sdk.answer
+
+        async def after_another(*arguments):
+            await asyncio.to_thread(lab.call, run_id, "answer", value={2: "a", 10: "b"})
+            return await send(*arguments)
+
+        client._backend.sdk.answer = after_another
+        await client.run(run_id).answer("late")
+
+    with pytest.raises(Refused):
+        lab.client(answer_late)
+    until(lambda: [question["question"] for question in lab.status(run_id).questions] == ["Production?"])
+
+
+@cached_only
+def test_a_pause_holds_after_an_unpause_that_was_still_on_its_way(lab):
+    lab.wait(run_id := lab.start("await agent('a')", max_cost=0))
+
+    async def unpause_then_pause(client):
+        os.kill(worker := lab.pid("worker"), signal.SIGSTOP)
+        asyncio.get_running_loop().call_later(0.5, os.kill, worker, signal.SIGCONT)
+        await client._backend.sdk.signal(run_id, "unpause", {"max_cost": 5})
+        await client.run(run_id).pause()
+
+    lab.model.answer = lab.model.hold
+    lab.client(unpause_then_pause)
+
+    def reasons():
+        return [event.get("cause") for event in lab.call(run_id, "history").events if "paused" in event["type"]]
+
+    until(lambda: reasons() == ["max_cost", None, "paused"])
+
+
+@cached_only
+def test_a_pause_waits_for_a_run_that_is_still_being_prepared(lab, monkeypatch):
+    prepared, make_plan = threading.Event(), planner.make_plan
+    monkeypatch.setattr(planner, "make_plan", lambda *given: prepared.wait(30) and make_plan(*given))
+
+    async def act(start):
+        handle = await start("await perdure.ask('?')")
+        asyncio.get_running_loop().call_later(1, prepared.set)
+        async with await Client.connect() as client:
+            await client.run(handle.id).pause()
+        status = (await handle.query("status"))["status"]
+        await handle.terminate()
+        return status
+
+    assert own_worker(lab, act) == "paused"
+
+
+@cached_only
+def test_a_restart_outlasts_a_stop_and_a_resume(lab):
+    def slow(request):
+        lab.model.hold(request)
+        return use("Bash", command="true")
+
+    lab.model.answer = turns(slow, say("the old conversation"))
+    run_id = lab.start("return await agent('a')")
+    until(lambda: lab.model.requests)
+    lab.call(run_id, "pause")
+    lab.model.release.set()
+    until(lambda: lab.status(run_id).calls.queued)
+    lab.call(run_id, "restart", call=1)
+    lab.model.answer = turns(say("a new one"), say("the old conversation"))
+    assert lab.resume(lab.call(run_id, "stop")).result == "a new one"

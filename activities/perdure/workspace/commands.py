@@ -1,15 +1,13 @@
 """`perdure.exec`: one command, recorded, with no model."""
 
-from collections.abc import Sequence
-
+from perdure.common.text import one_line
 from perdure.common.values import JsonObject
-from perdure.model.calls import Argv, CallFailed, ExecTask
-from perdure.model.entries import CommandFinished, CommandStarted, Entry, Resumed
+from perdure.model.calls import OUTCOME_UNKNOWN, Argv, CallFailed, ExecTask, command_in_words
+from perdure.model.entries import CommandFinished, CommandStarted, unreported_command
 from perdure.store.record import CallRecord
 from perdure.workspace.sandbox.shell import Shell
 
 _KEPT_BYTES = 4 << 20
-_OUTCOME_UNKNOWN = "outcome_unknown"
 
 
 async def run_command(shell: Shell, argv: Argv, timeout: float, keep: int = _KEPT_BYTES) -> JsonObject:
@@ -34,24 +32,21 @@ async def run_command(shell: Shell, argv: Argv, timeout: float, keep: int = _KEP
 async def execute(task: ExecTask, shell: Shell, record: CallRecord) -> JsonObject:
     if finished := record.latest(CommandFinished):
         return finished.result
-    if not task.repeatable and _was_cut_off_unreported(record.entries):
+    if not task.repeatable and unreported_command(record.entries):
         raise CallFailed(
-            _OUTCOME_UNKNOWN,
-            "This command was cut off by a stop or a crash, so its outcome is unknown. Check what it did: "
-            "the next resume runs it again. If running it twice is harmless, mark it repeatable.",
+            OUTCOME_UNKNOWN,
+            "This command was cut off by a stop or a crash, so its outcome is unknown. Check what it did, and "
+            "any other that was cut off: the next resume runs them again. If that is harmless, mark them repeatable.",
         )
-    await record.begin(CommandStarted(task.argv, writes=True))
+    await record.begin(CommandStarted(task.argv, writes=True, repeatable=task.repeatable))
     result = await run_command(shell, task.argv, task.timeout_seconds)
     record.add(CommandFinished(result))
     await record.flush()
     return result
 
 
-def _was_cut_off_unreported(entries: Sequence[Entry]) -> bool:
-    """Whether the command has started before, and no run's script has been told since that its outcome is unknown."""
-    for entry in reversed(entries):
-        if isinstance(entry, CommandStarted):
-            return True
-        if isinstance(entry, Resumed) and entry.failure_code == _OUTCOME_UNKNOWN:
-            return False
-    return False
+def cut_off_warnings(record: CallRecord) -> tuple[str, ...]:
+    """Names the call's command if it is being cancelled with no result, and is not safe to repeat."""
+    if (started := unreported_command(record.own_entries)) is None or started.repeatable:
+        return ()
+    return (f"This command was cut off, so its outcome is unknown: {one_line(command_in_words(started.argv), 200)}",)

@@ -11,7 +11,7 @@ from perdure.client.reading.details import call_detail
 from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused, Unreachable
-from perdure.common.values import Json, digest
+from perdure.common.values import Json, decode, digest, encode
 from perdure.model.events import CallEnded, CallRestarted, Event, RunPaused, RunUnpaused
 from perdure.model.summary import Summary
 from perdure.store import events, ledger, runs
@@ -28,6 +28,7 @@ class Steering:
     def __init__(self, backend: Backend, run_id: str, row: RunRow | None) -> None:
         self._backend, self._store, self._id, self._row = backend, backend.store, run_id, row
         self._reader = Reader(backend, row) if row else ForeignReader(backend, run_id)
+        self._open_questions: list[int] = []
 
     async def stop(self, *, force: bool) -> Summary:
         if self._row and self._backend.is_own_server(self._row.location) and self._backend.is_down:
@@ -63,16 +64,26 @@ class Steering:
         return summary
 
     async def require_open(self) -> None:
+        """Raises Refused unless the run is open here, and makes sure that a worker is there for it."""
         if (summary := await self.locate()).has_ended:
             raise Refused(
                 f"{self._id} has ended: it is {summary.status}. To continue from it: perdure resume {self._id}"
             )
+        self._open_questions = [question["id"] for question in summary.questions]
         await workers.wake(self._backend, self._id)
 
     async def pause(self) -> None:
-        cursor, status = await self._position()
-        if status != "paused":
-            await self._signal("pause", None, cursor, lambda event: isinstance(event, RunPaused))
+        cursor, was_paused = await self._position()
+        await self._backend.sdk.signal(self._id, "pause", None)  # also to a paused run: an unpause may be on its way
+        if self._row is None:
+            await self._confirm_by_query("pause", lambda summary: summary.status == "paused")
+            return
+        if was_paused:  # which gives no event, unless an unpause came first
+            is_paused = (await self._confirm_by_query("pause", lambda _: True)).status == "paused"
+            cursor, is_stored = await self._position()
+            if is_stored or not is_paused:
+                return
+        await self._confirm("pause", self._row, cursor, lambda event: isinstance(event, RunPaused))
 
     async def unpause(self, max_cost: float | None) -> None:
         most = (await self._store.read(runs.plan_of, self._row.key)).cost_ceiling if self._row else None
@@ -88,12 +99,18 @@ class Steering:
             if not (isinstance(event, CallEnded) and event.call == number):
                 return False
             # A run that began without the plan flag CONFIRM_ANSWERS can acknowledge an answer and then drop it.
-            if event.answer is None or digest(event.answer["value"]) != digest(value):
+            if event.answer is None or digest(event.answer["value"]) != digest(decode(encode(value), object)):
                 raise Refused(f"Question {number} was answered or closed by someone else first.")
             return True
 
+        # Left open, the choice would be made when the answer arrives, and could fall on a question that nobody has seen.
+        if question is None and len(self._open_questions) != 1:
+            which = f"Say which question, with --question. Open: {', '.join(map(str, self._open_questions))}."
+            raise Refused(which if self._open_questions else "No question is open.")
         cursor, _ = await self._position()
-        number = await self._backend.sdk.answer(self._id, value, question)
+        number = await self._backend.sdk.answer(
+            self._id, value, self._open_questions[0] if question is None else question
+        )
         if self._row:
             await self._confirm("answer", self._row, cursor, took_effect)
 
@@ -117,21 +134,31 @@ class Steering:
             )
         await self._signal(signal, {"call": call}, cursor, took_effect)
 
-    async def _position(self) -> tuple[int, str]:
-        """Returns the number of the run's latest stored event, and its status as of that event."""
+    async def _position(self) -> tuple[int, bool]:
+        """Returns the number of the run's latest stored event, and whether the run was paused as of that event."""
         if self._row is None:
-            return 0, (await self._reader.check()).status
+            return 0, False
         fold = await self._store.read(events.fold, self._row.key)
-        return fold.seq, fold.head.status
+        return fold.seq, fold.head.status == "paused"
 
     async def _signal(self, name: str, details: Json, cursor: int, took_effect: Callable[[Event], bool]) -> None:
         await self._backend.sdk.signal(self._id, name, details)
         if self._row:
-            return await self._confirm(name, self._row, cursor, took_effect)
-        summary = await self._reader.check()  # Temporal answers a query only after the signals before it
-        if summary.has_ended or (name == "pause" and summary.status != "paused"):
-            raise Refused(f"The {name} did not take effect: {self._id} is {summary.status}.")
-        return None
+            await self._confirm(name, self._row, cursor, took_effect)
+        else:
+            await self._confirm_by_query(name, lambda _: True)
+
+    async def _confirm_by_query(self, name: str, took_effect: Callable[[Summary], bool]) -> Summary:
+        """Asks the workflow itself, which answers a query only after it has received the signals before it."""
+        workflow = ForeignReader(self._backend, self._id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while not (summary := await workflow.check()).has_ended:
+                    if took_effect(summary):
+                        return summary
+                    await asyncio.sleep(10 * _POLL_SECONDS)
+                raise self._ended_before(name, summary)
+        raise self._not_yet(name, None)
 
     async def _confirm(self, name: str, row: RunRow, cursor: int, took_effect: Callable[[Event], bool]) -> None:
         """Waits for an event after `cursor` that shows the operation's effect."""
@@ -144,14 +171,18 @@ class Steering:
                 if any(map(took_effect, page)):
                     return
                 cursor = page[-1].seq
-            if summary and summary.has_ended:
-                raise Refused(f"{self._id} ended before the {name} took effect: it is {summary.status}.")
             if summary:
-                raise Unreachable(
-                    f"The {name} was sent, but {self._id} has not acted on it in {PATIENCE_SECONDS} s. "
-                    f"It will when a worker next runs it. {summary.reason or 'See: perdure doctor'}"
-                )
+                raise self._ended_before(name, summary) if summary.has_ended else self._not_yet(name, summary.reason)
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _ended_before(self, name: str, summary: Summary) -> Refused:
+        return Refused(f"{self._id} ended before the {name} took effect: it is {summary.status}.")
+
+    def _not_yet(self, name: str, reason: str | None) -> Unreachable:
+        return Unreachable(
+            f"The {name} was sent, but {self._id} has not acted on it in {PATIENCE_SECONDS} s. "
+            f"It will when a worker next runs it. {reason or 'See: perdure doctor'}"
+        )
 
     async def _cancel_if_still_open(self, summary: Summary) -> None:
         """Cancels a run that was recorded as stopped from a shell with another Temporal, but is open in its own."""

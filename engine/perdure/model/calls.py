@@ -13,6 +13,7 @@ Argv = tuple[str, ...]
 CallKind = Literal["agent", "exec", "merge"]
 """The kinds of call that run on a worker. Each has a task class below, and an activity named after it."""
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
+OUTCOME_UNKNOWN = "outcome_unknown"
 EndStatus = Literal["succeeded", "failed", "cancelled", "skipped"]
 
 

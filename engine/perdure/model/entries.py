@@ -77,8 +77,8 @@ class StubAnswered(_Entry, frozen=True, tag="stub"):
 class Resumed(_Entry, frozen=True, tag="resumed"):
     """Marks that the entries before this one were copied from a call of an earlier run."""
 
-    failure_code: str | None = None
-    """The code of the failure that the earlier run's script received for the call, if any."""
+    was_reported: bool = False
+    """For a command that was cut off, whether a run has since reported that its outcome is unknown."""
 
 
 class Restarted(_Entry, frozen=True, tag="restarted"):
@@ -101,6 +101,7 @@ class TreeSaved(_Entry, frozen=True, tag="tree_saved"):
 class CommandStarted(_Entry, frozen=True, tag="command_started"):
     argv: Argv
     writes: bool
+    repeatable: bool = False
 
 
 class CommandFinished(_Entry, frozen=True, tag="command_finished"):
@@ -158,3 +159,13 @@ def may_have_written(entries: Sequence[Entry]) -> bool:
     """Whether the entries record anything that can change files."""
     kinds = ToolStarted, CommandStarted, MergeStarted, Restarted
     return any(isinstance(entry, kinds) and entry.writes for entry in entries)
+
+
+def unreported_command(entries: Sequence[Entry]) -> CommandStarted | None:
+    """Returns the command that has started and has no result, unless a run has reported that since."""
+    for entry in reversed(entries):
+        if isinstance(entry, CommandStarted):
+            return entry
+        if isinstance(entry, CommandFinished) or (isinstance(entry, Resumed) and entry.was_reported):
+            break
+    return None

@@ -13,9 +13,8 @@ import msgspec
 
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import Call, CallId, Outcome, Usage
-from perdure.model.entries import Entry, Restarted, Resumed
-from perdure.model.events import CallEnded
-from perdure.store import events, ledger
+from perdure.model.entries import Entry, Restarted, Resumed, unreported_command
+from perdure.store import continuation, ledger
 from perdure.store.connection import Connection
 from perdure.store.spending import NANO, Amount, Quote, allot
 
@@ -237,10 +236,10 @@ def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> 
 
 
 def _continue(connection: Connection, call_id: CallId, earlier: CallId) -> list[Entry]:
-    ends = [
-        event for event in events.of_call(connection, earlier.run_key, earlier.number) if isinstance(event, CallEnded)
-    ]
-    resumed = Resumed(ends[0].failure.code if ends and ends[0].failure else None)
-    entries = [*transcript_of(connection, earlier), resumed]
+    entries = transcript_of(connection, earlier)
+    if earlier.number in continuation.pending_restarts(connection, earlier.run_key):
+        entries.append(Restarted(writes=False))
+    is_cut_off = unreported_command(entries) is not None
+    entries.append(Resumed(is_cut_off and continuation.was_reported(connection, earlier, call_id.run_key)))
     append(connection, Lease(call_id, 1), Addition(0, entries))
     return entries

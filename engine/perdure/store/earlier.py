@@ -1,9 +1,11 @@
 """Reads the results that a resumed run can reuse from earlier runs. It needs nothing from Temporal."""
 
+import msgspec
+
 from perdure.common.values import decode
 from perdure.model.calls import CallId, Earlier, Outcome
 from perdure.model.events import CallEnded, CallQueued, TimerFired
-from perdure.store import events, runs
+from perdure.store import continuation, events, runs
 from perdure.store.connection import Connection
 
 
@@ -36,11 +38,14 @@ class _Reader:
         """Returns the identity and outcome of each call that a worker started."""
         if run_key not in self._rows:
             query = "SELECT number, identity, outcome FROM calls WHERE run_key = ? ORDER BY number"
-            self._rows[run_key] = {
+            self._rows[run_key] = rows = {
                 number: (identity, decode(outcome, Outcome) if outcome else None)
                 for number, identity, outcome in self._connection.rows(query, run_key)
                 if identity
             }
+            for number in continuation.pending_restarts(self._connection, run_key) & rows.keys():
+                identity, outcome = rows[number]  # which is of the attempt that was thrown away
+                rows[number] = identity, outcome and msgspec.structs.replace(outcome, status="cancelled")
         return self._rows[run_key]
 
     def records(self, run_key: str) -> tuple[list[Earlier], dict[int, CallQueued]]:

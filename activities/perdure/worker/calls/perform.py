@@ -17,7 +17,7 @@ from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
-from perdure.workspace.commands import execute
+from perdure.workspace.commands import cut_off_warnings, execute
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.isolation import save_isolated
 from perdure.workspace.run_workspace import failing_as
@@ -70,6 +70,8 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
             changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
         else:
             changes = {"wrote": may_have_written(record.own_entries)}
+        if outcome.status == "cancelled" and (cut_off := cut_off_warnings(record)):
+            changes["warnings"] = cut_off
         if record.latest(MergeLanding):
             branches, warnings = await run.merges.publish()
             changes |= {"branches": branches, "warnings": outcome.warnings + warnings}

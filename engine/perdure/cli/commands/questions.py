@@ -26,8 +26,9 @@ async def answer(run: str, value: str, question: int | None, as_json: bool) -> N
     VALUE is JSON, plain text, or yes or no.
     """
     handle = (await connect()).run(run)
-    asked = next((each for each in (await handle.status()).questions if question in (None, each["id"])), None)
-    summary = await handle.answer(value_for(value, asked), question=question)
+    matching = [each for each in (await handle.status()).questions if question in (None, each["id"])]
+    asked = matching[0] if len(matching) == 1 else None
+    summary = await handle.answer(value_for(value, asked), question=asked["id"] if asked else question)
     if as_json:
         show_json(summary)
     else:

@@ -146,7 +146,9 @@ class Watch(App[None]):
                 return "Paused. What is in flight will finish."
             limit = None
             if "--max-cost" in (summary.reason or ""):
-                if not (typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new spending limit, in dollars:"))):
+                if not (
+                    typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new spending limit, in dollars:"))
+                ):
                     return None
                 try:
                     limit = float(typed.removeprefix("$"))
@@ -169,7 +171,9 @@ class Watch(App[None]):
         self._steer_call(RunHandle.skip, "Skip {}? The script gets null for it.", "Skipped {}.")
 
     def action_restart(self) -> None:
-        self._steer_call(RunHandle.restart, "Restart {} from the beginning? Its changes to files stay.", "Restarted {}.")
+        self._steer_call(
+            RunHandle.restart, "Restart {} from the beginning? Its changes to files stay.", "Restarted {}."
+        )
 
     def action_answer(self) -> None:
         call = self.page.chosen_call()
