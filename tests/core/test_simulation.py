@@ -48,6 +48,7 @@ def play_with_mishaps(plan, seed):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.ci_only
 def test_every_prefix_of_every_order_rebuilds_the_same_run(name):
     plan, endings = plan_for(SCRIPTS[name], concurrency=2), set()
     for seed in range(ORDERS):

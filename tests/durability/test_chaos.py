@@ -1,11 +1,14 @@
 import os
 
+import pytest
+
 from support.chaos import LANES, run_chaos
 from support.lab import Folder
 
 KILLS = int(os.environ.get("CHAOS_KILLS") or 12)
 
 
+@pytest.mark.ci_only
 def test_kills_in_mid_call_change_nothing(own_lab, tmp_path):
     calm = run_chaos(own_lab, rounds=1)
     own_lab.workspace = Folder(tmp_path / "stormy")

@@ -72,6 +72,7 @@ def test_a_command_dies_with_its_worker_and_is_not_repeated(lab, permissions):
     assert (lab.workspace.read("log"), [request.turn for request in lab.model.requests]) == ("once\n", [0, 1])
 
 
+@pytest.mark.ci_only
 def test_another_worker_takes_over_when_a_lease_has_run_out(own_lab):
     lab = own_lab
     lab.model.answer = turns(use("Bash", command="echo once >> log"), lab.model.hold)
@@ -103,6 +104,7 @@ def test_a_locked_store_makes_a_run_wait(lab):
 
 
 @cached_only
+@pytest.mark.ci_only
 def test_thirty_frozen_seconds_restart_no_call(lab):
     duration = f"34.{os.getpid()}"
     command = turns(use("Bash", command=f"sleep {duration}; echo finished", timeout=20_000), echo)

@@ -3,6 +3,8 @@ import socket
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from support.lab import cached_only, script, until
 from support.model import fail, say
 
@@ -10,6 +12,7 @@ STORM_SECONDS = int(os.environ.get("STORM_SECONDS") or 12)
 
 
 @cached_only
+@pytest.mark.ci_only
 def test_three_hundred_agents_wait_out_a_storm_together(lab):
     model = lab.model
 

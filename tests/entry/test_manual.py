@@ -307,6 +307,7 @@ def test_the_containers(lab, shell):
         assert '"headline"' in shell(text, ROOT, docker=docker)
 
 
+@pytest.mark.ci_only
 def test_the_benchmark(shell):
     """npm, unshare and ip are stand-ins. The benchmark's shortest workload is run, once, without the peer."""
     python = f"""[ "$2" = --peer ]; exec {shlex.quote(sys.executable)} "$1" one --rounds 1"""

@@ -36,7 +36,7 @@ def test_a_refused_start_leaves_its_id_free(lab):
 
 
 def test_the_typed_options_are_the_real_ones():
-    assert RunOptions.__annotations__.keys() == {*Options.__annotations__, *SOURCE_FIELDS, "args"}
+    assert RunOptions.__annotations__.keys() == {*vars(Options()), *SOURCE_FIELDS, "args"}
 
 
 def test_a_type_checker_sees_the_client(tmp_path):

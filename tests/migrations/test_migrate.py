@@ -16,6 +16,7 @@ MODULES = int(os.environ.get("MIGRATED_MODULES") or 24)
 
 @cached_only
 @pytest.mark.timeout(1800)
+@pytest.mark.ci_only
 def test_a_migration_killed_five_times_delivers_each_change_once(lab):
     migrate_through_kills(lab, MODULES, concurrency=4 if MODULES < 100 else 16)
 

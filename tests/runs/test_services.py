@@ -65,6 +65,7 @@ def test_other_credentials_are_taken_only_when_nothing_is_running(own_lab):
     assert [request.key for request in lab.model.requests] == [KEY, other["ANTHROPIC_API_KEY"]]
 
 
+@pytest.mark.ci_only
 def test_services_that_nobody_asked_for_exit_when_idle(own_lab):
     own_lab.model.answer = own_lab.model.hold
     run_id = own_lab.start("await agent('a')")

@@ -214,6 +214,7 @@ def test_an_endless_loop_or_a_memory_hog_fails_only_its_own_run(lab):
 
 
 @cached_only
+@pytest.mark.ci_only
 def test_many_slow_steps_stick_neither_a_run_nor_its_replay(lab):
     """Each passes the SDK's deadlock timeout, and together they pass the workflow task's."""
     body = """

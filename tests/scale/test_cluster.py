@@ -100,6 +100,7 @@ def test_sigterm_lets_the_turn_in_flight_finish_and_hands_the_call_on(cluster):
     )
 
 
+@pytest.mark.ci_only
 def test_a_worker_keeps_to_its_ceiling_also_for_a_run_that_another_admitted(cluster):
     lab = cluster
     [generous] = add_workers(lab, 1, "--network", "--max-cost", "9", "--workspace", str(lab.workspace.path))

@@ -13,7 +13,7 @@ from itertools import pairwise
 import psutil
 
 from perdure.model.calls import CallId
-from perdure.model.entries import ModelReply
+from perdure.model.entries import ModelReply, ToolResult
 from perdure.settings.config import Config
 from perdure.store import calls, runs
 from perdure.store.database import Store
@@ -129,4 +129,6 @@ def _audit(lab, run_id, report, call_count):
             answered.add(question)
     assert len(answered) == len(recorded) == len(asked)
     report.requests = len(lab.model.requests)
-    report.unknown_outcomes = sum("outcome is unknown" in str(entry.get("content")) for entry in entries)
+    report.unknown_outcomes = sum(
+        "outcome is unknown" in str(entry.content) for entry in entries if isinstance(entry, ToolResult)
+    )
