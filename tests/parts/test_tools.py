@@ -17,7 +17,8 @@ from perdure.tools.read_tracker import ReadTracker
 from perdure.tools.tool import ToolContext, ToolError
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.files import Files
-from perdure.workspace.sandbox.shell import Shell, working_sandbox
+from perdure.workspace.sandbox.probe import working_sandbox
+from perdure.workspace.sandbox.shell import Shell
 
 
 @pytest.fixture(params=["sandboxed", "full access"])

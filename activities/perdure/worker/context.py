@@ -32,7 +32,8 @@ from perdure.worker.run_slots import RunSlot
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.merges import MergeQueue
 from perdure.workspace.run_workspace import RunWorkspace
-from perdure.workspace.sandbox.shell import Sandbox, working_sandbox
+from perdure.workspace.sandbox.launcher import Sandbox
+from perdure.workspace.sandbox.probe import working_sandbox
 from perdure.workspace.worktrees import Worktrees
 
 _CACHED_RUNS = 200

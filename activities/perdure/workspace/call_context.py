@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.workspace.sandbox.shell import Sandbox
+from perdure.workspace.sandbox.launcher import Sandbox
 
 
 @dataclass(frozen=True)

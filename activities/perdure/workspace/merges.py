@@ -173,7 +173,7 @@ class MergeQueue:
         try:
             await in_thread(workspace.make, tree, top.commit, top.commit)
             await self._worktrees.set_up(tree, spec.setup, context)
-            shell = await workspace.shell(context, tree, keeps_installs=bool(spec.setup))
+            shell = await workspace.shell(context, tree)
             return await run_command(shell, task.check, task.timeout_seconds, _KEPT_BYTES)
         except CallFailed as error:
             if error.failure.code != "setup_failed":

@@ -1,10 +1,8 @@
 """Where one run's calls work: its workspace and its worktrees, each with bounds and a shell."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -15,12 +13,9 @@ from perdure.settings.home import WorkerPaths
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.repository import GitError, Repository
 from perdure.workspace.git.trees import Tree, remove_folder
-from perdure.workspace.sandbox.bounds import Bounds
-from perdure.workspace.sandbox.git_guard import GitGuard
-from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_for, temp_folder
+from perdure.workspace.sandbox.policy import temp_folder
 from perdure.workspace.sandbox.shell import Shell
-
-_DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
+from perdure.workspace.shells import Shells
 
 
 @contextmanager
@@ -39,7 +34,7 @@ class RunWorkspace:
         self.plan, self.paths = plan, paths
         self.trees_folder = paths.trees / plan.chain
         self.conversations_folder = paths.conversations / plan.chain
-        self._in_workspace: dict[tuple[bool, tuple[Path, ...]], tuple[Bounds, GitGuard]] = {}
+        self._shells = Shells(plan, paths)
 
     @cached_property
     def _found_repository(self) -> Repository | None:
@@ -57,33 +52,16 @@ class RunWorkspace:
             raise CallFailed("no_repository", f"{self.plan.options.workspace} had no commit when the run began.")
         return self.plan.checkout.base_commit
 
-    async def shell(
-        self, context: CallContext, tree: Tree | None, *, read_only: bool = False, keeps_installs: bool = False
-    ) -> Shell:
+    async def shell(self, context: CallContext, tree: Tree | None, *, read_only: bool = False) -> Shell:
         if not Path(workspace := self.plan.options.workspace).is_dir():
             raise CallFailed("no_workspace", f"The workspace {workspace} is gone. Restore it, and resume.")
 
-        def build() -> tuple[Bounds, GitGuard]:
-            view = TreeView(tree, self._borrowed_by(tree), keeps_installs) if tree else None
-            has_sandbox = context.sandbox is not None
-            paths = replace(self.paths, private=(*self.paths.private, *context.logins))
-            bounds = bounds_for(
-                self.plan, paths, self._found_repository, view, read_only=read_only, has_sandbox=has_sandbox
+        if tree is None:
+            return await self._shells.in_workspace(context, self._found_repository, read_only=read_only)
+        with failing_as("worktree_failed"):
+            return await self._shells.in_tree(
+                context, tree, await in_thread(lambda: self._ignored), read_only=read_only
             )
-            guard = GitGuard(bounds, self._found_repository if bounds.confined and not (tree or read_only) else None)
-            guard.sweep()
-            return bounds, guard
-
-        if tree:
-            with failing_as("worktree_failed"):
-                bounds, guard = await in_thread(build)
-        else:
-            key = read_only, context.logins  # unpause can bring a new login folder to hide
-            built = self._in_workspace.get(key) or await in_thread(build)
-            bounds, guard = self._in_workspace.setdefault(key, built)
-        # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
-        extra = {"PYTHONDONTWRITEBYTECODE": "1"} if tree else {}
-        return Shell(context.sandbox, bounds, environment_for(self.plan, bounds, {**extra, **context.granted}), guard)
 
     def tree(self, name: str) -> Tree:
         return Tree(self.repository, self.trees_folder / name)
@@ -139,23 +117,3 @@ class RunWorkspace:
         ignored = {PurePosixPath(name) for name in self._ignored if name}
         files = [PurePosixPath(name) for name in named if name and not name.endswith("/") and "\n" not in name]
         return [str(file) for file in files if not ignored.isdisjoint((file, *file.parents))]
-
-    def _borrowed_by(self, tree: Tree) -> tuple[str, ...]:
-        """Returns the checkout's dependency folders, and creates mount points for them in the worktree.
-
-        Build output is left out, because tests would then run it instead of the worktree's code.
-        """
-        root, folders = self.repository.root, []
-        for name in (name.rstrip("/") for name in self._ignored if name.endswith("/")):
-            is_dependency = (
-                Path(name).name in _DEPENDENCY_FOLDERS
-                or name.endswith(".egg-info")
-                or (root / name / "pyvenv.cfg").exists()
-            )
-            # A link, on either side, could lead anywhere.
-            is_plain = all(os.path.realpath(path) == str(path) for path in (root / name, tree.path / name))
-            if is_dependency and is_plain and (root / name).is_dir() and (tree.path / name).parent.is_dir():
-                with suppress(FileExistsError):
-                    (tree.path / name).mkdir(exist_ok=True)
-                    folders.append(name)
-        return tuple(folders)

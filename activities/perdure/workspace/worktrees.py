@@ -47,11 +47,11 @@ class Worktrees:
         """Returns a shell in the worktree, or in the workspace if `spec` is None."""
         with failing_as("worktree_failed"):
             tree = await self.open(spec, context) if spec else None
-        return await self.workspace.shell(context, tree, read_only=read_only, keeps_installs=bool(spec and spec.setup))
+        return await self.workspace.shell(context, tree, read_only=read_only)
 
     async def set_up(self, tree: Tree, setup: Argv | None, context: CallContext) -> None:
         if setup:
-            shell = await self.workspace.shell(context, tree, keeps_installs=True)
+            shell = await self.workspace.shell(context, tree)
             if (finished := await shell.run(setup, timeout=_SETUP_SECONDS, keep=2000)).exit_code:
                 said = f"{finished.stdout}\n{finished.stderr}".strip()
                 raise CallFailed("setup_failed", f"{command_in_words(setup)} exited with {finished.exit_code}: {said}")

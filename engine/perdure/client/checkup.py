@@ -15,7 +15,7 @@ from perdure.settings.programs import RIPGREP, TEMPORAL
 from perdure.store import runs, tickets
 from perdure.store.sqlite import DAMAGE_REMEDY, is_damaged
 from perdure.workspace.git.repository import GitError, run_git
-from perdure.workspace.sandbox.shell import working_sandbox
+from perdure.workspace.sandbox.probe import working_sandbox
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from perdure.settings.credentials import other_provider_variables
 from perdure.settings.programs import RIPGREP
 from perdure.store import tickets
 from perdure.store.connection import Connection
-from perdure.workspace.sandbox.shell import sandbox_program
+from perdure.workspace.sandbox.launcher import sandbox_program
 
 
 async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:

@@ -42,6 +42,12 @@ class Grants:
             "Allow runs that ask for the network.",
         ),
     )
+    allow_host: tuple[str, ...] = field(
+        default=(),
+        metadata=_described(
+            "names", "Let commands reach this HOST[:PORT], and no other.", "Allow runs that ask to reach this host."
+        ),
+    )
     allow_exec: bool = field(
         default=False,
         metadata=_described(
@@ -75,6 +81,7 @@ class GrantOptions(TypedDict, total=False):
 
     permissions: Permissions | None
     network: bool | None
+    allow_host: Iterable[str] | None
     allow_exec: bool | None
     writable: Iterable[AnyPath] | None
     env: Iterable[str] | None

@@ -21,7 +21,7 @@ from perdure.workspace.commands import cut_off_warnings, execute
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.isolation import save_isolated
 from perdure.workspace.run_workspace import failing_as
-from perdure.workspace.sandbox.policy import CAN_REMAP
+from perdure.workspace.sandbox.bounds import CAN_REMAP
 
 log = structlog.get_logger()
 

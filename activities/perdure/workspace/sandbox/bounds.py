@@ -4,13 +4,16 @@ import errno
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 Access = Literal["hidden", "read", "write", "scratch"]
 """What an agent may do with a path. `scratch` is readable, and writes to it are discarded when the command ends."""
+
+CAN_REMAP = sys.platform == "linux"
+"""Whether the sandbox can show one folder at another's path."""
 
 _MAX_LINKS = 40
 
@@ -37,7 +40,18 @@ class Rule:
 class Bounds:
     """An agent's access rules, with paths as the agent sees them. Of two rules for one path, the later wins."""
 
-    def __init__(self, cwd: Path, temp: Path, rules: Iterable[Rule], *, network: bool, confined: bool = True) -> None:
+    def __init__(
+        self,
+        cwd: Path,
+        temp: Path,
+        rules: Iterable[Rule],
+        *,
+        network: bool,
+        confined: bool = True,
+        hosts: Sequence[str] = (),
+    ) -> None:
+        self.hosts = hosts
+        """What `--allow-host` opens to commands that have no other network, each as HOST or HOST:PORT."""
         self.cwd, self.temp, self.network, self.confined = cwd, temp, network, confined
         everything = Rule(Path("/"), "read" if confined else "write")
         self._rules = {_spelling(rule.path): rule for rule in (everything, *rules)}

@@ -7,9 +7,9 @@ from perdure.workspace.sandbox.bounds import Bounds, Rule
 _OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
 
 
-def arguments(bounds: Bounds, *, has_overlays: bool) -> list[str]:
+def arguments(bounds: Bounds, *, has_overlays: bool, share_network: bool) -> list[str]:
     given = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-    given += ["--share-net"] if bounds.network else []
+    given += ["--share-net"] if bounds.network or share_network else []
     if not bounds.confined:  # the sandbox only mounts a worktree at the checkout's path
         given = ["--die-with-parent"]
     sealed: list[str] = []

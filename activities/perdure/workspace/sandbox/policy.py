@@ -1,7 +1,6 @@
 """Turns a run's grants into bounds and an environment for its agents."""
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,8 @@ from perdure.settings.providers import KEY_VARIABLES, LOGIN_FOLDER_VARIABLES
 from perdure.workspace.git.controls import trusted_paths
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.trees import Tree
-from perdure.workspace.sandbox.bounds import Access, Bounds, Rule
-
-CAN_REMAP = sys.platform == "linux"
-"""Whether the sandbox can show one folder at another's path."""
+from perdure.workspace.sandbox.bounds import CAN_REMAP, Access, Bounds, Rule
+from perdure.workspace.sandbox.tree_rules import tree_rules
 
 _SECRETS_IN_HOME = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".pgpass"),
@@ -52,8 +49,6 @@ class TreeView:
     tree: Tree
     borrowed: tuple[str, ...]
     """The checkout's folders that are mounted on top of the worktree."""
-    keeps_installs: bool
-    """Whether writes to the borrowed folders persist between commands, as a `setup` needs."""
 
 
 def temp_folder(plan: Plan, paths: WorkerPaths) -> Path:
@@ -94,7 +89,13 @@ def bounds_for(
     rules += _tree_rules(view, access, _BORROWED_OBJECTS) if view else _workspace_rules(workspace, repository, access)
     rules += [Rule(path, "hidden") for path in _secrets(paths)]
     rules += _mcp_config_rules(plan, repository, view)
-    return Bounds(workspace, seen_temp, rules, network=options.network or options.permissions == "full-access")
+    return Bounds(
+        workspace,
+        seen_temp,
+        rules,
+        network=options.network or options.permissions == "full-access",
+        hosts=options.allow_host,
+    )
 
 
 def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
@@ -120,18 +121,9 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
 
 
 def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
-    """Returns rules that mount a worktree at the checkout's path, so editable installs and links lead into it."""
-    tree = view.tree
-    root = tree.origin.root if CAN_REMAP else tree.path
-    rules = [Rule(root, access, tree.path)]
-    rules += [Rule(root / path.relative_to(tree.path), "read", path) for path in tree.trusted_paths()]
-    if CAN_REMAP:
-        # That mount hides the git objects that the worktree borrows, so they are mounted elsewhere.
-        rules.append(Rule(objects, "read", tree.origin.common_dir / "objects"))
-        rules.append(Rule(root / ".git/objects/info/alternates", "read", tree.alternates_naming(objects)))
-        for name in view.borrowed:
-            layer = tree.folder / "layers" / digest(name) if view.keeps_installs else None
-            rules.append(Rule(root / name, "scratch", root / name, layer))
+    rules, root = tree_rules(view.tree, access, objects), view.tree.origin.root
+    for name in view.borrowed if CAN_REMAP else ():
+        rules.append(Rule(root / name, "scratch", root / name, view.tree.folder / "layers" / digest(name)))
     return rules
 
 

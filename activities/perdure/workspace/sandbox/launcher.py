@@ -1,0 +1,48 @@
+"""The operating system's sandbox program, and the command line that starts a command in it."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.common.errors import Refused
+from perdure.settings.programs import BUBBLEWRAP
+from perdure.workspace.sandbox import bubblewrap, seatbelt
+from perdure.workspace.sandbox.bounds import Bounds
+
+SEATBELT = Path("/usr/bin/sandbox-exec")
+
+
+def no_sandbox(cause: str) -> Refused:
+    return Refused(
+        f"Agents cannot be sandboxed here: {cause}\n"
+        "Fix that (perdure doctor checks it), or run without a sandbox: --permissions full-access"
+    )
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    program: Path
+    has_overlays: bool = False
+
+    @contextmanager
+    def wrapped(self, bounds: Bounds, argv: Sequence[str], *, share_network: bool = False) -> Iterator[list[str]]:
+        """Yields the command line that runs `argv` within the bounds. Leave the block only when the command has ended.
+
+        With `share_network`, the command stays in the network namespace in which it is started.
+        """
+        if sys.platform == "darwin":
+            yield [str(self.program), *seatbelt.arguments(bounds), *argv]
+        else:
+            given = bubblewrap.arguments(bounds, has_overlays=self.has_overlays, share_network=share_network)
+            yield [str(self.program), *given, *argv]
+
+
+async def sandbox_program() -> Path:
+    if sys.platform == "darwin":
+        return SEATBELT
+    try:
+        return await BUBBLEWRAP.ensure()
+    except Refused as error:
+        raise no_sandbox(str(error)) from None

@@ -1,0 +1,72 @@
+"""Builds the shells in which one run's commands work, in its workspace or in a worktree."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.common.threads import in_thread
+from perdure.model.plan import Plan
+from perdure.settings.home import WorkerPaths
+from perdure.workspace.call_context import CallContext
+from perdure.workspace.git.repository import Repository
+from perdure.workspace.git.trees import Tree
+from perdure.workspace.sandbox.bounds import Bounds
+from perdure.workspace.sandbox.git_guard import GitGuard
+from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_for
+from perdure.workspace.sandbox.shell import Shell
+
+_DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
+
+
+class Shells:
+    def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
+        self._plan, self._paths = plan, paths
+        self._in_workspace: dict[tuple[bool, tuple[Path, ...]], tuple[Bounds, GitGuard]] = {}
+
+    async def in_workspace(self, context: CallContext, repository: Repository | None, *, read_only: bool) -> Shell:
+        key = read_only, context.logins  # unpause can bring a new login folder to hide
+        built = self._in_workspace.get(key) or await in_thread(self._bounds, context, repository, None, read_only)
+        bounds, guard = self._in_workspace.setdefault(key, built)
+        return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, context.granted), guard)
+
+    async def in_tree(self, context: CallContext, tree: Tree, ignored: Sequence[str], *, read_only: bool) -> Shell:
+        """`ignored` lists what git ignores in the checkout."""
+        view = TreeView(tree, await in_thread(_borrowed_by, tree, ignored))
+        bounds, guard = await in_thread(self._bounds, context, tree.origin, view, read_only)
+        # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
+        variables = {"PYTHONDONTWRITEBYTECODE": "1", **context.granted}
+        return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, variables), guard)
+
+    def _bounds(
+        self, context: CallContext, repository: Repository | None, view: TreeView | None, read_only: bool
+    ) -> tuple[Bounds, GitGuard]:
+        paths = replace(self._paths, private=(*self._paths.private, *context.logins))
+        bounds = bounds_for(
+            self._plan, paths, repository, view, read_only=read_only, has_sandbox=context.sandbox is not None
+        )
+        guard = GitGuard(bounds, repository if bounds.confined and not (view or read_only) else None)
+        guard.sweep()
+        return bounds, guard
+
+
+def _borrowed_by(tree: Tree, ignored: Sequence[str]) -> tuple[str, ...]:
+    """Returns the checkout's dependency folders, and creates mount points for them in the worktree.
+
+    Build output is left out, because tests would then run it instead of the worktree's code.
+    """
+    root, folders = tree.origin.root, []
+    for name in (name.rstrip("/") for name in ignored if name.endswith("/")):
+        is_dependency = (
+            Path(name).name in _DEPENDENCY_FOLDERS
+            or name.endswith(".egg-info")
+            or (root / name / "pyvenv.cfg").exists()
+        )
+        # A link, on either side, could lead anywhere.
+        is_plain = all(os.path.realpath(path) == str(path) for path in (root / name, tree.path / name))
+        if is_dependency and is_plain and (root / name).is_dir() and (tree.path / name).parent.is_dir():
+            with suppress(FileExistsError):
+                (tree.path / name).mkdir(exist_ok=True)
+                folders.append(name)
+    return tuple(folders)
