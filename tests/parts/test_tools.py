@@ -162,7 +162,7 @@ def test_glob_and_grep_find_files_and_lines(tool, folder):
         }
     )
     assert tool("Glob", pattern="**/*.py") == "src/a.py\nsrc/deep/b.py"
-    assert tool("Glob", pattern=f"{folder.path}/src/*.py") == f"{folder.path}/src/a.py"
+    assert tool("Glob", pattern=f"{folder.path}/src/*.py") == "src/a.py"
     assert tool("Glob", pattern="*.rs", path="src") == "No files match."
     assert tool("Grep", pattern="-v", glob="*.py") == "src/a.py:2:-v here"
     assert tool("Grep", pattern="absent") == "No matches."
