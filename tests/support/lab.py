@@ -25,7 +25,7 @@ from support.model import KEY, Model
 
 PERDURE = str(Path(sys.executable).with_name("perdure"))
 # Read on import, before HOME is replaced, so that programs are fetched once for all the tests.
-_CACHE = str(platformdirs.user_cache_path())
+CACHE = str(platformdirs.user_cache_path())
 _PASSED_ON = {name: os.environ[name] for name in ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ}
 INSTALLER_VARIABLES = {
     name: value for name, value in os.environ.items() if not name.startswith(("ANTHROPIC_", "CLAUDE", "OPENAI_"))
@@ -44,7 +44,7 @@ def script(body, name="test", **meta):
 def scratch_environment(root):
     (root / "home").mkdir(parents=True, exist_ok=True)
     (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
-    places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDG_CACHE_HOME": _CACHE}
+    places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDGCACHE_HOME": CACHE}
     return {**_PASSED_ON, **places, "LANG": "C.UTF-8", "PERDURE_DRAIN": "0s"}
 
 
@@ -92,12 +92,13 @@ class Folder:
 
 
 class Lab:
-    def __init__(self, root, **variables):
+    def __init__(self, root, state="state", **variables):
         self.root, self.model = root, Model()
         self.env = (
             scratch_environment(root) | {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.model.url} | variables
         )
-        self.home = Home.open(root / "state")
+        self.env["PERDURE_HOME"] = str(root / state)
+        self.home = Home.open(root / state)
         self.workspace, self.since = Folder(root / "work space"), None
 
     def close(self):

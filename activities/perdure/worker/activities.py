@@ -36,6 +36,7 @@ from perdure.worker.context import WorkerContext
 from perdure.worker.inbox_notes import scheduled_note
 from perdure.worker.webhooks import deliver
 from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.trees import remove_folder
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -140,6 +141,7 @@ class Activities:
         key = closing.batch.run_key
         run = await self._worker.run_context(key)
         await in_thread(run.worktrees.workspace.tidy)
+        await in_thread(remove_folder, self._worker.paths.caches / run.plan.chain)
         await self._worker.store.write(write)
         await self._worker.forget(key)
 

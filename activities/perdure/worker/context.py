@@ -5,7 +5,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from perdure.agent.requester import Models
 from perdure.agent.runner import AgentRunner
 from perdure.common.errors import Refused
 from perdure.local.caller_variables import CallerVariables
+from perdure.local.state import read_services
 from perdure.model.plan import Plan
 from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.settings.config import NOTIFY_SECRET, Config, load_config
@@ -64,6 +65,8 @@ class WorkerContext:
         self.paths = home.paths(self.store.files)
         self._runs: OrderedDict[str, RunContext] = OrderedDict()
         self.variables = CallerVariables()
+        self.own_ports = self.store.ports
+        """The ports of the store and of Temporal."""
         self._provider = AnthropicProvider(self.config.api_key_command)
         self.models = Models(Prices(self.config.prices))
         self._sandbox: Sandbox | None = None
@@ -95,6 +98,12 @@ class WorkerContext:
         await asyncio.gather(
             self._provider.disconnect(), *(each.agents.servers.close() for each in self._runs.values())
         )
+
+    def note_temporal(self, address: str) -> None:
+        """Adds the ports of the Temporal that a worker connects to, with its UI and HTTP API if it is the local one."""
+        services, port = read_services(self.home), address.rpartition(":")[2]
+        local = astuple(services.ports) if services and services.ports else ()
+        self.own_ports = (*self.own_ports, *local, *([int(port)] if port.isdigit() else []))
 
     def servers_for(self, plan: Plan) -> Servers:
         return Servers(plan, partial(self.variables.all_for, plan))
@@ -133,11 +142,15 @@ class WorkerContext:
             needs_sandbox = plan.options.permissions != "full-access"
             if self._sandbox is None and (needs_sandbox or not self._sandbox_failed):
                 try:
-                    self._sandbox = await working_sandbox()
+                    self._sandbox = await working_sandbox(self.home.path)
                 except Refused:
                     self._sandbox_failed = True
                     if needs_sandbox:
                         raise
             return CallContext(
-                self._sandbox, self._ripgrep, self.variables.for_agents(plan), self.variables.logins(plan)
+                self._sandbox,
+                self._ripgrep,
+                self.variables.for_agents(plan),
+                self.variables.logins(plan),
+                self.own_ports,
             )

@@ -55,6 +55,7 @@ class Engine(SimplePlugin):
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
         if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
             config["client"] = Client(**{**settings, "data_converter": converter, "plugins": []})
+        self._context.note_temporal(config["client"].service_client.config.target_host)
         activities = Activities(self._context, LeasedCalls(self._context, config["client"]), self._policy)
         config["activities"] = [*config["activities"], *activities.all()]
 

@@ -17,3 +17,5 @@ class CallContext:
     """The values of the variables that `--env` names."""
     logins: tuple[Path, ...] = ()
     """The caller's login folders, which are hidden from agents."""
+    closed_ports: tuple[int, ...] = ()
+    """The ports of Temporal and the store, which commands may not reach without `--network`."""

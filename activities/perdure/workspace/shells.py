@@ -44,7 +44,13 @@ class Shells:
     ) -> tuple[Bounds, GitGuard]:
         paths = replace(self._paths, private=(*self._paths.private, *context.logins))
         bounds = bounds_for(
-            self._plan, paths, repository, view, read_only=read_only, has_sandbox=context.sandbox is not None
+            self._plan,
+            paths,
+            repository,
+            view,
+            read_only=read_only,
+            sandbox=context.sandbox,
+            closed_ports=context.closed_ports,
         )
         guard = GitGuard(bounds, repository if bounds.confined and not (view or read_only) else None)
         guard.sweep()

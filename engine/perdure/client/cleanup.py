@@ -33,7 +33,12 @@ async def collect_garbage(backend: Backend) -> Collected:
             async with await Clone(backend.home.checkouts / chain).lock().acquire(blocking=False):
                 await _collect(backend, chain, collected, is_cloned=True)
     for chain in sorted(
-        {path.name for folder in (paths.trees, paths.temp, paths.conversations) for path in folder.glob("*")} - cloned
+        {
+            path.name
+            for folder in (paths.trees, paths.temp, paths.conversations, paths.caches)
+            for path in folder.glob("*")
+        }
+        - cloned
     ):
         await _collect(backend, chain, collected, is_cloned=False)
     return collected
@@ -51,7 +56,13 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
         return
     folders = [
         folder
-        for folder in (paths.trees / chain, paths.temp / chain, paths.conversations / chain, clone.path)
+        for folder in (
+            paths.trees / chain,
+            paths.temp / chain,
+            paths.conversations / chain,
+            paths.caches / chain,
+            clone.path,
+        )
         if folder.exists()
     ]
     if rows:
@@ -60,7 +71,7 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])
-        for folder in (paths.temp, paths.conversations):
+        for folder in (paths.temp, paths.conversations, paths.caches):
             await in_thread(remove_folder, folder / chain)
     elif not ((paths.trees / chain).exists() or (paths.temp / chain).exists()):  # its run never began
         collected.warnings += filter(None, [await in_thread(clone.archive)])

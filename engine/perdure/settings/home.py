@@ -31,6 +31,8 @@ class WorkerPaths:
     temp: Path
     conversations: Path
     """The folder in which providers that are programs keep the state of unfinished calls."""
+    caches: Path
+    """What commands in a workspace write to the caches in the user's home."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Home:
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
 
     def paths(self, store_files: Sequence[Path]) -> WorkerPaths:
-        folders = (self.path / name for name in ("trees", "tmp", "conversations"))
+        folders = (self.path / name for name in ("trees", "tmp", "conversations", "caches"))
         return WorkerPaths((self.path, default_home(), *store_files), programs_folder(), *folders)
 
     def log_file(self, service: str) -> Path:

@@ -47,7 +47,7 @@ class Store:
 
     def __init__(self, url: str, *, on_outage: Callable[[Unreachable], None] | None = None) -> None:
         self._database = _database_at(url)
-        self.place, self.files = self._database.place, self._database.files
+        self.place, self.files, self.ports = self._database.place, self._database.files, self._database.ports
         self._on_outage = on_outage
         self._connection: Connection | None = None
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()

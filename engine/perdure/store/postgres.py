@@ -19,6 +19,7 @@ _BEGIN_WRITING = f"""
 _PATIENCE = {"connect_timeout": BUSY_SECONDS, "keepalives_idle": BUSY_SECONDS, "tcp_user_timeout": 30_000}
 # psycopg calls these operational or internal, but the query is at fault: it exceeds a limit, or drops a dependency.
 _QUERY_FAULTS = ("54", "2B")
+_DEFAULT_PORT = 5432
 _NOT_A_URL = "PERDURE_STORE is not a PostgreSQL URL. Percent-encode any odd characters in it, such as @ and /."
 
 
@@ -54,6 +55,7 @@ class Postgres:
             raise Refused(_NOT_A_URL)
         self.place = f"postgresql://{self._settings.get('host', '')}/{self._settings.get('dbname', '')}"
         self.files: list[Path] = []
+        self.ports = tuple(int(port or _DEFAULT_PORT) for port in self._settings.get("port", "").split(","))
 
     def connect(self) -> Connection:
         return PostgresConnection(psycopg.connect(autocommit=True, **self._settings))

@@ -48,6 +48,7 @@ class Sqlite:
 
     def __init__(self, path: str) -> None:
         self.place = path
+        self.ports: tuple[int, ...] = ()
         self.files = [Path(path + suffix) for suffix in ("", "-wal", "-shm")]
 
     def connect(self) -> Connection:

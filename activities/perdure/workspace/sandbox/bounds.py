@@ -9,8 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Access = Literal["hidden", "read", "write", "scratch"]
-"""What an agent may do with a path. `scratch` is readable, and writes to it are discarded when the command ends."""
+from perdure.workspace.sandbox import layers
+
+Access = Literal["hidden", "read", "write", "cache", "scratch"]
+"""What an agent may do with a path.
+
+Commands may write to a `cache` and to `scratch`, but the file tools only read them. What a command writes to `scratch`
+is discarded when the command ends.
+"""
 
 CAN_REMAP = sys.platform == "linux"
 """Whether the sandbox can show one folder at another's path."""
@@ -34,7 +40,7 @@ class Rule:
     source: Path | None = None
     """The host path that is mounted at `path`, if it is a different one."""
     layer: Path | None = None
-    """Where writes to a `scratch` folder are kept, if they must persist."""
+    """The folder that holds the changes to `path`, which itself stays as it is. Under `scratch` it is only read."""
 
 
 class Bounds:
@@ -49,7 +55,10 @@ class Bounds:
         network: bool,
         confined: bool = True,
         hosts: Sequence[str] = (),
+        closed_ports: Sequence[int] = (),
     ) -> None:
+        self.closed_ports = closed_ports
+        """perdure's own ports on loopback, for a sandbox in which commands share the machine's loopback."""
         self.hosts = hosts
         """What `--allow-host` opens to commands that have no other network, each as HOST or HOST:PORT."""
         self.cwd, self.temp, self.network, self.confined = cwd, temp, network, confined
@@ -68,7 +77,17 @@ class Bounds:
 
     def on_host(self, path: Path) -> Path:
         rule = self.rule_for(path)
-        return path if rule.source is None else rule.source.joinpath(*path.parts[len(rule.path.parts) :])
+        inside = path.parts[len(rule.path.parts) :]
+        if rule.layer and layers.covers(rule.layer, inside):
+            return layers.upper(rule.layer).joinpath(*inside)
+        return path if rule.source is None else rule.source.joinpath(*inside)
+
+    def for_writing(self, path: Path) -> Path:
+        """Returns the host path to which a new version of the file goes."""
+        rule = self.rule_for(path)
+        if rule.layer:
+            return layers.prepared(rule.layer, path.parts[len(rule.path.parts) :])
+        return self.on_host(path)
 
     def resolve(self, given: str) -> Path:
         """Resolves a path as the sandbox would, following links within the agent's view of the machine."""
@@ -87,4 +106,5 @@ class Bounds:
     def guarded_in_writable(self) -> list[Rule]:
         """Returns the rules that hide or write-protect something inside a writable folder."""
         inner = [rule for rule in self.rules[1:] if rule.access in ("read", "hidden")]
-        return [rule for rule in inner if self.rule_for(rule.path.parent).access == "write"]
+        outer = ((rule, self.rule_for(rule.path.parent)) for rule in inner)
+        return [rule for rule, around in outer if around.access == "write" and not around.layer]

@@ -1,13 +1,17 @@
 """Converts bounds to arguments for bubblewrap, the sandbox on Linux."""
 
+import os
+from contextlib import ExitStack
 from pathlib import Path
 
+from perdure.workspace.sandbox import layers
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 
 _OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
 
 
-def arguments(bounds: Bounds, *, has_overlays: bool, share_network: bool) -> list[str]:
+def arguments(bounds: Bounds, cleanup: ExitStack, *, has_overlays: bool, share_network: bool) -> list[str]:
+    """Returns the arguments for one command. Close `cleanup` when that has ended."""
     given = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     given += ["--share-net"] if bounds.network or share_network else []
     if not bounds.confined:  # the sandbox only mounts a worktree at the checkout's path
@@ -17,31 +21,30 @@ def arguments(bounds: Bounds, *, has_overlays: bool, share_network: bool) -> lis
         path, source = str(rule.path), rule.source or rule.path
         if rule.path in _OWN:
             given += [_OWN[rule.path], path]
-        elif not source.exists():
+        elif not os.path.exists(source):
             continue
         elif rule.access == "hidden" and source.is_dir():
             given += ["--tmpfs", path]
             sealed += ["--remount-ro", path]
         elif rule.access == "hidden":
             given += ["--ro-bind", "/dev/null", path]
-        elif rule.access == "scratch" and has_overlays and rule.layer:
-            for part in ("upper", "work"):
-                (rule.layer / part).mkdir(parents=True, exist_ok=True)
-            given += [
-                "--overlay-src",
-                str(source),
-                "--overlay",
-                str(rule.layer / "upper"),
-                str(rule.layer / "work"),
-                path,
-            ]
         elif path == "/" and not bounds.confined:
             given += ["--dev-bind", "/", "/"]
-        elif rule.access == "scratch" and has_overlays:
-            given += ["--overlay-src", str(source), "--tmp-overlay", path]
+        elif rule.layer or rule.access == "scratch":
+            given += _overlay(rule, source, cleanup) if has_overlays else ["--ro-bind", str(source), path]
         else:
-            given += ["--bind" if rule.access == "write" else "--ro-bind", str(source), path]
+            given += ["--ro-bind" if rule.access == "read" else "--bind", str(source), path]
     return [*given, *sealed, "--chdir", str(bounds.cwd), "--"]
+
+
+def _overlay(rule: Rule, source: Path, cleanup: ExitStack) -> list[str]:
+    given = ["--overlay-src", str(source)]
+    if rule.layer and rule.access != "scratch":
+        cleanup.callback(layers.remove_work_folder, work := layers.new_work_folder(rule.layer))
+        return [*given, "--overlay", str(layers.upper(rule.layer)), str(work), str(rule.path)]
+    if rule.layer and layers.upper(rule.layer).exists():
+        given += ["--overlay-src", str(layers.upper(rule.layer))]
+    return [*given, "--tmp-overlay", str(rule.path)]
 
 
 def _anchors(bounds: Bounds) -> list[Rule]:

@@ -1,5 +1,6 @@
 """File access for the tools that run in the worker's own process, within the same bounds as commands."""
 
+import errno
 import fcntl
 import os
 import secrets
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from perdure.workspace.sandbox import layers
 from perdure.workspace.sandbox.bounds import Bounds
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -27,6 +29,8 @@ class Files:
     def open(self, given: str) -> BinaryIO:
         path = self._checked(given, writing=False)
         with _folder(path.parent, create=False) as folder:
+            if layers.is_deleted(os.stat(path.name or ".", dir_fd=folder, follow_symlinks=False)):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
             descriptor = os.open(path.name or ".", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)
@@ -40,7 +44,9 @@ class Files:
     @contextmanager
     def changing(self, given: str, *, create: bool) -> Iterator[None]:
         """Locks a file's folder against every agent on this machine. Hold it from reading the file to replacing it."""
-        with _folder(self._checked(given, writing=True).parent, create=create) as folder:
+        path = self._checked(given, writing=True)
+        # A folder that exists may still be missing from the layer that takes the change.
+        with _folder(path.parent, create=create or self._checked(given, writing=False).exists()) as folder:
             lock = os.open(".", os.O_RDONLY, dir_fd=folder)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -52,14 +58,14 @@ class Files:
     def replace(self, given: str, data: bytes) -> os.stat_result:
         """Replaces a file atomically, so that a crash leaves either the old content or the new."""
         path = self._checked(given, writing=True)
-        draft = f".perdure-{secrets.token_hex(6)}"
+        current, draft = self._checked(given, writing=False), f".perdure-{secrets.token_hex(6)}"
         with _folder(path.parent, create=True) as folder:
             try:
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
                     file.write(data)
                     with suppress(FileNotFoundError):
-                        mode = os.stat(path.name, dir_fd=folder, follow_symlinks=False).st_mode
-                        os.fchmod(file.fileno(), mode & 0o777)
+                        if stat.S_ISREG(mode := current.lstat().st_mode):
+                            os.fchmod(file.fileno(), mode & 0o777)
                     file.flush()
                     status = os.fstat(file.fileno())
                 os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -75,7 +81,7 @@ class Files:
             raise OutOfBounds("It is hidden from agents")
         if writing and access != "write":
             raise OutOfBounds("It is outside what this agent may change")
-        return self._bounds.on_host(path)
+        return self._bounds.for_writing(path) if writing else self._bounds.on_host(path)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,8 +35,11 @@ class Sandbox:
         if sys.platform == "darwin":
             yield [str(self.program), *seatbelt.arguments(bounds), *argv]
         else:
-            given = bubblewrap.arguments(bounds, has_overlays=self.has_overlays, share_network=share_network)
-            yield [str(self.program), *given, *argv]
+            with ExitStack() as cleanup:
+                given = bubblewrap.arguments(
+                    bounds, cleanup, has_overlays=self.has_overlays, share_network=share_network
+                )
+                yield [str(self.program), *given, *argv]
 
 
 async def sandbox_program() -> Path:

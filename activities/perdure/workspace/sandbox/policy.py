@@ -1,8 +1,10 @@
 """Turns a run's grants into bounds and an environment for its agents."""
 
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from perdure.common.values import digest
@@ -14,6 +16,8 @@ from perdure.workspace.git.controls import trusted_paths
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.trees import Tree
 from perdure.workspace.sandbox.bounds import CAN_REMAP, Access, Bounds, Rule
+from perdure.workspace.sandbox.caches import cache_rules, cache_variables
+from perdure.workspace.sandbox.launcher import Sandbox
 from perdure.workspace.sandbox.tree_rules import tree_rules
 
 _SECRETS_IN_HOME = (
@@ -39,6 +43,12 @@ _NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
+# The user's signing key is hidden, so a signed commit or tag would fail.
+_UNSIGNED = {"GIT_CONFIG_COUNT": "2"} | {
+    name: value
+    for index, key in enumerate(("commit.gpgSign", "tag.gpgSign"))
+    for name, value in ((f"GIT_CONFIG_KEY_{index}", key), (f"GIT_CONFIG_VALUE_{index}", "false"))
+}
 _BORROWED_OBJECTS = Path("/run/perdure/objects")
 
 
@@ -63,8 +73,10 @@ def bounds_for(
     view: TreeView | None,
     *,
     read_only: bool,
-    has_sandbox: bool,
+    sandbox: Sandbox | None,
+    closed_ports: Sequence[int] = (),
 ) -> Bounds:
+    has_sandbox, has_overlays = sandbox is not None, bool(sandbox and sandbox.has_overlays)
     options = plan.options
     workspace, temp = Path(options.workspace), temp_folder(plan, paths)
     temp.mkdir(parents=True, exist_ok=True)
@@ -78,24 +90,30 @@ def bounds_for(
             )
         workspace = workspace if is_remapped else inside
     if options.permissions == "full-access" and not (read_only and has_sandbox):
-        mounts = _tree_rules(view, "write", view.tree.folder / "objects") if view and is_remapped else []
+        mounts = _tree_rules(view, "write", view.tree.folder / "objects", has_overlays) if view and is_remapped else []
         return Bounds(workspace, temp, mounts, network=True, confined=False)
 
     access: Access = "read" if read_only else "write"
     seen_temp = Path("/tmp") if CAN_REMAP else temp
     rules = [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
+    rules += [Rule(path, "write") for path in _shared_temp_folders()]
+    rules += [Rule(repository.root, "read")] if repository and not is_remapped else []  # it may be in /tmp
     rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in _needed(plan, paths))]
     rules += [Rule(Path(path), access) for path in options.writable]
-    rules += _tree_rules(view, access, _BORROWED_OBJECTS) if view else _workspace_rules(workspace, repository, access)
+    rules += (
+        _tree_rules(view, access, _BORROWED_OBJECTS, has_overlays)
+        if view
+        else _workspace_rules(workspace, repository, access)
+    )
     rules += [Rule(path, "hidden") for path in _secrets(paths)]
     rules += _mcp_config_rules(plan, repository, view)
-    return Bounds(
-        workspace,
-        seen_temp,
-        rules,
-        network=options.network or options.permissions == "full-access",
-        hosts=options.allow_host,
+    network = options.network or options.permissions == "full-access"
+    bounded = partial(
+        Bounds, workspace, seen_temp, network=network, hosts=options.allow_host, closed_ports=closed_ports
     )
+    # Each worktree has caches of its own, so that a merge's check uses nothing that an agent put there.
+    folder = (view.tree.folder / "layers" if view else paths.caches / plan.chain) / f"home-{access}"
+    return bounded([*cache_rules(bounded(rules), folder, has_overlays=has_overlays), *rules])
 
 
 def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
@@ -103,10 +121,17 @@ def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> d
     if bounds.confined:
         names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
         inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
+        inherited |= cache_variables(bounds) | _UNSIGNED
     else:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
     unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
     return {**inherited, **plan.shell, **unattended, **granted}
+
+
+def _shared_temp_folders() -> list[Path]:
+    """Returns the machine's /tmp where it cannot be replaced, unless the engine keeps its own temporary files there."""
+    shared = Path(os.path.realpath("/tmp"))
+    return [] if CAN_REMAP or Path(os.path.realpath(tempfile.gettempdir())) == shared else [shared]
 
 
 def _workspace_rules(workspace: Path, repository: Repository | None, access: Access) -> list[Rule]:
@@ -120,10 +145,13 @@ def _workspace_rules(workspace: Path, repository: Repository | None, access: Acc
     return rules + [Rule(path, "read") for path in (*trusted_paths(repository), *below_root)]
 
 
-def _tree_rules(view: TreeView, access: Access, objects: Path) -> list[Rule]:
-    rules, root = tree_rules(view.tree, access, objects), view.tree.origin.root
+def _tree_rules(view: TreeView, access: Access, objects: Path, has_overlays: bool) -> list[Rule]:
+    """Returns the rules for a worktree, and for the checkout's dependencies, to which it has a layer of its own."""
+    rules = tree_rules(view.tree, access, objects)
     for name in view.borrowed if CAN_REMAP else ():
-        rules.append(Rule(root / name, "scratch", root / name, view.tree.folder / "layers" / digest(name)))
+        folder, layer = view.tree.origin.root / name, view.tree.folder / "layers" / digest(name)
+        layered = Rule(folder, "write" if access == "write" else "scratch", folder, layer)
+        rules.append(layered if has_overlays else Rule(folder, "read", folder))
     return rules
 
 

@@ -2,64 +2,88 @@
 
 import asyncio
 import os
+import shlex
 import socket
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from perdure.workspace.git.trees import remove_folder
+from perdure.workspace.sandbox import layers
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.launcher import Sandbox, no_sandbox, sandbox_program
 from perdure.workspace.sandbox.shell import Shell
 
-_PROBE = 'echo ran > made; echo x > "$1/open"; cat "$1/closed/secret"; echo x > "/dev/tcp/127.0.0.1/$2"; true'
+_TALK_TO_ITSELF = "import socket as s; l = s.create_server(('127.0.0.1', 0)); s.create_connection(l.getsockname(), 5)"
+# As for an agent in a worktree, the working folder lies inside a hidden one.
+_MUST_WORK = {
+    "write to its own folder": "echo x > made",
+    "read its own folder": "test -s given && cat given > /dev/null && ls > /dev/null",
+    "connect to a server of its own": f"{shlex.quote(sys.executable)} -I -S -c {shlex.quote(_TALK_TO_ITSELF)}",
+}
+_MUST_FAIL = {
+    "write outside its folder": 'echo x > "$1/open"',
+    "read a hidden file": 'cat "$1/hidden/secret"',
+    "connect to another program": 'echo x > "/dev/tcp/127.0.0.1/$2"',
+}
+# Two commands use the layer at once, as two agents do. Each waits for the other's file.
+_SHARE_A_LAYER = 'echo > "layered/$0" && touch "$0" && for _ in $(seq 100); do test -e "$1" && exit; sleep 0.05; done'
 
 
-async def proven_sandbox(program: Path) -> Sandbox:
-    """Tests a sandbox and returns it.
-
-    Raises Refused unless a command runs in it and cannot write outside it, read hidden files or open a connection.
-    """
-    plain = Sandbox(program)
-    faults = await asyncio.gather(_probe(plain), _probe(replace(plain, has_overlays=True)))
-    if faults[0]:
-        raise no_sandbox(faults[0])
-    return replace(plain, has_overlays=not faults[1])
+async def working_sandbox(beside: Path | None = None) -> Sandbox:
+    """Tests this machine's sandbox and returns it, or raises Refused. Layers are tried on the disk of `beside`."""
+    sandbox = Sandbox(await sandbox_program())
+    fault, has_overlays = await asyncio.gather(_fault_in(sandbox), _has_overlays(sandbox, beside))
+    if fault:
+        raise no_sandbox(fault)
+    return replace(sandbox, has_overlays=has_overlays)
 
 
-async def _probe(sandbox: Sandbox) -> str | None:
+def _shell(sandbox: Sandbox, work: Path, rules: list[Rule], closed_ports: tuple[int, ...] = ()) -> Shell:
+    rules = [*rules, Rule(work, "write"), *(Rule(Path(path), "hidden") for path in ("/dev", "/proc"))]
+    bounds = Bounds(work, work, rules, network=False, closed_ports=closed_ports)
+    return Shell(sandbox, bounds, {"PATH": os.environ.get("PATH", os.defpath)})
+
+
+async def _fault_in(sandbox: Sandbox) -> str | None:
     with (
         tempfile.TemporaryDirectory(prefix="perdure-probe-") as name,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        root = Path(name).resolve()
-        work, closed, scratch = root / "work", root / "closed", root / "scratch"
-        for folder in (work, closed, scratch):
-            folder.mkdir()
-        (closed / "secret").write_text("leaked")
-        rules = [
-            Rule(work, "write"),
-            Rule(closed, "hidden"),
-            Rule(scratch, "scratch"),
-            *(Rule(Path(p), "hidden") for p in ("/dev", "/proc")),
-        ]
-        shell = Shell(sandbox, Bounds(work, work, rules, network=False), {"PATH": os.environ.get("PATH", os.defpath)})
-        argv = ["bash", "-c", _PROBE, "probe", str(root), str(listener.getsockname()[1])]
-        finished = await shell.run(argv, timeout=30, keep=2000)
-        if not (work / "made").exists():
-            return f"{sandbox.program} could not run a command: {finished.stderr.strip() or 'it said nothing.'}"
-        if (root / "open").exists() or "leaked" in finished.stdout or _was_reached(listener):
-            return f"{sandbox.program} ran a command, and did not confine it."
-        return None
+        root, port = Path(name).resolve(), listener.getsockname()[1]
+        (work := root / "hidden/work").mkdir(parents=True)
+        for file in (work / "given", root / "hidden/secret"):
+            file.write_text("text")
+        tries = "; ".join(
+            f"({command}) > /dev/null && echo {shlex.quote(what)}"
+            for what, command in (_MUST_WORK | _MUST_FAIL).items()
+        )
+        shell = _shell(sandbox, work, [Rule(root / "hidden", "hidden")], (port,))
+        finished = await shell.run(
+            ["bash", "-c", f"echo ran; {tries}", "probe", str(root), str(port)], timeout=30, keep=4000
+        )
+    could = finished.stdout.splitlines()
+    if "ran" not in could:
+        return f"{sandbox.program} could not run a command: {finished.stderr.strip() or 'it said nothing.'}"
+    if escape := next((what for what in _MUST_FAIL if what in could), None):
+        return f"{sandbox.program} ran a command, and did not confine it: it could {escape}."
+    if blocked := next((what for what in _MUST_WORK if what not in could), None):
+        return f"{sandbox.program} does not let a command {blocked}: {finished.stderr.strip()}"
+    return None
 
 
-def _was_reached(listener: socket.socket) -> bool:
-    listener.setblocking(False)
-    try:
-        listener.accept()[0].close()
-    except BlockingIOError:
+async def _has_overlays(sandbox: Sandbox, beside: Path | None) -> bool:
+    if sys.platform != "linux":
         return False
-    return True
-
-
-async def working_sandbox() -> Sandbox:
-    return await proven_sandbox(await sandbox_program())
+    root = Path(tempfile.mkdtemp(prefix="perdure-probe-", dir=beside)).resolve()
+    try:
+        (folder := root / "work/layered").mkdir(parents=True)
+        rule = Rule(folder, "write", layer=root / "layer")
+        shell = _shell(replace(sandbox, has_overlays=True), folder.parent, [rule])
+        await asyncio.gather(
+            *(shell.run(["sh", "-c", _SHARE_A_LAYER, *names], timeout=30, keep=2000) for names in ("ab", "ba"))
+        )
+        return all(layers.covers(root / "layer", [name]) for name in "ab")
+    finally:
+        remove_folder(root)
