@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
+from perdure.agent.lost_commands import lost_commands
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
@@ -54,6 +55,7 @@ class Agent:
         self._allowance, self._record, self._requester, self._executor = allowance, record, requester, executor
         self._compacts = not PROVIDERS[task.provider].is_program
         self._conversation = Conversation(record.entries)
+        self._lost_commands = lost_commands(record.entries)
         self._traits = traits_of(task.model)
         reply_tokens, stall = self._traits.reply_tokens(task.effort), task.stall_seconds or _STALL_SECONDS
         self._request = Request(task.model, task.effort, preamble.system, preamble.tools, [], reply_tokens, stall)
@@ -107,6 +109,7 @@ class Agent:
         can_compact = self._compacts and conversation.can_compact
         if can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
             await self._compact()
+        self._tell_of_lost_commands()
         try:
             needed = min(2 * conversation.wasted_tokens, self._traits.max_tokens)
             longest = max(self._request.max_tokens, needed)
@@ -142,6 +145,13 @@ class Agent:
                 break
             return self._conversation.catch_up()
         raise CallFailed("compaction_failed", "The conversation no longer fits the model, which gave no summary of it.")
+
+    def _tell_of_lost_commands(self) -> None:
+        reply = self._conversation.open_reply
+        is_mid_reply = reply.stop_reason == "pause_turn" if reply else bool(self._conversation.carried_text)
+        if self._lost_commands and not is_mid_reply:
+            self._tell(prompt("background_gone").format(ids=", ".join(self._lost_commands)))
+            self._lost_commands = []
 
     def _tell(self, text: str, *, miss: bool = False) -> None:
         self._record.add(Note(text, miss))

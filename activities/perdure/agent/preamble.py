@@ -9,6 +9,7 @@ from perdure.agent.prompts import prompt
 from perdure.agent.toolbox import is_read_only
 from perdure.common.values import JsonObject
 from perdure.model.calls import AgentTask
+from perdure.model.hosts import endpoints_of
 from perdure.model.plan import Plan
 from perdure.workspace.sandbox.bounds import Bounds
 
@@ -33,8 +34,14 @@ def preamble_for(
         f"Platform: {sys.platform}",
         f"Date: {date.today()}",
         f"Writable: {writable if bounds.confined else 'anywhere'}",
-        f"Network: {'yes' if bounds.network else 'no'}",
+        f"Network: {_network(bounds)}",
     ]
     parts = [prompt("system"), "\n".join(facts), plan.project_instructions, kind.instructions]
     parts.append(prompt("return_structured" if output else "return_text"))
     return Preamble("\n\n".join(filter(None, parts)), [*tools, output.definition] if output else tools)
+
+
+def _network(bounds: Bounds) -> str:
+    if bounds.network or not bounds.hosts:
+        return "yes" if bounds.network else "no"
+    return prompt("allowed_hosts").format(hosts=", ".join(map(str, sorted(endpoints_of(bounds.hosts)))))

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 
 import msgspec
@@ -66,7 +67,7 @@ class AgentRunner:
         )
         tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening.at))
         folder = self._workspace.conversations_folder / opening.id
-        async with provider.open(folder) as session:
+        async with aclosing(shell), provider.open(folder) as session:
             requester = Requester(self._models, session, record, call, self._plan.options)
             executor = ToolExecutor(toolbox, tool_context, output, record)
             value = await Agent(task, preamble, self._allowance(task), record, requester, executor).run()

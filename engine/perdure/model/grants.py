@@ -45,7 +45,9 @@ class Grants:
     allow_host: tuple[str, ...] = field(
         default=(),
         metadata=_described(
-            "names", "Let commands reach this HOST[:PORT], and no other.", "Allow runs that ask to reach this host."
+            "names",
+            "Let commands reach this HOST[:PORT]. A host alone means its ports 80 and 443.",
+            "Allow runs that ask to reach this HOST[:PORT].",
         ),
     )
     allow_exec: bool = field(

@@ -1,9 +1,10 @@
-"""Checks the repositories, refs, URLs and pointers in a run's input. They are recorded, so none may hold a password."""
+"""Checks the addresses, refs and pointers in a run's input. They are recorded, so none may hold a password."""
 
 import re
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from perdure.common.errors import Refused
+from perdure.model.hosts import endpoints_in
 
 _MAX_LENGTH = 2000
 _GIT_SCHEMES = ("https", "http", "ssh", "git", "file")
@@ -45,6 +46,17 @@ def check_notify_url(flag: str, text: str) -> None:
     is_plain = text.isprintable() and " " not in text and len(text) <= _MAX_LENGTH
     if not (url.scheme in ("http", "https") and url.hostname and is_plain):
         raise Refused(f"{flag} is not understood. Give a whole URL, such as https://example.com/hook.")
+
+
+def check_host(flag: str, text: str) -> None:
+    try:
+        endpoints_in(text)
+    except ValueError as error:
+        shown = "" if "@" in text else f" {text[:80]!r}"
+        raise Refused(
+            f"{flag}{shown} is not understood: {error}. Give HOST for its ports 80 and 443, or HOST:PORT, "
+            "such as pypi.org, localhost:5432 or [::1]:5432. Repeat the flag for each host."
+        ) from None
 
 
 def is_under(url: str, prefix: str) -> bool:

@@ -9,8 +9,9 @@ from typing import Self, assert_never
 from perdure.common.errors import Refused
 from perdure.common.values import AnyPath, Json
 from perdure.model.grants import GRANTS, PERMISSIONS, Grants, grants_of_kind
+from perdure.model.hosts import endpoints_of
 from perdure.model.options import Options
-from perdure.planning.addresses import is_under, repo_folder
+from perdure.planning.addresses import check_host, is_under, repo_folder
 from perdure.planning.requests import flag
 
 
@@ -35,6 +36,8 @@ class GrantLimits(Grants):
         limits = cls(**stated)
         if limits.permissions not in PERMISSIONS:
             raise Refused(f"permissions is {limits.permissions!r}. Give one of {', '.join(PERMISSIONS)}.")
+        for host in limits.allow_host:
+            check_host(flag("allow_host"), host)
         return limits
 
     def check_grants(self, options: Options) -> None:
@@ -94,6 +97,8 @@ def grants_beyond(asked: Grants, allowed: Grants) -> Iterator[str]:
                 excess = [folder for folder in wanted if not is_within(folder, most)]
             case "files":
                 excess = [file for file in wanted if file not in map(os.path.realpath, most)]
+            case "names" if name == "allow_host":
+                excess = [each for each in wanted if not endpoints_of([each]) <= endpoints_of(most)]
             case "names":
                 excess = [each for each in wanted if each not in most]
             case _:

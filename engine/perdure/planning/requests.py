@@ -15,7 +15,7 @@ from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain,
 from perdure.model.grants import GRANTS, grants_of_kind
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
 from perdure.model.providers import provider_fault
-from perdure.planning.addresses import check_notify_url, check_pointer, check_ref, check_repo, repo_folder
+from perdure.planning.addresses import check_host, check_notify_url, check_pointer, check_ref, check_repo, repo_folder
 from perdure.script.find import project_folders
 from perdure.script.parsed import Reference
 from perdure.settings.providers import PROVIDERS
@@ -81,6 +81,8 @@ def _options(given: JsonObject) -> Options:
     for name in options.env:
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
+    for host in options.allow_host:
+        check_host(flag("allow_host"), host)
     if options.provider is not None and (fault := provider_fault(options.provider, PROVIDERS)):
         raise Refused(fault)
     if options.repo is not None and "workspace" in given:

@@ -57,7 +57,8 @@ def agent_key(task: AgentTask, plan: Plan) -> str:
     selection = ("stub" if plan.options.stub else task.provider, task.model, task.effort)
     bounds = (task.isolated, plan.options.permissions, plan.options.network, sorted(task.disallowed_tools))
     servers = sorted({tool.server for tool in plan.mcp_tools})
-    return digest(("agent", task.prompt, selection, task.schema, definition, bounds, *servers))
+    hosts = [sorted(set(plan.options.allow_host))] if plan.options.allow_host else []
+    return digest(("agent", task.prompt, selection, task.schema, definition, bounds, *servers, *hosts))
 
 
 def parsed(text: str, code: str, what: str) -> Json:
