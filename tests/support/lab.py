@@ -44,7 +44,7 @@ def script(body, name="test", **meta):
 def scratch_environment(root):
     (root / "home").mkdir(parents=True, exist_ok=True)
     (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
-    places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDGCACHE_HOME": CACHE}
+    places = {"HOME": str(root / "home"), "PERDURE_HOME": str(root / "state"), "XDG_CACHE_HOME": CACHE}
     return {**_PASSED_ON, **places, "LANG": "C.UTF-8", "PERDURE_DRAIN": "0s"}
 
 
