@@ -36,7 +36,7 @@ def enter(descriptor: str, *argv: str) -> None:
     ):
         if libc.setns(namespace, 0):
             sys.exit(f"The command could not join its network: {os.strerror(ctypes.get_errno())}.")
-    os.close(network)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     # Python ignores these signals and may set LC_CTYPE, and the command must inherit neither change.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -34,7 +34,8 @@ def proxy_for(target: Endpoint, scheme: str) -> UpstreamProxy | None:
         return None
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
-        endpoint = Endpoint(url.hostname or "", url.port or _PROXY_PORTS[url.scheme])
+        usual_port = _PROXY_PORTS[url.scheme]
+        endpoint = Endpoint(url.hostname or "", url.port or usual_port)
     except (ValueError, KeyError):  # the value is not quoted, because it may hold a password
         raise OSError(f"the worker's proxy is not an http or https URL. Set {scheme.upper()}_PROXY to one") from None
     login = base64.b64encode(f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode())
