@@ -1,7 +1,7 @@
 """The worktree of one `isolation: 'worktree'` call: created at the run's base, and saved to branches afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perdure.common.threads import in_thread
 from perdure.model.calls import Branch, CallFailed
@@ -9,6 +9,7 @@ from perdure.model.entries import TreeOpened, TreeSaved
 from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
 from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.snapshots import Snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.run_workspace import RunWorkspace, failing_as
 
@@ -29,6 +30,8 @@ async def open_isolated(workspace: RunWorkspace, record: CallRecord) -> Tree:
         saved = record.latest(TreeSaved)
         with failing_as("worktree_failed"):
             await in_thread(_make, workspace, tree, saved.head if saved else workspace.base_commit)
+    elif tree.notes.is_published:
+        tree.write_notes(replace(tree.notes, is_published=False))
     return tree
 
 
@@ -53,39 +56,43 @@ def _make(workspace: RunWorkspace, tree: Tree, commit: str) -> None:
 async def _save(workspace: RunWorkspace, tree: Tree, record: CallRecord) -> tuple[str, ...]:
     number, run_id = record.lease.call.number, workspace.plan.run_id
     earlier = record.latest(TreeSaved)
-    head, made, is_whole = await in_thread(
+    head, made, snapshot = await in_thread(
         publish_work, tree, f"{run_id}-call-{number}", earlier.head if earlier else None
     )
     side_branches = [branch for branch in earlier.branches if branch.commit != earlier.head] if earlier else []
     record.add(TreeSaved(head, tuple({branch.name: branch for branch in (*side_branches, *made)}.values())))
     await record.flush()
-    if not is_whole:
-        tree.forget()
-        return (f"Call {number} left a git repository of its own in its worktree, which is kept: {tree.path}",)
+    if snapshot.left_out:
+        tree.write_notes(replace(tree.notes, is_published=True))
+        return (
+            f"Call {number} made changes that no branch can hold: {snapshot.omissions}. They are kept: {tree.path}",
+        )
     await in_thread(workspace.release, tree)
     return ()
 
 
-def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, Sequence[Branch], bool]:
-    """Commits uncommitted work, and fetches it and the agent's own branches into the checkout.
+def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, Sequence[Branch], Snapshot]:
+    """Fetches the agent's commits and branches into the checkout, and commits its uncommitted work on top.
 
-    Returns the head commit, the branches, and whether every file was saved.
+    Returns the head commit, the branches, and the snapshot of the files.
     """
-    tree.disarm()
-    base, (content, is_whole) = tree.notes.base, tree.snapshot()
-    head = tree.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
-    if content != tree.agents_git("rev-parse", f"{head}^{{tree}}"):
-        head = tree.agents_git("commit-tree", content, "-p", head, stdin=f"The work of {name}\n")
+    origin, base, snapshot, git = tree.origin, tree.notes.base, tree.snapshot(), tree.agents_git
+    known = {*tree.refs_at_start.values(), base}
+    head = git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
+    unmerged = git("for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads")
+    rows = (line.partition(" ") for line in unmerged.splitlines())
+    sides = [Branch(branch_name(f"{name}-{own_name}"), commit) for commit, _, own_name in rows if commit not in known]
+    if unfiltered := tree.unfiltered_in([head, *(side.commit for side in sides), *(f"^{each}" for each in known)]):
+        head, sides = earlier_head or base, []  # those commits would bring plain text with them
+        snapshot = replace(snapshot, left_out={**snapshot.left_out, **unfiltered})
 
-    known = tree.commits_at_start | {base}
-    branches = [Branch(branch_name(name), head)] if head not in known or head == earlier_head != base else []
-    unmerged = tree.agents_git(
-        "for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads"
-    )
-    for commit, _, own_name in (line.partition(" ") for line in unmerged.splitlines()):
-        if commit not in known:
-            branches.append(Branch(branch_name(f"{name}-{own_name}"), commit))
-    if branches:
-        refspecs = [f"+{branch.commit}:refs/heads/{branch.name}" for branch in branches]
-        tree.origin.git(*_FETCH, "--no-write-fetch-head", "--no-recurse-submodules", str(tree.path), *refspecs)
-    return head, branches, is_whole
+    main = branch_name(name)
+    if fetched := [*([Branch(main, head)] if head not in known else []), *sides]:
+        refspecs = [f"+{branch.commit}:refs/heads/{branch.name}" for branch in fetched]
+        origin.git(*_FETCH, "--no-write-fetch-head", "--no-recurse-submodules", str(tree.path), *refspecs)
+    if snapshot.content != origin.git("rev-parse", f"{head}^{{tree}}"):
+        head = origin.commit(snapshot.content, [head], f"The work of {name}\n")
+    if head in known and not head == earlier_head != base:
+        return head, sides, snapshot
+    origin.set_ref(f"refs/heads/{main}", head)
+    return head, [Branch(main, head), *sides], snapshot

@@ -18,6 +18,8 @@ from perdure.store.record import CallRecord, Draining
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import run_command
 from perdure.workspace.git.branch import Merged
+from perdure.workspace.git.filtered_merges import with_filtered_files_merged
+from perdure.workspace.git.pins import pin, pin_all
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.worktrees import Worktrees
@@ -34,6 +36,7 @@ class _Waiting:
     spec: TreeSpec
     record: CallRecord
     context: CallContext
+    tree: Tree
     work: str
     """The worktree's files, as one commit on its base."""
     verdict: asyncio.Future[MergeVerdict] = field(default_factory=asyncio.Future)
@@ -90,32 +93,42 @@ class MergeQueue:
 
     async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> MergeVerdict:
         await record.begin(MergeStarted(writes=True))
-        work, unresolved = await in_thread(self._commit_work, await self._worktrees.open(spec, context))
+        tree = await self._worktrees.open(spec, context)
+        work, unresolved = await in_thread(self._commit_work, tree)
         if unresolved:
             return MergeVerdict(
                 _result(conflicts=unresolved, notes=f"These still hold markers: {', '.join(unresolved)}")
             )
-        self._waiting.append(waiting := _Waiting(task, spec, record, context, work))
+        self._waiting.append(waiting := _Waiting(task, spec, record, context, tree, work))
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         try:
-            return await waiting.verdict
+            verdict = await waiting.verdict
         finally:
             self._waiting.remove(waiting)
             if waiting.verdict.cancelled() and self._draining and not self._waiting:
                 draining, self._draining = self._draining, None
                 draining.cancel()
                 await asyncio.wait([draining])
+        if verdict.base and verdict.content:
+            await in_thread(pin_all, tree, "refused", verdict.content, [verdict.base, work])
+        return verdict
 
     def _commit_work(self, tree: Tree) -> tuple[str, list[str]]:
         """Commits a worktree's files. Returns the commit, and the files that still hold earlier conflict markers."""
-        repository, notes, (content, is_whole) = tree.origin, tree.notes, tree.snapshot()
-        if not is_whole:
-            raise CallFailed("merge_failed", "The worktree holds a git repository of its own. Remove it, or ignore it.")
-        texts = {path: repository.git("cat-file", "blob", f"{content}:{path}", ok=(0, 128)) for path in notes.conflicts}
-        return repository.commit(content, notes.base, "Work\n"), [
-            path for path, text in texts.items() if _MARKER.search(text)
-        ]
+        notes, snapshot = tree.notes, tree.snapshot()
+        if snapshot.left_out:
+            raise CallFailed(
+                "merge_failed",
+                f"The worktree has changes that a merge cannot hold: {snapshot.omissions}. "
+                f"Undo them, or make them in your checkout. They are kept: {tree.path}",
+            )
+        pin(tree, "work", work := tree.origin.commit(snapshot.content, [notes.base], "Work\n", is_internal=True))
+        if not notes.conflicts:
+            return work, []
+        with tree.converting() as git:
+            texts = {path: git("cat-file", "--filters", f"{work}:{path}", ok=(0, 128)) for path in notes.conflicts}
+        return work, [path for path, text in texts.items() if _MARKER.search(text)]
 
     async def _drain(self) -> None:
         while undecided := [each for each in self._waiting if not each.verdict.done()]:
@@ -149,7 +162,7 @@ class MergeQueue:
         tip = top = branch.tip()
         stack, conflicted = [], []
         for each in batch:
-            merged, key = branch.merge(top, each.work), each.spec.key
+            merged, key = with_filtered_files_merged(branch.merge(top, each.work), each.tree), each.spec.key
             if not merged.conflicts:
                 # A unit that needed no change still gets its commit, since that is how it is known to be done.
                 if key is not None or merged.content != branch.repository.git("rev-parse", f"{top}^{{tree}}"):

@@ -1,8 +1,9 @@
 """Where one run's calls work: its workspace and its worktrees, each with bounds and a shell."""
 
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +12,9 @@ from perdure.model.calls import CallFailed
 from perdure.model.plan import Plan
 from perdure.settings.home import WorkerPaths
 from perdure.workspace.call_context import CallContext
+from perdure.workspace.filter_sandbox import FilterSandbox
+from perdure.workspace.git.filters import Filters
+from perdure.workspace.git.pins import pin_all, unpin
 from perdure.workspace.git.repository import GitError, Repository
 from perdure.workspace.git.trees import Tree, remove_folder
 from perdure.workspace.sandbox.policy import temp_folder
@@ -29,16 +33,25 @@ def failing_as(code: str) -> Iterator[None]:
         ) from None
 
 
+def repository_of(plan: Plan) -> Repository | None:
+    """Returns the repository around a run's workspace, set up for the run's options."""
+    found, writable = Repository.around(Path(plan.options.workspace)), tuple(map(Path, plan.options.writable))
+    return found and replace(found, writable=writable, signs=plan.options.sign)
+
+
 class RunWorkspace:
     def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
         self.plan, self.paths = plan, paths
         self.trees_folder = paths.trees / plan.chain
         self.conversations_folder = paths.conversations / plan.chain
         self._shells = Shells(plan, paths)
+        self.filter_sandbox = FilterSandbox(plan, paths)
+        self.warnings: set[str] = set()
+        """What the worktrees that this worker has made lack."""
 
     @cached_property
     def _found_repository(self) -> Repository | None:
-        return Repository.around(Path(self.plan.options.workspace)) if self.plan.checkout else None
+        return repository_of(self.plan) if self.plan.checkout else None
 
     @property
     def repository(self) -> Repository:
@@ -64,7 +77,8 @@ class RunWorkspace:
             )
 
     def tree(self, name: str) -> Tree:
-        return Tree(self.repository, self.trees_folder / name)
+        digests = self.plan.checkout.filters if self.plan.checkout else None
+        return Tree(self.repository, self.trees_folder / name, self._launch_filters, digests)
 
     def make(self, tree: Tree, base: str, content: str) -> None:
         """Creates a worktree, reusing a folder from the pool if there is one."""
@@ -79,22 +93,30 @@ class RunWorkspace:
         except (GitError, OSError):  # its last user may have left what git cannot clear
             tree.remove()
             tree.create(base, content, self._included)
+        tips = [target for ref, target in tree.refs_at_start.items() if not ref.startswith("refs/tags/")]
+        pin_all(tree, "start", f"{content}^{{tree}}", {base, self.base_commit, *tips})
+        self.warnings.update(warning for each in tree.with_submodules() for warning in each.state.warnings)
 
     def release(self, tree: Tree) -> None:
         if tree.folder.exists():
             tree.forget()
+            unpin(tree)
             self._pool.mkdir(exist_ok=True)
             tree.folder.rename(self._pool / secrets.token_hex(6))
 
     def tidy(self) -> None:
         """Cleans up after the run has ended. The temporary folder stays if agents left anything in it."""
         for leftover in self.trees_folder.glob(".*"):  # the pool, and checks that a crash cut short
+            unpin(self.tree(leftover.name))
             remove_folder(leftover)
         for leftover in self.trees_folder.glob("*.lock"):
             leftover.unlink(missing_ok=True)
         for folder in (self.trees_folder, self.conversations_folder, temp_folder(self.plan, self.paths)):
             with suppress(OSError):
                 folder.rmdir()
+
+    def _launch_filters(self, tree: Tree, filters: Filters) -> AbstractContextManager[Sequence[str]]:
+        return self.filter_sandbox.in_tree(tree, filters, self._ignored)
 
     @property
     def _pool(self) -> Path:

@@ -12,7 +12,9 @@ from perdure.model.summary import KeptTree
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
+from perdure.workspace.git.pins import unpin
 from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.snapshots import Snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.isolation import publish_work
 from perdure.workspace.run_workspace import RunWorkspace, failing_as
@@ -70,8 +72,9 @@ class Worktrees:
             return self._archive_trees()
         clone = Clone(Path(options.workspace))
         done = self._archive_trees() if clone.path.exists() else ArchivedTrees()
+        launch = self.workspace.filter_sandbox.in_checkout
         is_borrowed_from = self.workspace.trees_folder.exists()
-        warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.archive()
+        warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.archive(launch)
         warnings = (*done.warnings, *filter(None, [warning]))
         return ArchivedTrees(done.kept, warnings, str(clone.bundle) if clone.bundle.exists() else None)
 
@@ -103,16 +106,24 @@ class Worktrees:
 
     def _archive(self, tree: Tree) -> list[str]:
         repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
+        if notes.is_published:
+            return []
         if tree.folder.name.startswith("isolated-"):  # its call never finished, and a resume may need it
-            _, branches, _ = publish_work(tree, tree.folder.name, None)
-            return [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
-        content, is_whole = tree.snapshot()
-        if content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
+            _, branches, snapshot = publish_work(tree, tree.folder.name, None)
+            saved = [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
+            return [*saved, *_kept_for(snapshot, tree)]
+        snapshot = tree.snapshot()
+        if snapshot.content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
             repository.delete_ref(ref)
         else:
             body = json.dumps({"key": notes.key, "conflicts": notes.conflicts})
-            repository.set_ref(ref, repository.commit(content, notes.base, f"Unmerged work\n\n{body}\n"))
-        if not is_whole:
-            return [f"A worktree holds a git repository of its own, and is kept: {tree.path}"]
-        tree.remove()
-        return []
+            repository.set_ref(ref, repository.commit(snapshot.content, [notes.base], f"Unmerged work\n\n{body}\n"))
+        if not snapshot.left_out:
+            unpin(tree)
+            tree.remove()
+        return _kept_for(snapshot, tree)
+
+
+def _kept_for(snapshot: Snapshot, tree: Tree) -> list[str]:
+    warning = f"A worktree has changes that no ref can hold: {snapshot.omissions}. It is kept: {tree.path}"
+    return [warning] if snapshot.left_out else []

@@ -148,6 +148,7 @@ run_options = _together(
     ),
     click.option("--ref", help="Choose the branch, tag or commit of --repo.  [default: its HEAD]"),
     click.option("--branch", help="Name the branch that perdure.merge merges into.  [default: perdure/RUN]"),
+    click.option("--sign/--no-sign", default=None, help="Sign the commits that perdure makes, as git commit -S would."),
     click.option(
         "--fail-on",
         metavar="POINTER",

@@ -20,6 +20,7 @@ class RunOptions(GrantOptions, total=False):
     ref: str | None
     config_ref: str | None
     branch: str | None
+    sign: bool | None
 
     provider: str | None
     model: str | None

@@ -27,6 +27,7 @@ class Options(Grants):
     stub: bool = False
 
     branch: str | None = None
+    sign: bool = False
 
     concurrency: int = 16
     exec_concurrency: int = 4

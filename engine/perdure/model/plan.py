@@ -62,6 +62,8 @@ class Checkout:
     base_commit: str | None
     """The commit that worktrees start from, or None in a repository with no commits."""
     has_uncommitted_changes: bool = False
+    filters: dict[str, tuple[str, ...]] | None = None
+    """Digests of the commands of each git filter, which may hold secrets. Version 0.1 recorded none."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,11 @@ from perdure.settings.home import Home
 from perdure.settings.providers import PROVIDERS
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
-from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.git.differences import filter_warnings
+from perdure.workspace.git.filters import filter_digests
+from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.signing import check_signing
+from perdure.workspace.run_workspace import repository_of
 
 
 def with_real_paths(options: Options) -> Options:
@@ -101,10 +105,12 @@ def plan_on_machine(
     with project_at(workspace, read_from) as project:
         plan = make_plan(run_id, key, request, project, config)
     is_committed = read_from is not None and Path(plan.script.path).is_relative_to(project.root)
+    checkout, warnings = _checkout(plan)
     return replace(
         plan,
         script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
-        checkout=_checkout(workspace, look_for_changes=_may_use_trees(plan)),
+        checkout=checkout,
+        warnings=(*plan.warnings, *warnings),
         shell=shell_variables(shell),
         config_commit=commit,
     )
@@ -126,19 +132,24 @@ def _mentions(plan: Plan, word: str) -> bool:
     return any(word in script.source for script in (plan.script, *(child.script for child in plan.children)))
 
 
-def _checkout(workspace: Path, *, look_for_changes: bool) -> Checkout | None:
-    if (repository := Repository.around(workspace)) is None:
-        return None
+def _checkout(plan: Plan) -> tuple[Checkout | None, list[str]]:
+    """Returns what the plan records of the repository, and warnings about what its worktrees will lack."""
+    if (repository := repository_of(plan)) is None:
+        return None, []
     try:
-        base = repository.commit_of("HEAD")
-        return Checkout(str(repository.root), base, look_for_changes and repository.has_uncommitted_changes())
+        base, uses_trees = repository.commit_of("HEAD"), _may_use_trees(plan)
+        if base and plan.options.sign and not plan.options.stub:
+            check_signing(repository, base)
+        has_changes = uses_trees and repository.has_uncommitted_changes()
+        checkout = Checkout(str(repository.root), base, has_changes, filter_digests(repository))
+        return checkout, filter_warnings(repository) if uses_trees else []
     except GitError as error:
         raise Refused(f"The repository at {repository.root} cannot be read: {error}") from None
 
 
 def claim_branch(plan: Plan) -> None:
     """Claims the run's branch if its script may merge. Call it only for a run that does not resume another."""
-    repository, base = Repository.around(Path(plan.options.workspace)), plan.checkout and plan.checkout.base_commit
+    repository, base = repository_of(plan), plan.checkout and plan.checkout.base_commit
     if repository and base and _mentions(plan, "perdure") and not plan.options.stub:
         RunBranch(repository, plan.options.branch or "", base).claim()
 

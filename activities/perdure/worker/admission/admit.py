@@ -32,6 +32,7 @@ from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
+from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.clones import Clone
 
 
@@ -95,7 +96,8 @@ async def _plan(
         await held.enter_async_context(clone.lock())
         held.push_async_callback(_archive_if_unused, clone, worker)
         ref = before.plan.checkout.base_commit if before and before.plan.checkout else options.ref
-        await in_thread(clone.make, options.repo, ref)
+        launch = FilterSandbox(before.plan, worker.paths).in_checkout if before else None
+        await in_thread(clone.make, options.repo, ref, launch)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = worker.reload_config()
     if options.provider and PROVIDERS[options.provider].family != CLAUDE and options.model in (None, "inherit"):

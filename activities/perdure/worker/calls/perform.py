@@ -9,6 +9,7 @@ from temporalio.client import Client
 from perdure.agent.output import structured_output
 from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
+from perdure.common.threads import in_thread
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
 from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened, may_have_written
@@ -18,6 +19,7 @@ from perdure.store.record import CallRecord, Draining
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import cut_off_warnings, execute
+from perdure.workspace.git.differences import has_later_commits
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.isolation import save_isolated
 from perdure.workspace.run_workspace import failing_as
@@ -40,7 +42,13 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
         context = await worker.call_context(plan)
         warnings += _warnings(call, worker, run, context)
-        value = await _value(call, record, run, context)
+        if not isinstance(task, MergeTask) and (call.tree or (isinstance(task, AgentTask) and task.isolated)):
+            warnings += await in_thread(_later_commits, run, call.tree is not None)
+        run.worktrees.workspace.filter_sandbox.logins = context.logins
+        try:
+            value = await _value(call, record, run, context)
+        finally:
+            warnings += run.worktrees.workspace.warnings
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:
@@ -97,6 +105,17 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             "result_limit", f"The result is larger than the limit of {limit}. Have the agent write a file."
         )
     return value
+
+
+def _later_commits(run: RunContext, sees_branch: bool) -> list[str]:
+    workspace = run.worktrees.workspace
+    starts = [workspace.base_commit, *([run.worktrees.branch.ref] if sees_branch else [])]
+    if not has_later_commits(workspace.repository, starts):
+        return []
+    return [
+        f"Worktrees start from the run's base commit, {starts[0][:12]}, so they lack the commits that have been made "
+        "in the workspace since then. Start a new run to include those."
+    ]
 
 
 def _warnings(call: Call, worker: WorkerContext, run: RunContext, context: CallContext) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from perdure.common.errors import Refused
@@ -19,6 +19,8 @@ class Merged:
     conflicts: tuple[str, ...]
     notes: str
     """git's messages about the conflicts. Some kinds of conflict leave no markers."""
+    sides: dict[str, dict[int, tuple[str, str]]] = field(default_factory=dict)
+    """The mode and object of each conflicted path, by git's stage number."""
 
 
 @dataclass(frozen=True)
@@ -90,25 +92,29 @@ class RunBranch:
             if re.fullmatch(r"merge\..+\.driver", key)
         }
         settings = INERT | drivers | {"merge.renormalize": "false"}
-        merge_tree = partial(
-            self.repository.git, "merge-tree", "--write-tree", "--name-only", settings=settings, ok=(0, 1)
-        )
+        merge_tree = partial(self.repository.git, "merge-tree", "--write-tree", settings=settings, ok=(0, 1))
         try:
             said = merge_tree("--no-messages", "-z", onto, work)
         except GitError as error:
             raise GitError(f"{error}\nMerging needs git 2.38 or newer, and room on the disk.") from None
-        content, *conflicts = filter(None, said.split("\0"))
-        lines = merge_tree(onto, work).splitlines() if conflicts else []
+        content, *entries = filter(None, said.split("\0"))
+        sides: dict[str, dict[int, tuple[str, str]]] = {}
+        for details, _, path in (entry.partition("\t") for entry in entries):
+            mode, target, stage = details.split()
+            sides.setdefault(path, {})[int(stage)] = mode, target
+        lines = merge_tree(onto, work).splitlines() if sides else []
         notes = [
             f"The branch is {onto}, and the worktree was {work}.",
             *(line for line in lines if line.startswith(("CONFLICT", "warning"))),
         ]
-        return Merged(content, tuple(dict.fromkeys(conflicts)), "\n".join(notes))
+        return Merged(content, tuple(sides), "\n".join(notes), sides)
 
     def commit(self, content: str, parent: str, message: str, key: str | None, run_id: str) -> str:
         trailer = "" if key is None else f"Perdure-Key: {key if _PLAIN_KEY.fullmatch(key) else json.dumps(key)}\n"
         text = message.replace("\0", "").strip() or "Merge a worktree"
-        return self.repository.commit(content, parent, f"{text}\n\n{trailer}Perdure-Run: {' '.join(run_id.split())}\n")
+        return self.repository.commit(
+            content, [parent], f"{text}\n\n{trailer}Perdure-Run: {' '.join(run_id.split())}\n"
+        )
 
     def advance(self, old: str, new: str) -> bool:
         """Moves the private ref from `old` to `new`. Returns False if something else moved it first."""

@@ -1,31 +1,38 @@
 """Saves the work in a checkout as a git bundle that needs only the base commit, and restores it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from perdure.workspace.git.repository import GitError, Repository
-from perdure.workspace.git.snapshots import scratch_git, snapshot_of
+from perdure.workspace.git.snapshots import FilterGuard, Snapshot, entries_of, scratch_git, snapshot_of
 
 _STATE, _UNCOMMITTED, _STRAYS = "refs/perdure/state", "refs/perdure/uncommitted", "refs/perdure/strays"
 _STASH = "refs/stash"
 
 
-def save_work(repository: Repository, bundle: Path, base: str, fetched: Collection[str]) -> bool:
-    """Writes the bundle, and returns whether all of the work was saved. `fetched` holds the remote refs' targets."""
+def take_snapshot(repository: Repository, guard: FilterGuard, filter_settings: Mapping[str, str]) -> Snapshot:
+    """Stores the checkout's files. The settings must run its filters in the sandbox."""
+    if (head := repository.commit_of("HEAD")) is None:
+        raise GitError("Its HEAD is no commit.")
+    with scratch_git(repository, repository.root) as plain:
+        git = replace(plain, settings={**plain.settings, **filter_settings})
+        git("read-tree", head)
+        return snapshot_of(git, git.git_dir / "snapshot", guard, entries_of(repository.git), {})
+
+
+def save_work(repository: Repository, content: str, bundle: Path, base: str, fetched: Collection[str]) -> None:
+    """Writes the bundle, with the git tree `content` as its files. `fetched` holds the remote refs' targets."""
 
     def listed(*arguments: str, new: Collection[str], old: Collection[str]) -> list[str]:
         revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
         return repository.git(*arguments, "--stdin", stdin=revisions).splitlines()
 
-    if (head := repository.commit_of("HEAD")) is None:
-        raise GitError("Its HEAD is no commit.")
-    with scratch_git(repository, repository.root) as git:
-        git("read-tree", head)
-        content, is_whole = snapshot_of(repository.root, git)
+    head = repository.git("rev-parse", "HEAD")
     for stale in (_STATE, _UNCOMMITTED):
         repository.delete_ref(stale)
     if content != repository.git("rev-parse", f"{head}^{{tree}}"):
-        repository.set_ref(_UNCOMMITTED, repository.commit(content, head, "Uncommitted work\n"))
+        repository.set_ref(_UNCOMMITTED, repository.commit(content, [head], "Uncommitted work\n"))
 
     # The checkout begins detached, so it is easy to leave a commit on no branch.
     named = [head, *fetched, *_refs(repository).values()]
@@ -37,15 +44,14 @@ def save_work(repository: Repository, bundle: Path, base: str, fetched: Collecti
     changed = [ref for ref, target in refs.items() if target not in fetched]
     if not listed("rev-list", "--max-count=1", new=[head, *changed], old=fetched):
         bundle.unlink(missing_ok=True)
-        return is_whole
+        return
     # A bundle cannot hold a ref that points at or below the base, or the stash's log. This commit lists both.
     stashes = repository.git("rev-list", "--walk-reflogs", _STASH).split() if repository.commit_of(_STASH) else []
     lines = [*(f"{target} {ref}" for ref, target in refs.items() if ref in changed or not ref.startswith("refs/tags/"))]
     lines += (f"{commit} {_STASH}" for commit in reversed(stashes))
     branch = repository.git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
-    repository.set_ref(_STATE, repository.commit(content, head, "\n".join([branch, "", *lines, ""])))
+    repository.set_ref(_STATE, repository.commit(content, [head], "\n".join([branch, "", *lines, ""])))
     listed("bundle", "create", "--quiet", str(bundle), new=[_STATE, *changed], old=[base])
-    return is_whole
 
 
 def restore_refs(repository: Repository, bundle: Path) -> tuple[str, str]:

@@ -2,16 +2,24 @@
 
 import os
 import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import AsyncFileLock
 
 from perdure.common.errors import Refused
-from perdure.workspace.git.bundles import restore_refs, save_work
-from perdure.workspace.git.repository import GitError, Repository, run_git
+from perdure.workspace.git import lfs
+from perdure.workspace.git.bundles import restore_refs, save_work, take_snapshot
+from perdure.workspace.git.filters import LFS, configured_filters, filter_digests, filter_settings
+from perdure.workspace.git.repository import INERT, REFS_AS_FILES, GitError, Repository, run_git
 from perdure.workspace.git.revisions import full_names, only_meaning
+from perdure.workspace.git.snapshots import FilterGuard
 from perdure.workspace.git.trees import remove_folder
+
+Launch = Callable[[Repository], AbstractContextManager[Sequence[str]]]
+"""Yields the start of a command line that runs a checkout's filter in the sandbox, as `sh -c` would outside it."""
 
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 _LIMITS = {
@@ -36,7 +44,7 @@ class Clone:
         self.path.parent.mkdir(exist_ok=True)
         return AsyncFileLock(self._beside("lock"))
 
-    def make(self, url: str, ref: str | None) -> None:
+    def make(self, url: str, ref: str | None, launch: Launch | None = None) -> None:
         """Clones the repository, and restores any work that an earlier run of the chain left. Raises Refused."""
         if self.path.exists():
             return
@@ -50,8 +58,9 @@ class Clone:
                 _with_remote("checkout", "--quiet", "--detach", base, cwd=draft)
             else:
                 files, branch = restore_refs(repository, self.bundle)
-                _with_remote("checkout", "--quiet", "--detach", files, cwd=draft)
-                repository.git("reset", "--quiet", "HEAD^")
+                with _filters(repository, launch, without=LFS) as (_, settings):  # these files are an agent's
+                    repository.git("checkout", "--quiet", "--detach", files, settings=INERT | settings)
+                    repository.git("reset", "--quiet", "HEAD^", settings=INERT | settings)
                 if branch != "HEAD":
                     repository.git("symbolic-ref", "HEAD", branch)
                 (draft / ".git/logs/HEAD").unlink(missing_ok=True)  # or that commit would look like stray work
@@ -84,13 +93,18 @@ class Clone:
             raise Refused(f"{flag} {ref} is not in the repository. Give a branch, tag or commit that is.{cause}")
         return found
 
-    def archive(self) -> str | None:
+    def archive(self, launch: Launch | None = None) -> str | None:
         """Saves the work to a bundle and removes the clone. Returns a warning if the clone had to be kept."""
         try:
             if self.path.exists():
-                fetched = self._beside("fetched").read_text().split()
-                if not save_work(_repository_at(self.path), self.bundle, fetched[0], set(fetched)):
-                    return f"The checkout holds a git repository of its own, and is kept: {self.path}"
+                fetched, repository = self._beside("fetched").read_text().split(), _repository_at(self.path)
+                with _filters(repository, launch) as (guard, settings):
+                    snapshot = take_snapshot(repository, guard, settings)
+                save_work(repository, snapshot.content, self.bundle, fetched[0], set(fetched))
+                if snapshot.left_out:
+                    return f"The checkout has changes that no bundle can hold: {snapshot.omissions}. It is kept: {self.path}"
+                if lfs.objects_in(lfs.store_of(repository)):
+                    return f"The checkout has LFS objects, which no bundle can hold. It is kept: {self.path}"
                 self.path.rename(self._part())
         except (GitError, OSError) as error:
             return f"The checkout could not be archived, and is kept at {self.path}: {error}"
@@ -106,6 +120,17 @@ class Clone:
         return self._beside(f"{secrets.token_hex(4)}.part")
 
 
+@contextmanager
+def _filters(
+    repository: Repository, launch: Launch | None, without: str = ""
+) -> Iterator[tuple[FilterGuard, dict[str, str]]]:
+    """Yields the guard and the settings for the checkout's filters. With no sandbox, they are all switched off."""
+    known = filter_digests(repository)
+    working = {name: each for name, each in configured_filters(repository).items() if launch and name != without}
+    with launch(repository) if launch and working else nullcontext(()) as launcher:
+        yield FilterGuard(known, working), filter_settings(working, known.keys() - working.keys(), launcher)
+
+
 def _repository_at(path: Path) -> Repository:
     return Repository(path, path / ".git", path / ".git")
 
@@ -113,4 +138,4 @@ def _repository_at(path: Path) -> Repository:
 def _with_remote(*arguments: str, cwd: Path) -> str:
     """Runs a git command that may contact the remote, using the worker's own credentials."""
     access = {name: os.environ[name] for name in _ACCESS_VARIABLES if name in os.environ}
-    return run_git(*arguments, cwd=cwd, env=access | _LIMITS, may_prompt=True)
+    return run_git(*arguments, cwd=cwd, env=access | _LIMITS | REFS_AS_FILES, may_prompt=True)

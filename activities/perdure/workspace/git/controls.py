@@ -37,7 +37,8 @@ def trusted_paths(repository: Repository) -> list[Path]:
         *hooks,
         *(hook for folder in hooks if folder.is_dir() for hook in folder.iterdir() if hook.is_symlink()),
     ]
-    for marker in (repository.root / folder / ".git" for folder in (".", *repository.submodules())):
+    folders = [each.root / name for each in repository.with_submodules() for name in each.submodules()]
+    for marker in (folder / ".git" for folder in (repository.root, *folders)):
         paths += control_paths(marker) if marker.is_dir() else [marker]
     for folder in hooks:  # an empty folder can be mounted over, and git ignores it
         if folder.parent.is_dir() and folder.resolve().is_relative_to(repository.root) and not os.path.lexists(folder):

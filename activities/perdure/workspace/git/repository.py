@@ -1,11 +1,11 @@
-"""The engine's own git commands. None runs a hook, a filter or a monitor, since an agent could have planted one."""
+"""The engine's own git commands. None runs a hook or a monitor, or a filter outside the sandbox."""
 
 import os
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -17,8 +17,12 @@ INERT = {
     "gc.auto": "0",
     "maintenance.auto": "false",
     "commit.gpgSign": "false",
+    # Other merges, and the user's own `git gc`, hold these locks for a moment.
+    **dict.fromkeys(("core.filesRefLockTimeout", "core.packedRefsTimeout", "reftable.lockTimeout"), "10000"),
 }
 WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+REFS_AS_FILES = {"GIT_DEFAULT_REF_FORMAT": "files"}
+GITLINK = "160000"
 _GIT_SECONDS, _STALE_LOCK_SECONDS = 1800, 10
 _DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
 
@@ -35,8 +39,12 @@ def run_git(
     stdin: str = "",
     ok: tuple[int, ...] = (0,),
     may_prompt: bool = False,
+    exact: bool = False,
 ) -> str:
-    """Runs git and returns its output. With `may_prompt`, git has no terminal, so a prompt fails and cannot hang."""
+    """Runs git and returns its output, without the last line break unless it must be `exact`.
+
+    With `may_prompt`, git has no terminal, so a prompt fails and cannot hang.
+    """
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "ANTHROPIC_"))}
     configured = {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
     for index, (key, value) in enumerate(settings.items()):
@@ -57,7 +65,37 @@ def run_git(
         raise GitError(f"git could not be run in {cwd}: {error.strerror}") from None
     if done.returncode not in ok:
         raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return os.fsdecode(done.stdout).removesuffix("" if exact else "\n")
+
+
+def is_plain(path: Path) -> bool:
+    """Whether a path passes through no link."""
+    return os.path.realpath(path) == str(path)
+
+
+@dataclass(frozen=True)
+class Git:
+    """Runs git on a folder's files, with a git folder of perdure's making and none of the user's configuration."""
+
+    origin: "Repository"
+    git_dir: Path
+    files: Path
+    index: Path | None = None
+    """The engine's own index. With one, git keeps its objects in `origin`."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, *arguments: str, stdin: str = "", ok: tuple[int, ...] = (0,), exact: bool = False) -> str:
+        places = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": self.files}
+        if self.index:
+            Path(f"{self.index}.lock").unlink(missing_ok=True)  # one caller at a time, so only a crash leaves it
+            places |= {"GIT_INDEX_FILE": self.index, "GIT_OBJECT_DIRECTORY": self.origin.common_dir / "objects"}
+        env = {name: str(path) for name, path in places.items()} | WITHOUT_USER_CONFIG
+        env |= {"PATH": self.origin.search_path, "GIT_ALLOW_PROTOCOL": "none"}
+        settings = {**INERT, **self.settings}
+        return run_git(*arguments, cwd=self.files, env=env, settings=settings, stdin=stdin, ok=ok, exact=exact)
+
+    def with_index(self, index: Path) -> "Git":
+        return replace(self, index=index)
 
 
 def _points_back(git_dir: Path, marker: Path) -> bool:
@@ -80,6 +118,9 @@ class Repository:
     root: Path
     git_dir: Path
     common_dir: Path
+    writable: tuple[Path, ...] = ()
+    """The other folders that agents can write to."""
+    signs: bool = False
 
     @staticmethod
     def around(folder: Path) -> "Repository | None":
@@ -101,11 +142,28 @@ class Repository:
         )
 
     def git(
-        self, *arguments: str, settings: Mapping[str, str] = INERT, stdin: str = "", ok: tuple[int, ...] = (0,)
+        self,
+        *arguments: str,
+        settings: Mapping[str, str] = INERT,
+        stdin: str = "",
+        ok: tuple[int, ...] = (0,),
+        may_prompt: bool = False,
     ) -> str:
         places = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir, "GIT_WORK_TREE": self.root}
-        env = {name: str(path) for name, path in places.items()}
-        return run_git(*arguments, cwd=self.root, env=env, settings=settings, stdin=stdin, ok=ok)
+        env = {name: str(path) for name, path in places.items()} | {"PATH": self.search_path}
+        return run_git(*arguments, cwd=self.root, env=env, settings=settings, stdin=stdin, ok=ok, may_prompt=may_prompt)
+
+    def is_writable_by_agents(self, path: Path) -> bool:
+        spellings = Path(os.path.normpath(path)), Path(os.path.realpath(path))
+        return any(
+            each.is_relative_to(top) for each in spellings for top in (self.root, self.common_dir, *self.writable)
+        )
+
+    @cached_property
+    def search_path(self) -> str:
+        """Returns the PATH without the folders in which an agent could plant a `git` or a `gpg`."""
+        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
+        return os.pathsep.join(each for each in folders if not self.is_writable_by_agents(Path(each))) or os.defpath
 
     def commit_of(self, revision: str) -> str | None:
         return self.git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", ok=(0, 1)) or None
@@ -136,22 +194,50 @@ class Repository:
         }
         return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=INERT | off))
 
-    def init_like(self, folder: Path, *options: str) -> None:
-        """Creates an empty repository in `folder` that can borrow this one's objects."""
+    def init_like(self, folder: Path) -> None:
+        """Makes `folder` an empty git folder that can borrow this one's objects."""
         hash_kind = self.setting("extensions.objectformat") or "sha1"
-        making = ("init", "--quiet", "--template=", f"--object-format={hash_kind}", *options)
-        run_git(*making, cwd=folder, env=WITHOUT_USER_CONFIG)
+        env = WITHOUT_USER_CONFIG | REFS_AS_FILES | {"PATH": self.search_path}
+        run_git("init", "--quiet", "--bare", "--template=", f"--object-format={hash_kind}", cwd=folder, env=env)
+
+    @property
+    def is_partial(self) -> bool:
+        return any(key.endswith(".promisor") or key == "extensions.partialclone" for _, key, _ in self.configuration)
+
+    def fetch_missing(self, commit: str) -> None:
+        """Fetches the files of a commit that a partial clone lacks, as the user's own git would on reading them."""
+        if self.is_partial:
+            empty = self.git("hash-object", "-t", "tree", "--stdin")
+            self.git("diff-tree", "-r", "--shortstat", empty, commit, may_prompt=True)  # a diff fetches in one batch
 
     @property
     def author(self) -> dict[str, str]:
         return {key: self.setting(key) or default for key, default in _DEFAULT_AUTHOR.items()}
 
-    def commit(self, content: str, parent: str, message: str) -> str:
-        return self.git("commit-tree", content, "-p", parent, stdin=message, settings=INERT | self.author)
+    def commit(self, content: str, parents: Sequence[str], message: str, *, is_internal: bool = False) -> str:
+        """Makes a commit, and signs it if the run asks for that and the user will ever see it."""
+        signs = self.signs and not is_internal
+        options = [*(["-S"] if signs else []), *(part for parent in parents for part in ("-p", parent))]
+        return self.git("commit-tree", content, *options, stdin=message, settings=INERT | self.author, may_prompt=signs)
 
     def submodules(self) -> list[str]:
         entries = self.git("ls-files", "--stage", "-z").split("\0")
-        return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000 ")]
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith(GITLINK)]
+
+    @cached_property
+    def initialised(self) -> dict[str, "Repository"]:
+        """Returns the repository of each submodule that is checked out, by its path."""
+        found = {}
+        for name in self.submodules() if (self.root / ".gitmodules").exists() else ():
+            inner = Repository.around(self.root / name) if os.path.lexists(self.root / name / ".git") else None
+            if inner and inner.root == self.root / name and is_plain(inner.root):
+                found[name] = replace(inner, writable=(self.root, self.common_dir, *self.writable))
+        return found
+
+    def with_submodules(self) -> Iterator["Repository"]:
+        yield self
+        for inner in self.initialised.values():
+            yield from inner.with_submodules()
 
     def setting(self, key: str) -> str | None:
         return next((value for _, name, value in reversed(self.configuration) if name == key), None)

@@ -2,18 +2,23 @@
 
 import json
 import os
-import re
 import shutil
 import stat
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from perdure.workspace.git.controls import control_paths
-from perdure.workspace.git.repository import WITHOUT_USER_CONFIG, Repository, run_git
-from perdure.workspace.git.snapshots import snapshot_of
+import msgspec
 
-_INHERITED = re.compile(r"user\.(name|email)|core\.(excludesfile|autocrlf)|remote\..+\.(url|fetch)")
+from perdure.common.values import digest
+from perdure.workspace.git import lfs
+from perdure.workspace.git.controls import control_paths
+from perdure.workspace.git.filters import Filters, configured_filters, filter_settings, filters_of, unchanged_filters
+from perdure.workspace.git.git_dirs import install_filters, make_agents_git_dir, make_own_git_dir, switch_off_filters
+from perdure.workspace.git.repository import GITLINK, Git, GitError, Repository, is_plain
+from perdure.workspace.git.snapshots import FilterGuard, Snapshot, entries_of, snapshot_of
+
 _WORK_REF = "refs/heads/perdure-work"
 
 
@@ -26,17 +31,50 @@ class Notes:
     key: str | None = None
     conflicts: tuple[str, ...] = ()
     """The files in which the last merge left markers."""
+    is_published: bool = False
+    """Whether its call has ended, and it stays only for the changes that no branch could hold."""
+
+
+@dataclass(frozen=True)
+class State:
+    """How a worktree's files were checked out. A worktree that version 0.1 made has the defaults."""
+
+    form: str = ""
+    """A digest of the settings that decide the files' form."""
+    filters: Filters = field(default_factory=dict)
+    filter_files: tuple[str, ...] = ()
+    """The filters' keys and scripts, by their names in the git folder."""
+    submodules: dict[str, str] = field(default_factory=dict)
+    """The commit of each submodule that is filled, by its path."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Tree:
+    """A worktree, or a submodule in one."""
+
     origin: Repository
     folder: Path
     """The folder that holds the files and, out of an agent's reach, the engine's own index and notes."""
+    launch: Callable[["Tree", Filters], AbstractContextManager[Sequence[str]]]
+    """The `Launcher` of a worktree's filters."""
+    filter_digests: Mapping[str, Sequence[str]] | None = None
+    parent: "Tree | None" = None
+    name: str = ""
+    """A submodule's path in its parent."""
 
     @property
     def path(self) -> Path:
-        return self.folder / "files"
+        return self.parent.path / self.name if self.parent else self.folder / "files"
+
+    @property
+    def git_dir(self) -> Path:
+        """Returns the git folder that agents use."""
+        return self.parent.git_dir / "modules" / self.name if self.parent else self.path / ".git"
+
+    @property
+    def top(self) -> "Tree":
+        return self.parent.top if self.parent else self
 
     @property
     def exists(self) -> bool:
@@ -46,7 +84,7 @@ class Tree:
     @property
     def notes(self) -> Notes:
         fields = json.loads((self.folder / "notes").read_text())
-        return Notes(fields["base"], fields["key"], tuple(fields["conflicts"]))
+        return Notes(fields["base"], fields["key"], tuple(fields["conflicts"]), fields.get("is_published", False))
 
     def write_notes(self, notes: Notes) -> None:
         (draft := self.folder / "notes.new").write_text(json.dumps(asdict(notes)))
@@ -56,43 +94,119 @@ class Tree:
         (self.folder / "notes").unlink(missing_ok=True)
 
     @property
-    def commits_at_start(self) -> set[str]:
-        return {line.partition(" ")[0] for line in os.fsdecode((self.folder / "refs").read_bytes()).splitlines()}
+    def state(self) -> State:
+        file = self.folder / "state"
+        return msgspec.convert(json.loads(file.read_text()), State) if file.exists() else State()
 
-    def create(self, base: str, content: str, included: Sequence[str]) -> None:
+    @property
+    def refs_at_start(self) -> dict[str, str]:
+        rows = (line.partition(" ") for line in os.fsdecode((self.folder / "refs").read_bytes()).split("\n") if line)
+        return {ref: target for target, _, ref in rows}
+
+    def with_submodules(self) -> Iterator["Tree"]:
+        yield self
+        for name in self.state.submodules:
+            if inner := self._submodule(name):
+                yield from inner.with_submodules()
+
+    def create(self, base: str, content: str, included: Sequence[str] = ()) -> None:
         """Creates the worktree. Files from an earlier use are kept if they match, which makes pooled folders cheap."""
         self.forget()
-        for leftover in (self.path / ".git", self.folder / "layers"):
+        own, earlier = self._own_git, self.state
+        for leftover in (self.path / ".git", self.git_dir, own.git_dir, self.folder / "layers"):
             remove_folder(leftover)
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._make_git_dir(included)
-        self.move_to(base, content)
-        self._own_git("clean", "-ffdxq")
+        filters = unchanged_filters(self.origin, self.filter_digests)
+        form = digest([make_own_git_dir(self.origin, own.git_dir, included), filters])
+        self.path.mkdir(exist_ok=True)
+        attributes = ("diff-index", "--cached", "--name-only", content, "--", ":(glob)**/.gitattributes")
+        if form != earlier.form or own(*attributes):
+            self._empty()
+        refs = make_agents_git_dir(self.origin, own.git_dir, self.git_dir, self.path)
+        (self.folder / "refs").write_bytes(os.fsencode(refs))
+        filter_files = install_filters(self.origin, self.git_dir, filters)
+        self._write_state(State(form, filters, tuple(filter_files)))
+        for name in earlier.submodules.keys() - self._gitlinks(content).keys():
+            self._empty_submodule(name)
+        try:
+            self._check_out(base, content)
+        except GitError:
+            if not filters:
+                raise
+            self._check_out_by_filter(base, content)
+        switch_off_filters(self.git_dir, {*self._guard.known} - {*self.state.filters})
+        own("clean", "-ffdxq")
+        self._fill_submodules(content, is_new=True)
+        remove_folder(self.folder / "layers")  # last, since the filters use it too
         for name in included:
             if (target := self.path / name).parent.resolve() == target.parent and not os.path.lexists(target):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(self.origin.root / name, target, follow_symlinks=False)
 
     def move_to(self, base: str, content: str) -> None:
-        """Sets the files to those of `content`, as changes staged on top of `base`."""
-        self._own_git("read-tree", "--reset", "-u", content)
-        git_dir = self.path / ".git"
-        # An agent may have left links under these names, so nothing is written through them.
-        for name in ("index", "HEAD"):
-            (git_dir / name).unlink(missing_ok=True)
-        shutil.copy2(self.folder / "index", git_dir / "index")
-        (git_dir / "HEAD").write_text(f"{base}\n")
+        """Replaces the files of the last snapshot with those of `content`, as changes staged on top of `base`."""
+        with suppress(FileNotFoundError):
+            (self.folder / "snapshot").replace(self.folder / "index")
+        for name in self.state.submodules.keys() - self._gitlinks(content).keys():
+            self._empty_submodule(name)
+        self._check_out(base, content)
+        self._fill_submodules(content, is_new=False)
 
-    def snapshot(self) -> tuple[str, bool]:
-        """Stores the files in the checkout's objects. Returns their git tree, and whether it holds them all."""
-        return snapshot_of(self.path, self._own_git)
+    def snapshot(self) -> Snapshot:
+        """Stores the files in the checkout's objects."""
+        if self.parent is None:
+            self.disarm()
+        moved: dict[str, str | None] = {}
+        left_out = {}
+        for name, commit in self.state.submodules.items():
+            if (inner := self._submodule(name)) and inner._has_files:
+                head = inner.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or commit
+                moved[name] = head if head != commit else None
+                if changes := inner._changes_since(commit, head):
+                    left_out[name] = f"is a submodule with {changes}"
+                    moved[name] = commit
+        staged = entries_of(self.agents_git) if (self.git_dir / "index").is_file() else None
+        with self.converting() as git:
+            taken = snapshot_of(git, self.folder / "snapshot", self._guard, staged, moved)
+        self.save_lfs_objects()
+        return Snapshot(taken.content, {**taken.left_out, **left_out})
+
+    def unfiltered_in(self, revisions: Sequence[str]) -> dict[str, str]:
+        """Returns the paths that agents' commits changed without the user's filter, each with the reason."""
+        if not (guard := self._guard).known:
+            return {}
+        commits = self.agents_git("rev-list", "--stdin", stdin="\n".join([*revisions, ""]), exact=True)
+        changes = (
+            "diff-tree",
+            "--stdin",
+            "-r",
+            "-c",
+            "-z",
+            "--root",
+            "--no-commit-id",
+            "--name-only",
+            "--diff-filter=d",
+        )
+        paths = set(self.agents_git(*changes, stdin=commits).split("\0"))
+        return guard.refusals(self._own_git, self._own_git.with_index(self.folder / "snapshot"), paths - {""})
+
+    def save_lfs_objects(self) -> None:
+        lfs.copy_new_objects(self.git_dir, self.origin)
+
+    @contextmanager
+    def converting(self, filters: Filters | None = None) -> Iterator[Git]:
+        """Yields the engine's git with the worktree's filters, which run in the sandbox."""
+        if not (filters := self.state.filters if filters is None else filters):
+            yield self._own_git
+            return
+        with self.launch(self, filters) as launch:
+            yield replace(self._own_git, settings=filter_settings(filters, launch=launch))
 
     def disarm(self) -> None:
         """Removes links and special files from `.git`.
 
         Call it before `agents_git`, which runs outside the sandbox and would write through a link or hang on a pipe.
         """
-        for folder, inner, names in os.walk(self.path / ".git"):
+        for folder, inner, names in os.walk(self.git_dir):
             for path in (Path(folder, name) for name in (*inner, *names)):
                 if not (stat.S_ISREG(mode := path.lstat().st_mode) or stat.S_ISDIR(mode)):
                     path.unlink()
@@ -102,7 +216,9 @@ class Tree:
         remove_folder(self.folder)
 
     def trusted_paths(self) -> list[Path]:
-        return control_paths(self.path / ".git")
+        """Returns the paths in the git folder that agents may not change. Some may not exist."""
+        names = ("info/attributes", "info/sparse-checkout", *self.state.filter_files)
+        return [*control_paths(self.git_dir), *(self.git_dir / name for name in names)]
 
     def alternates_naming(self, objects: Path) -> Path:
         file = self.folder / f"alternates-{len(objects.parts)}"
@@ -110,51 +226,122 @@ class Tree:
             file.write_text(f"{objects}\n")
         return file
 
-    def agents_git(self, *arguments: str, stdin: str = "", ok: tuple[int, ...] = (0,)) -> str:
-        """Runs git in the git folder that agents use. They cannot change its configuration."""
-        (self.path / ".git/commondir").unlink(missing_ok=True)
-        places = {"GIT_DIR": str(self.path / ".git"), "GIT_WORK_TREE": str(self.path)}
-        return run_git(*arguments, cwd=self.path, env=WITHOUT_USER_CONFIG | places, stdin=stdin, ok=ok)
-
-    def _own_git(self, *arguments: str, stdin: str = "") -> str:
-        (self.folder / "index.lock").unlink(missing_ok=True)  # one caller at a time, so only a crash leaves it
-        places = {
-            "GIT_DIR": self.folder / "git",
-            "GIT_WORK_TREE": self.path,
-            "GIT_INDEX_FILE": self.folder / "index",
-            "GIT_OBJECT_DIRECTORY": self.origin.common_dir / "objects",
-        }
-        env = WITHOUT_USER_CONFIG | {name: str(path) for name, path in places.items()}
-        return run_git(*arguments, cwd=self.path, env=env, stdin=stdin)
-
-    def _make_git_dir(self, included: Sequence[str]) -> None:
-        git_dir, common = self.path / ".git", self.origin.common_dir
-        self.origin.init_like(self.path)
-        for folder in ("hooks", "info"):
-            (git_dir / folder).mkdir(exist_ok=True)
-        inherited = {key: value for _, key, value in self.origin.configuration if _INHERITED.fullmatch(key)}
-        for key, value in (self.origin.author | inherited).items():
-            self.agents_git("config", key, value)
-        excluded = (common / "info/exclude").read_bytes() if (common / "info/exclude").exists() else b""
-        never_committed = "".join("/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) + "\n" for name in included)
-        (git_dir / "info/exclude").write_bytes(excluded + b"\n" + os.fsencode(never_committed))
-        remove_folder(self.folder / "git")
-        shutil.copytree(git_dir, self.folder / "git")
-
-        (git_dir / "objects/info/alternates").write_bytes(bytes(common / "objects") + b"\n")
-        if (common / "shallow").exists():
-            shutil.copyfile(common / "shallow", git_dir / "shallow")
-        # The refs are copied, so that `main` and `origin/main` mean here what they do in the checkout.
-        refs = self.origin.git(
-            "for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags"
-        )
-        for file in (git_dir / "packed-refs", self.folder / "refs"):
-            file.write_bytes(os.fsencode(refs + "\n" if refs else ""))
+    @property
+    def agents_git(self) -> Git:
+        """Returns git in the git folder that agents use. Run nothing in it that converts a file."""
+        (self.git_dir / "commondir").unlink(missing_ok=True)
+        return Git(self.origin, self.git_dir, self.path)
 
     def start_branch(self) -> None:
         """Puts a new worktree on a branch before any agent uses it. Scripts expect agents to commit on a branch."""
         self.agents_git("update-ref", _WORK_REF, "HEAD")
         self.agents_git("symbolic-ref", "HEAD", _WORK_REF)
+
+    @property
+    def _own_git(self) -> Git:
+        return Git(self.origin, self.folder / "git", self.path, self.folder / "index")
+
+    @property
+    def _guard(self) -> FilterGuard:
+        working = self.state.filters
+        return FilterGuard({*(self.filter_digests or ()), *configured_filters(self.origin), *working}, working)
+
+    def _write_state(self, state: State) -> None:
+        (draft := self.folder / "state.new").write_text(json.dumps(asdict(state)))
+        draft.replace(self.folder / "state")
+
+    def _empty(self) -> None:
+        for leftover in (self.folder / "index", *self.path.iterdir()):
+            if leftover != self.git_dir and (leftover.name != ".git" or leftover.is_dir()):
+                remove_folder(leftover)
+
+    def _check_out(self, base: str, content: str, filters: Filters | None = None) -> None:
+        (self.folder / "snapshot").unlink(missing_ok=True)
+        # An agent may have left links under these names, so nothing is written through them.
+        for name in ("index", "HEAD"):
+            (self.git_dir / name).unlink(missing_ok=True)
+        (self.git_dir / "HEAD").write_text(f"{base}\n")
+        with self.converting(filters) as git:
+            git("read-tree", "--reset", "-u", content)
+            if content != base and self.origin.setting("core.sparsecheckout") not in (None, "false"):
+                # Agents must see their own changes, even outside the sparse checkout.
+                changed = git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", base, content)
+                git("checkout-index", "-fuz", "--ignore-skip-worktree-bits", "--stdin", stdin=changed)
+        shutil.copy2(self.folder / "index", self.git_dir / "index")
+
+    def _check_out_by_filter(self, base: str, content: str) -> None:
+        """Writes the stored forms, which gives a filter any script that it needs, and then tries each filter alone."""
+        self._empty()
+        self._check_out(base, content, {})
+        state, working, warnings = self.state, {}, []
+        present = [path for path, entry in entries_of(self._own_git).items() if not entry.startswith("S")]
+        filtered = filters_of(self._own_git, present)
+        for name, commands in state.filters.items():
+            paths = [path for path in filtered if filtered[path] == name]
+            try:
+                self._rewrite(paths, {name: commands})
+                working[name] = commands
+            except GitError as error:
+                self._rewrite(paths, {})
+                warnings.append(
+                    f"The filter {name} does not work in the sandbox, so worktrees hold files such as {paths[0]} in "
+                    f"their stored form, and changes to them are refused. {error}"
+                )
+        self._write_state(replace(state, form="", filters=working, warnings=tuple(warnings)))
+        shutil.copy2(self.folder / "index", self.git_dir / "index")
+
+    def _rewrite(self, paths: Sequence[str], filters: Filters) -> None:
+        for path in (self.path / name for name in paths):
+            if is_plain(path) and path.is_file():
+                path.unlink()
+        with self.converting(filters) as git:
+            git("checkout-index", "-fuz", "--stdin", stdin="".join(f"{path}\0" for path in paths))
+
+    def _gitlinks(self, content: str) -> dict[str, str]:
+        rows = (row.partition("\t") for row in self._own_git("ls-tree", "-rdz", content).split("\0"))
+        return {path: entry.split()[2] for entry, _, path in rows if entry.startswith(GITLINK)}
+
+    def _submodule(self, name: str) -> "Tree | None":
+        if (origin := self.origin.initialised.get(name)) is None:
+            return None
+        return replace(self, origin=origin, folder=self.folder / "modules" / digest(name), parent=self, name=name)
+
+    def _fill_submodules(self, content: str, *, is_new: bool) -> None:
+        state, filled, warnings = self.state, {}, []
+        for name, commit in self._gitlinks(content).items():
+            if not ((self.path / name).is_dir() and is_plain(self.path / name)):
+                continue  # it is outside the sparse checkout
+            if (inner := self._submodule(name)) and inner.origin.commit_of(commit):
+                is_filled = name in state.submodules and inner._has_files and not is_new
+                (inner.move_to if is_filled else inner.create)(commit, commit)
+                filled[name] = commit
+                continue
+            self._empty_submodule(name)
+            (self.path / name).mkdir()
+            if inner:
+                warnings.append(
+                    f"The submodule {name} is empty in worktrees, because your checkout of it lacks the commit "
+                    f"{commit[:12]}. Fetch it: git submodule update --recursive"
+                )
+        self._write_state(replace(state, submodules=filled, warnings=tuple({*state.warnings, *warnings})))
+
+    def _empty_submodule(self, name: str) -> None:
+        if is_plain(self.path / name) and (self.path / name).is_dir():
+            remove_folder(self.path / name)
+
+    @property
+    def _has_files(self) -> bool:
+        return is_plain(self.path) and self.path.is_dir() and any(self.path.iterdir())
+
+    def _changes_since(self, commit: str, head: str) -> str | None:
+        """Describes the work in a submodule that a gitlink to `head` would not hold."""
+        known = "".join(f"^{each}\n" for each in {commit, *self.refs_at_start.values()})
+        if self.agents_git("rev-list", "--ignore-missing", "--max-count=1", "--all", "--stdin", stdin=known):
+            return "new commits"
+        taken = self.snapshot()
+        changed = self._own_git("diff-tree", "-r", "-z", "--name-only", head, taken.content).split("\0")
+        paths = sorted({*changed, *taken.left_out} - {""})
+        return f"changes to {', '.join(paths[:3])}{' and more' if paths[3:] else ''}" if paths else None
 
 
 def remove_folder(path: Path) -> None:
