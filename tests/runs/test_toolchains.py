@@ -217,3 +217,17 @@ def test_an_agent_commits_and_tags_for_a_user_who_signs(lab):
     ):
         lab.workspace.git("config", key, value)
     assert attempt(lab, "git commit -qm mine --allow-empty && git tag v1 && git log -1 --format=%s v1") == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("place", "effect"),
+    [(".venv", None), ("untracked", "programs are missing"), ("../shared-env", "cannot install packages")],
+)
+def test_a_run_warns_of_an_active_environment_that_worktrees_will_not_have(lab, place, effect):
+    lab.workspace.commit(**{".gitignore": ".venv\n"})
+    os.environ["VIRTUAL_ENV"] = str(lab.workspace.write(f"{place}/pyvenv.cfg", "").parent)
+    attempt(lab, "true", agent=TREE)
+    warnings = [
+        event["message"] for event in lab.events(lab.summary.run_id) if "virtual env" in event.get("message", "")
+    ]
+    assert [effect in each for each in warnings] == [True] * bool(effect)

@@ -34,6 +34,7 @@ def preamble_for(
         f"Platform: {sys.platform}",
         f"Date: {date.today()}",
         f"Writable: {writable if bounds.confined else 'anywhere'}",
+        *([prompt("private_home")] if bounds.confined else []),
         f"Network: {_network(bounds)}",
     ]
     parts = [prompt("system"), "\n".join(facts), plan.project_instructions, kind.instructions]

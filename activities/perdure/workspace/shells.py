@@ -1,7 +1,7 @@
 """Builds the shells in which one run's commands work, in its workspace or in a worktree."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
 class Shells:
     def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
         self._plan, self._paths = plan, paths
+        self.warnings: set[str] = set()
         self._in_workspace: dict[tuple[bool, tuple[Path, ...]], tuple[Bounds, GitGuard]] = {}
 
     async def in_workspace(self, context: CallContext, repository: Repository | None, *, read_only: bool) -> Shell:
@@ -35,6 +36,7 @@ class Shells:
         """`ignored` lists what git ignores in the checkout."""
         view = TreeView(tree, await in_thread(_borrowed_by, tree, ignored))
         bounds, guard = await in_thread(self._bounds, context, tree.origin, view, read_only)
+        self.warnings.update(_environment_warnings(self._plan, tree, bounds))
         # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
         variables = {"PYTHONDONTWRITEBYTECODE": "1", **context.granted}
         return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, variables), guard)
@@ -55,6 +57,17 @@ class Shells:
         guard = GitGuard(bounds, repository if bounds.confined and not (view or read_only) else None)
         guard.sweep()
         return bounds, guard
+
+
+def _environment_warnings(plan: Plan, tree: Tree, bounds: Bounds) -> Iterator[str]:
+    """Yields a warning if the caller's active virtual environment is not one to which the worktree has a layer."""
+    if not (active := plan.shell.get("VIRTUAL_ENV")) or bounds.rule_for(folder := Path(active).resolve()).layer:
+        return
+    if folder.is_relative_to(tree.origin.root):
+        effect = "so its programs are missing there. Have git ignore it"
+    else:
+        effect = "so they cannot install packages of their own in it. Keep it in the repository, ignored by git"
+    yield f"The active virtual environment {active} is not in the worktrees, {effect}, or give them a setup."
 
 
 def _borrowed_by(tree: Tree, ignored: Sequence[str]) -> tuple[str, ...]:

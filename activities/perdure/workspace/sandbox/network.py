@@ -15,7 +15,7 @@ from perdure.workspace.sandbox.proxy import Proxy
 from perdure.workspace.sandbox.streams import serving
 
 _ANY_PORT = Endpoint("127.0.0.1", 0)
-_TRUST_VARIABLES = (
+TRUST_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("PIP_CERT", "CARGO_HTTP_CAINFO"),
 )
@@ -61,7 +61,7 @@ async def private_network(sandbox: Sandbox, hosts: Sequence[str]) -> AsyncIterat
                 await stack.enter_async_context(serving(listener, partial(proxy.forward, target)))
         if allowed:
             network.overrides = _proxy_variables(listeners[-1].getsockname()[1], [at.host for at in forwarded])
-            network.defaults = {name: os.environ[name] for name in _TRUST_VARIABLES if name in os.environ}
+            network.defaults = {name: os.environ[name] for name in TRUST_VARIABLES if name in os.environ}
             await stack.enter_async_context(serving(listeners[-1], proxy.serve))
         yield network
 

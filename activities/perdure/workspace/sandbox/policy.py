@@ -18,6 +18,7 @@ from perdure.workspace.git.trees import Tree
 from perdure.workspace.sandbox.bounds import CAN_REMAP, Access, Bounds, Rule
 from perdure.workspace.sandbox.caches import cache_rules, cache_variables
 from perdure.workspace.sandbox.launcher import Sandbox
+from perdure.workspace.sandbox.network import TRUST_VARIABLES
 from perdure.workspace.sandbox.tree_rules import tree_rules
 
 _SECRETS_IN_HOME = (
@@ -40,7 +41,7 @@ _MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/Sys
 _KEY_VARIABLES = ("ANTHROPIC_", *KEY_VARIABLES, "PERDURE_STORE", "PERDURE_NOTIFY_SECRET")
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
+    *TRUST_VARIABLES,
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
 # The user's signing key is hidden, so a signed commit or tag would fail.
@@ -179,6 +180,7 @@ def _needed(plan: Plan, paths: WorkerPaths) -> list[Path]:
     folders = [Path(path) for path in listed if os.path.isabs(path)]
     folders += [folder.parent for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
     files = [Path.home() / ".gitconfig", Path("/etc/resolv.conf").resolve()]
+    files += [Path(os.environ[name]) for name in TRUST_VARIABLES if os.path.isabs(os.environ.get(name, ""))]
     masked = [Path(path) for path in ("/tmp", "/var/tmp", "/run")] if CAN_REMAP else []
     hidden = [path for path in (*folders, *files) if any(path.is_relative_to(top) and path != top for top in masked)]
     granted = (plan.checkout.root if plan.checkout else plan.options.workspace, *plan.options.writable)

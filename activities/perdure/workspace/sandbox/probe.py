@@ -20,6 +20,7 @@ _TALK_TO_ITSELF = "import socket as s; l = s.create_server(('127.0.0.1', 0)); s.
 _MUST_WORK = {
     "write to its own folder": "echo x > made",
     "read its own folder": "test -s given && cat given > /dev/null && ls > /dev/null",
+    "write to the standard error device": "echo > /dev/stderr",
     "connect to a server of its own": f"{shlex.quote(sys.executable)} -I -S -c {shlex.quote(_TALK_TO_ITSELF)}",
 }
 _MUST_FAIL = {
