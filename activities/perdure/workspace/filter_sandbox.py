@@ -1,7 +1,10 @@
 """Runs the user's git filters for the engine. A filter may run an agent's code, so it is confined as an agent is."""
 
 import os
+import shlex
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +13,7 @@ from pathlib import Path
 from perdure.model.plan import Plan
 from perdure.settings.home import WorkerPaths
 from perdure.settings.programs import BUBBLEWRAP
+from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.filters import Filters
 from perdure.workspace.git.repository import GitError, Repository, is_plain
 from perdure.workspace.git.trees import Tree
@@ -27,12 +31,12 @@ _SHELL_IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec /bin/sh -c "$@"')
 class FilterSandbox:
     def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
         self._plan, self._paths = plan, paths
-        self.logins: tuple[Path, ...] = ()
-        """The login folders that are hidden from the run's agents."""
+        self.context: CallContext | None = None
+        """The run's latest call on this worker, for its sandbox and the folders that it hides."""
 
     @contextmanager
     def in_tree(self, tree: Tree, filters: Filters, ignored: Sequence[str]) -> Iterator[Sequence[str]]:
-        """A `Launcher` for a worktree. It can use those of the checkout's ignored folders that hold a filter."""
+        """Yields `sh -c` in a worktree's sandbox, which shows any ignored folder of the checkout that holds a filter."""
         top, root = tree.top, tree.top.origin.root
         named = [self._plan.shell.get("PATH", ""), *(each for kinds in filters.values() for each in kinds.values())]
         folders = [name.rstrip("/") for name in ignored if name.endswith("/") and any(name in each for each in named)]
@@ -43,7 +47,7 @@ class FilterSandbox:
 
     @contextmanager
     def in_checkout(self, repository: Repository) -> Iterator[Sequence[str]]:
-        """A `Launcher` for the checkout of `--repo`."""
+        """Yields `sh -c` in the sandbox of the checkout of `--repo`."""
         with self._launch(repository, None, repository.root) as launch:
             yield launch
 
@@ -54,8 +58,6 @@ class FilterSandbox:
             path = self._plan.shell.get("PATH", os.defpath)
             yield ["/usr/bin/env", *unset, f"PATH={path}", *_SHELL_IN_FOLDER, str(folder)]
             return
-        if (program := SEATBELT if sys.platform == "darwin" else BUBBLEWRAP.find()) is None:
-            raise GitError("The repository's filters need the sandbox, which is missing. Run perdure doctor.")
         # git-lfs writes to the git folder even to read a file. No filter gets the network.
         options = replace(
             self._plan.options,
@@ -64,12 +66,32 @@ class FilterSandbox:
             network=False,
             allow_host=(),
         )
-        plan, sandbox = replace(self._plan, options=options), Sandbox(program)
-        paths = replace(self._paths, private=(*self._paths.private, *self.logins))
+        plan, sandbox = replace(self._plan, options=options), self._sandbox(repository)
+        logins = self.context.logins if self.context else ()
+        paths = replace(self._paths, private=(*self._paths.private, *logins))
         bounds = bounds_for(plan, paths, repository, view, read_only=False, sandbox=sandbox)
         seen = repository.root / folder.relative_to(view.tree.path) if view and CAN_REMAP else folder
         variables = environment_for(plan, bounds, {"PYTHONDONTWRITEBYTECODE": "1"})
         # The variables are set only inside, where a PATH that agents can write to does no harm.
         inside = ["/usr/bin/env", *(f"{name}={value}" for name, value in variables.items())]
-        with sandbox.wrapped(bounds, [*inside, *_SHELL_IN_FOLDER, str(seen)]) as wrapped:
-            yield ["/usr/bin/env", "-i", *wrapped]
+        files = view.tree.path if view else repository.root
+        with (
+            sandbox.wrapped(bounds, [*inside, *_SHELL_IN_FOLDER, str(seen)]) as wrapped,
+            tempfile.NamedTemporaryFile(dir=files.parent, prefix=f"{files.name}.", suffix=".part") as script,
+        ):
+            # The command line can be too long for one of git's settings.
+            script.write(os.fsencode(f'exec /usr/bin/env -i {shlex.join(wrapped)} "$@"\n'))
+            script.flush()
+            yield ["/bin/sh", script.name]
+
+    def _sandbox(self, repository: Repository) -> Sandbox:
+        """Returns the sandbox without overlays, so that a filter never sees what an agent has installed."""
+        if self.context and self.context.sandbox:
+            return Sandbox(self.context.sandbox.program)
+        if sys.platform == "darwin":
+            return Sandbox(SEATBELT)
+        program = shutil.which(BUBBLEWRAP.name, path=repository.search_path)
+        fetched = None if shutil.which(BUBBLEWRAP.name) else BUBBLEWRAP.find()  # never one that an agent planted
+        if found := program or fetched:
+            return Sandbox(Path(found))
+        raise GitError("The repository's filters need the sandbox, which is missing. Run perdure doctor.")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.model.calls import CallFailed
 from perdure.model.plan import Plan
@@ -35,8 +36,8 @@ def failing_as(code: str) -> Iterator[None]:
 
 def repository_of(plan: Plan) -> Repository | None:
     """Returns the repository around a run's workspace, set up for the run's options."""
-    found, writable = Repository.around(Path(plan.options.workspace)), tuple(map(Path, plan.options.writable))
-    return found and replace(found, writable=writable, signs=plan.options.sign)
+    found = Repository.around(Path(plan.options.workspace), tuple(map(Path, plan.options.writable)))
+    return found and replace(found, signs=plan.options.sign)
 
 
 class RunWorkspace:
@@ -90,8 +91,10 @@ class RunWorkspace:
                 break
         try:
             tree.create(base, content, self._included)
-        except (GitError, OSError):  # its last user may have left what git cannot clear
+        except (GitError, OSError):  # its last user may have left what git cannot clear, or blobs are missing
             tree.remove()
+            if not self.repository.is_sparse:
+                self.repository.fetch_missing(content)
             tree.create(base, content, self._included)
         tips = [target for ref, target in tree.refs_at_start.items() if not ref.startswith("refs/tags/")]
         pin_all(tree, "start", f"{content}^{{tree}}", {base, self.base_commit, *tips})
@@ -104,10 +107,23 @@ class RunWorkspace:
             self._pool.mkdir(exist_ok=True)
             tree.folder.rename(self._pool / secrets.token_hex(6))
 
+    def rehearse(self) -> set[str]:
+        """Makes and removes a worktree, before the run begins. Returns the warnings that its worktrees would give."""
+        try:
+            self.make(self.tree(".trial"), self.base_commit, self.base_commit)
+        except (GitError, OSError) as error:
+            raise Refused(f"No worktree can be made of {self.repository.root}: {error}") from None
+        finally:
+            self.tidy()
+            remove_folder(temp_folder(self.plan, self.paths))
+        return self.warnings
+
     def tidy(self) -> None:
         """Cleans up after the run has ended. The temporary folder stays if agents left anything in it."""
+        for tree in (self.tree(folder.name) for folder in self.trees_folder.glob("*/")):
+            if not tree.exists:
+                unpin(tree)
         for leftover in self.trees_folder.glob(".*"):  # the pool, and checks that a crash cut short
-            unpin(self.tree(leftover.name))
             remove_folder(leftover)
         for leftover in self.trees_folder.glob("*.lock"):
             leftover.unlink(missing_ok=True)

@@ -124,7 +124,7 @@ def _children(script: Script, project: Project) -> tuple[Child, ...]:
     return tuple(children)
 
 
-def _may_use_trees(plan: Plan) -> bool:
+def may_use_trees(plan: Plan) -> bool:
     return _mentions(plan, "worktree") or any(kind.isolated for kind in plan.agent_types.values())
 
 
@@ -137,7 +137,7 @@ def _checkout(plan: Plan) -> tuple[Checkout | None, list[str]]:
     if (repository := repository_of(plan)) is None:
         return None, []
     try:
-        base, uses_trees = repository.commit_of("HEAD"), _may_use_trees(plan)
+        base, uses_trees = repository.commit_of("HEAD"), may_use_trees(plan)
         if base and plan.options.sign and not plan.options.stub:
             check_signing(repository, base)
         has_changes = uses_trees and repository.has_uncommitted_changes()

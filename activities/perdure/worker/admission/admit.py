@@ -19,7 +19,7 @@ from perdure.model.plan import Plan
 from perdure.model.providers import CLAUDE
 from perdure.planning.checks import needs_anthropic_key, providers_of
 from perdure.planning.grant_limits import GrantLimits
-from perdure.planning.planner import claim_branch, plan_on_machine, with_real_paths
+from perdure.planning.planner import claim_branch, may_use_trees, plan_on_machine, with_real_paths
 from perdure.planning.requests import Request, read_request
 from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
@@ -32,8 +32,11 @@ from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
+from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.clones import Clone
+from perdure.workspace.git.differences import needs_rehearsal
+from perdure.workspace.run_workspace import RunWorkspace
 
 
 async def admit(
@@ -122,7 +125,9 @@ async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
     for name in providers_of(plan.script, plan.options):
         if fault := installation_fault(name):
             raise Refused(fault)
-    await worker.call_context(plan)
+    context = await worker.call_context(plan)
+    if may_use_trees(plan):
+        plan = await in_thread(_rehearsed, plan, worker, context)
     if not plan.options.mcp_config:
         return plan
     servers = worker.servers_for(plan)
@@ -134,6 +139,16 @@ async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
     ]
     tools = await servers.discover()
     return replace(plan, mcp_tools=tools, mcp_digest=digest(settings), warnings=(*plan.warnings, *ignored))
+
+
+def _rehearsed(plan: Plan, worker: WorkerContext, context: CallContext) -> Plan:
+    """Returns the plan with warnings about any filter or submodule that its worktrees cannot have."""
+    workspace = RunWorkspace(plan, worker.paths)
+    base = plan.checkout and plan.checkout.base_commit
+    if not (base and needs_rehearsal(workspace.repository, base)):
+        return plan
+    workspace.filter_sandbox.context = context
+    return replace(plan, warnings=(*plan.warnings, *sorted(workspace.rehearse())))
 
 
 async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:

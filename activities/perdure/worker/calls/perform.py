@@ -44,7 +44,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         warnings += _warnings(call, worker, run, context)
         if not isinstance(task, MergeTask) and (call.tree or (isinstance(task, AgentTask) and task.isolated)):
             warnings += await in_thread(_later_commits, run, call.tree is not None)
-        run.worktrees.workspace.filter_sandbox.logins = context.logins
+        run.worktrees.workspace.filter_sandbox.context = context
         try:
             value = await _value(call, record, run, context)
         finally:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from perdure.common.values import digest
@@ -12,10 +11,8 @@ from perdure.workspace.git.repository import Repository
 Filters = dict[str, dict[str, str]]
 """Each filter's commands, by the filter's name and then by `clean`, `smudge` or `process`."""
 
-Launcher = Callable[[Filters], AbstractContextManager[Sequence[str]]]
-"""Yields the start of a command line that acts like `sh -c`, but in the sandbox."""
-
 LFS = "lfs"
+ATTRIBUTE_FILES = ":(glob)**/.gitattributes"
 _KINDS = ("clean", "smudge", "process")
 
 
@@ -47,14 +44,15 @@ def unchanged_filters(repository: Repository, digests: Mapping[str, Sequence[str
 
 def named_filters(repository: Repository) -> set[str]:
     """Returns the filters that the checkout's .gitattributes files name, whether or not they are configured."""
-    pattern, files = r"^[^#].*[[:space:]]filter=", ":(glob)**/.gitattributes"
-    lines = repository.git("grep", "-hE", "--no-color", "--no-recurse-submodules", pattern, "--", files, ok=(0, 1))
+    search = "grep", "-hE", "--no-color", "--no-recurse-submodules", "^[^#].*[[:space:]]filter="
+    lines = repository.git(*search, "--", ATTRIBUTE_FILES, ok=(0, 1))
     return set(re.findall(r"\sfilter=(\S+)", lines))
 
 
 def filter_settings(filters: Filters, off: Collection[str] = (), launch: Sequence[str] = ()) -> dict[str, str]:
-    """Returns the settings that run some filters, through `launch` if it is given, and that switch others off.
+    """Returns the settings that run some filters, and that switch others off.
 
+    `launch`, if given, is the start of a command line that acts like `sh -c`, but in the sandbox.
     Every filter is required, because git would otherwise store the plain text of a file whose filter fails.
     """
     settings = {f"filter.{name}.{kind}": "" for name in off for kind in (*_KINDS, "required")}

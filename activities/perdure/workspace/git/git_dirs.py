@@ -18,6 +18,7 @@ _FOR_AGENTS = re.compile(
 _GITS_OWN = {
     *("config", "config.worktree", "commondir", "HEAD", "index", "objects", "refs", "packed-refs", "reftable", "logs"),
     *("hooks", "info", "modules", "worktrees", "shallow", "core", "extensions", "include", "filter", LFS),
+    *("http", "credential", "url", "remote", "alias", "user"),
 }
 _USERS_FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 

@@ -1,6 +1,7 @@
 """The engine's own git commands. None runs a hook or a monitor, or a filter outside the sandbox."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ WITHOUT_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "
 REFS_AS_FILES = {"GIT_DEFAULT_REF_FORMAT": "files"}
 GITLINK = "160000"
 _GIT_SECONDS, _STALE_LOCK_SECONDS = 1800, 10
+_FILTERS_COMMAND = re.compile(r"^error: .*(external filter|subprocess) '.*\n", re.M)  # it may hold a password
 _DEFAULT_AUTHOR = {"user.name": "perdure", "user.email": "perdure@localhost"}
 
 
@@ -64,7 +66,8 @@ def run_git(
     except OSError as error:
         raise GitError(f"git could not be run in {cwd}: {error.strerror}") from None
     if done.returncode not in ok:
-        raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
+        said = _FILTERS_COMMAND.sub("", done.stderr.decode(errors="replace"))
+        raise GitError(f"git {arguments[0]} failed: {said.strip()[-1000:]}")
     return os.fsdecode(done.stdout).removesuffix("" if exact else "\n")
 
 
@@ -98,7 +101,18 @@ class Git:
         return replace(self, index=index)
 
 
-def _points_back(git_dir: Path, marker: Path) -> bool:
+def _is_inside(path: Path, folders: Sequence[Path]) -> bool:
+    spellings = Path(os.path.normpath(path)), Path(os.path.realpath(path))
+    return any(each.is_relative_to(folder) for each in spellings for folder in folders)
+
+
+def _search_path(writable: Sequence[Path]) -> str:
+    """Returns the PATH without the folders in which an agent could plant a `git` or a `gpg`."""
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not _is_inside(Path(each), writable)]
+    return os.pathsep.join(folders) or os.defpath
+
+
+def _points_back(git_dir: Path, marker: Path, writable: Sequence[Path]) -> bool:
     """Whether a git folder points back to this `.git` file.
 
     Agents may write to their repository's git folder, so a planted `.git` file must not give them access to another.
@@ -107,7 +121,8 @@ def _points_back(git_dir: Path, marker: Path) -> bool:
         return (git_dir / os.fsdecode(back.read_bytes()).strip()).resolve() == marker and not git_dir.is_relative_to(
             marker.parent
         )
-    named = run_git("config", "--file", str(git_dir / "config"), "core.worktree", cwd=Path("/"), ok=(0, 1))
+    env = {"PATH": _search_path((marker.parent, git_dir, *writable))}
+    named = run_git("config", "--file", str(git_dir / "config"), "core.worktree", cwd=Path("/"), env=env, ok=(0, 1))
     return bool(named) and (git_dir / named).resolve() == marker.parent and not (git_dir / "commondir").exists()
 
 
@@ -123,23 +138,22 @@ class Repository:
     signs: bool = False
 
     @staticmethod
-    def around(folder: Path) -> "Repository | None":
+    def around(folder: Path, writable: tuple[Path, ...] = ()) -> "Repository | None":
         """Finds the repository that holds a folder. It avoids git, which would follow a planted `commondir` file."""
         root = project_folders(folder)[-1]
         marker = root / ".git"
         if marker.is_dir():
             is_own = (marker / "HEAD").exists() and marker.resolve().is_relative_to(root)
-            return Repository(root, marker.resolve(), marker.resolve()) if is_own else None
+            return Repository(root, marker.resolve(), marker.resolve(), writable) if is_own else None
         if not marker.is_file():
             return None
         git_dir = (root / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()).resolve()
-        if not _points_back(git_dir, marker):
+        if not _points_back(git_dir, marker, writable):
             return None
         pointer = git_dir / "commondir"
         common = (git_dir / os.fsdecode(pointer.read_bytes()).strip()).resolve() if pointer.exists() else git_dir
-        return (
-            Repository(root, git_dir, common) if (common / "objects").is_dir() and (git_dir / "HEAD").exists() else None
-        )
+        is_whole = (common / "objects").is_dir() and (git_dir / "HEAD").exists()
+        return Repository(root, git_dir, common, writable) if is_whole else None
 
     def git(
         self,
@@ -154,16 +168,15 @@ class Repository:
         return run_git(*arguments, cwd=self.root, env=env, settings=settings, stdin=stdin, ok=ok, may_prompt=may_prompt)
 
     def is_writable_by_agents(self, path: Path) -> bool:
-        spellings = Path(os.path.normpath(path)), Path(os.path.realpath(path))
-        return any(
-            each.is_relative_to(top) for each in spellings for top in (self.root, self.common_dir, *self.writable)
-        )
+        return _is_inside(path, self._agents_folders)
 
     @cached_property
     def search_path(self) -> str:
-        """Returns the PATH without the folders in which an agent could plant a `git` or a `gpg`."""
-        folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
-        return os.pathsep.join(each for each in folders if not self.is_writable_by_agents(Path(each))) or os.defpath
+        return _search_path(self._agents_folders)
+
+    @property
+    def _agents_folders(self) -> tuple[Path, ...]:
+        return self.root, self.common_dir, *self.writable
 
     def commit_of(self, revision: str) -> str | None:
         return self.git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}", ok=(0, 1)) or None
@@ -204,6 +217,10 @@ class Repository:
     def is_partial(self) -> bool:
         return any(key.endswith(".promisor") or key == "extensions.partialclone" for _, key, _ in self.configuration)
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.setting("core.sparsecheckout") not in (None, "false")
+
     def fetch_missing(self, commit: str) -> None:
         """Fetches the files of a commit that a partial clone lacks, as the user's own git would on reading them."""
         if self.is_partial:
@@ -228,10 +245,11 @@ class Repository:
     def initialised(self) -> dict[str, "Repository"]:
         """Returns the repository of each submodule that is checked out, by its path."""
         found = {}
-        for name in self.submodules() if (self.root / ".gitmodules").exists() else ():
-            inner = Repository.around(self.root / name) if os.path.lexists(self.root / name / ".git") else None
+        names = self.submodules() if (self.root / ".gitmodules").exists() else []
+        for name in (name for name in names if (self.root / name / ".git").exists()):
+            inner = Repository.around(self.root / name, self._agents_folders)
             if inner and inner.root == self.root / name and is_plain(inner.root):
-                found[name] = replace(inner, writable=(self.root, self.common_dir, *self.writable))
+                found[name] = inner
         return found
 
     def with_submodules(self) -> Iterator["Repository"]:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from perdure.workspace.git.filters import LFS, filters_of
@@ -16,6 +16,7 @@ Entries = dict[str, str]
 """An index: each path's entry, in the form `TAG MODE OBJECT STAGE`. The tag `S` marks one outside a sparse checkout."""
 
 _MOST_NAMED = 10
+_NOT_SPARSE = {"core.sparseCheckout": "false"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class FilterGuard:
         """`before` must use the index that the files were checked out with."""
         if not self.known:
             return {}
+        before = replace(before, settings=_NOT_SPARSE)  # git ignores the attributes outside a sparse checkout
         had, has = filters_of(before, paths, "--cached"), filters_of(now, paths)
         lost = {path: name for path, name in had.items() if name in self.known and name not in (LFS, has.get(path))}
         unusable = {path: name for path, name in has.items() if name in self.known and name not in self.working}
@@ -123,7 +125,7 @@ def scratch_git(repository: Repository, folder: Path) -> Iterator[Git]:
     """Yields git for `folder`, with the repository's objects and conversions, but not its index or programs."""
     with tempfile.TemporaryDirectory(prefix="perdure-git-") as scratch:
         make_own_git_dir(repository, git_dir := Path(scratch, "git"), ())
-        yield Git(repository, git_dir, folder, Path(scratch, "index"), {"core.sparseCheckout": "false"})
+        yield Git(repository, git_dir, folder, Path(scratch, "index"), _NOT_SPARSE)
 
 
 @contextmanager

@@ -14,7 +14,14 @@ import msgspec
 from perdure.common.values import digest
 from perdure.workspace.git import lfs
 from perdure.workspace.git.controls import control_paths
-from perdure.workspace.git.filters import Filters, configured_filters, filter_settings, filters_of, unchanged_filters
+from perdure.workspace.git.filters import (
+    ATTRIBUTE_FILES,
+    Filters,
+    configured_filters,
+    filter_settings,
+    filters_of,
+    unchanged_filters,
+)
 from perdure.workspace.git.git_dirs import install_filters, make_agents_git_dir, make_own_git_dir, switch_off_filters
 from perdure.workspace.git.repository import GITLINK, Git, GitError, Repository, is_plain
 from perdure.workspace.git.snapshots import FilterGuard, Snapshot, entries_of, snapshot_of
@@ -57,7 +64,7 @@ class Tree:
     folder: Path
     """The folder that holds the files and, out of an agent's reach, the engine's own index and notes."""
     launch: Callable[["Tree", Filters], AbstractContextManager[Sequence[str]]]
-    """The `Launcher` of a worktree's filters."""
+    """Yields the start of a command line that runs a worktree's filter in the sandbox, as `sh -c` would outside it."""
     filter_digests: Mapping[str, Sequence[str]] | None = None
     parent: "Tree | None" = None
     name: str = ""
@@ -118,8 +125,10 @@ class Tree:
         filters = unchanged_filters(self.origin, self.filter_digests)
         form = digest([make_own_git_dir(self.origin, own.git_dir, included), filters])
         self.path.mkdir(exist_ok=True)
-        attributes = ("diff-index", "--cached", "--name-only", content, "--", ":(glob)**/.gitattributes")
-        if form != earlier.form or own(*attributes):
+        if filters and self.origin.is_partial:  # reading them fetches any that lie outside the sparse checkout
+            with suppress(GitError):  # most work needs none of them, and must be possible offline
+                self.origin.git("grep", "-c", "filter", content, "--", ATTRIBUTE_FILES, may_prompt=True)
+        if form != earlier.form or own("diff-index", "--cached", "--name-only", content, "--", ATTRIBUTE_FILES):
             self._empty()
         refs = make_agents_git_dir(self.origin, own.git_dir, self.git_dir, self.path)
         (self.folder / "refs").write_bytes(os.fsencode(refs))
@@ -155,16 +164,18 @@ class Tree:
         """Stores the files in the checkout's objects."""
         if self.parent is None:
             self.disarm()
+        staged = entries_of(self.agents_git) if (self.git_dir / "index").is_file() else None
         moved: dict[str, str | None] = {}
         left_out = {}
         for name, commit in self.state.submodules.items():
             if (inner := self._submodule(name)) and inner._has_files:
                 head = inner.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or commit
                 moved[name] = head if head != commit else None
-                if changes := inner._changes_since(commit, head):
+                entry = (staged or {}).get(name, "")
+                linked = entry.split()[2] if entry.startswith(GITLINK, 2) else commit
+                if changes := inner._changes_since(commit, head, linked):
                     left_out[name] = f"is a submodule with {changes}"
                     moved[name] = commit
-        staged = entries_of(self.agents_git) if (self.git_dir / "index").is_file() else None
         with self.converting() as git:
             taken = snapshot_of(git, self.folder / "snapshot", self._guard, staged, moved)
         self.save_lfs_objects()
@@ -263,7 +274,7 @@ class Tree:
         (self.git_dir / "HEAD").write_text(f"{base}\n")
         with self.converting(filters) as git:
             git("read-tree", "--reset", "-u", content)
-            if content != base and self.origin.setting("core.sparsecheckout") not in (None, "false"):
+            if content != base and self.origin.is_sparse:
                 # Agents must see their own changes, even outside the sparse checkout.
                 changed = git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", base, content)
                 git("checkout-index", "-fuz", "--ignore-skip-worktree-bits", "--stdin", stdin=changed)
@@ -333,10 +344,10 @@ class Tree:
     def _has_files(self) -> bool:
         return is_plain(self.path) and self.path.is_dir() and any(self.path.iterdir())
 
-    def _changes_since(self, commit: str, head: str) -> str | None:
+    def _changes_since(self, commit: str, head: str, staged: str) -> str | None:
         """Describes the work in a submodule that a gitlink to `head` would not hold."""
         known = "".join(f"^{each}\n" for each in {commit, *self.refs_at_start.values()})
-        if self.agents_git("rev-list", "--ignore-missing", "--max-count=1", "--all", "--stdin", stdin=known):
+        if self.agents_git("rev-list", "--ignore-missing", "--max-count=1", "--all", staged, "--stdin", stdin=known):
             return "new commits"
         taken = self.snapshot()
         changed = self._own_git("diff-tree", "-r", "-z", "--name-only", head, taken.content).split("\0")
