@@ -29,7 +29,7 @@ def mac(monkeypatch, folder):
 
     def profile(*, in_tree=False, **options):
         plan = replace(plan_for("", workspace=str(folder.path), **options), checkout=Checkout(str(folder.path), "a"))
-        view = policy.TreeView(Tree(repository, paths.trees / "key/one"), ()) if in_tree else None
+        view = policy.TreeView(Tree(repository, paths.trees / "key/one", None), ()) if in_tree else None
         if view:
             (view.tree.path / ".git").mkdir(parents=True)
         bounds = policy.bounds_for(

@@ -65,7 +65,10 @@ def test_any_tool_can_keep_a_cache_in_the_home_and_the_users_own_stays_as_it_was
     elsewhere.write("entry", "mine")
     (lab.user.path / ".linked").unlink(missing_ok=True)
     (lab.user.path / ".linked").symlink_to(elsewhere.path)
-    known = [".cache/tool", ".local/share/tool", "go/pkg", ".linked"]
+    known = [".cache/tool", ".local/share/tool", "go/pkg", ".linked", ".cache/moved"]
+    (lab.user.path / ".cache").mkdir(exist_ok=True)
+    (lab.user.path / ".cache/moved").unlink(missing_ok=True)
+    (lab.user.path / ".cache/moved").symlink_to(Folder(lab.root / "third disk").path)
     for name in known:
         lab.user.write(f"{name}/entry", "mine")
     each = f"for cache in {' '.join(known)} .unheard-of/cache .local/state/tool; do"
@@ -76,8 +79,8 @@ def test_any_tool_can_keep_a_cache_in_the_home_and_the_users_own_stays_as_it_was
         ("Read", {"file_path": "~/.cache/tool/entry"}),
         agent=agent,
     )
-    assert said[1:] == ["\n".join(["mine theirs"] * 4 + [" theirs"] * 2), "1\tmine theirs"]
-    assert [lab.user.read(f"{name}/entry") for name in known] == ["mine"] * 4
+    assert said[1:] == ["\n".join(["mine theirs"] * 5 + [" theirs"] * 2), "1\tmine theirs"]
+    assert [lab.user.read(f"{name}/entry") for name in known] == ["mine"] * 5
     assert [name for name in (".unheard-of", ".local/state/tool") if (lab.user.path / name).exists()] == []
     assert attempt(lab, "cat ~/.cache/tool/entry", agent=agent) == ["mine"]
     assert list((lab.home.path / "caches").glob("*")) == []
@@ -194,14 +197,18 @@ def test_an_upgrade_with_npm_merges_and_the_check_uses_nothing_that_an_agent_ins
 
 
 def test_commands_share_a_worktrees_installs_at_once_and_a_read_only_agent_sees_them(lab):
-    lab.workspace.write("node_modules/old", "old")
+    lab.workspace.write("node_modules/p/old", "old")
     lab.workspace.commit(**{".gitignore": "node_modules\n"})
     lab.model.answer = turns(
-        use("Bash", command="echo no > node_modules/a"), use("Bash", command="cat node_modules/{a,b,old}"), echo
+        use("Bash", command="echo no > node_modules/p/a/x"),
+        use("Bash", command="cat node_modules/p/{a/x,b/x,old}"),
+        echo,
     )
     body = """
         const worktree = perdure.worktree()
-        const add = (own, other) => perdure.exec(`touch ${own}; until test -e ${other}; do sleep 0.05; done; echo ${own} > node_modules/${own}`, { worktree })
+        const add = (own, other) => perdure.exec(`ls node_modules/p; touch node_modules/p/${own}.txt ${own}
+          until test -e ${other}; do sleep 0.05; done
+          mkdir -p node_modules/p/${own}; echo ${own} > node_modules/p/${own}/x`, { worktree })
         await Promise.all([add('a', 'b'), add('b', 'a')])
         return await agent('look', { worktree, agentType: 'Explore' })"""
     assert lab.run(body, allow_exec=True).result == "a\nb\nold"
@@ -231,3 +238,47 @@ def test_a_run_warns_of_an_active_environment_that_worktrees_will_not_have(lab, 
         event["message"] for event in lab.events(lab.summary.run_id) if "virtual env" in event.get("message", "")
     ]
     assert [effect in each for each in warnings] == [True] * bool(effect)
+
+
+def test_parallel_commands_start_uv_on_one_cache(lab):
+    body = "return await Promise.all([1, 2, 3, 4].map(n => perdure.exec(`uv venv -q --python ${args} env-${n}`)))"
+    assert [(ran["exitCode"], ran["stderr"]) for ran in lab.run(body, args=sys.executable, allow_exec=True).result] == [
+        (0, "")
+    ] * 4
+
+
+def test_deleting_and_making_again_in_a_layer_works_for_commands_and_file_tools(lab):
+    for name in ("gone/old", "again/old", "written/old", "locked/old"):
+        lab.workspace.write(f"node_modules/{name}", "old")
+    lab.workspace.commit(**{".gitignore": "node_modules\n"})
+    said = attempt(
+        lab,
+        "cd node_modules; touch {gone,again,locked}/first; chmod 555 locked; rm -r written",
+        "cd node_modules; rm -r gone again; mkdir again; touch again/second; chmod 755 locked; touch locked/second; chmod 555 locked",
+        ("Write", {"file_path": "node_modules/written/new", "content": ""}),
+        "cd node_modules; find * -type f | sort; stat -c %a locked",
+        agent=TREE,
+    )
+    assert said[3].split() == ["again/second", "locked/first", "locked/old", "locked/second", "written/new", "555"]
+
+
+@pytest.mark.parametrize("agent", ["{}", TREE], ids=["workspace", "worktree"])
+def test_work_that_is_left_in_the_home_is_kept_and_named(lab, agent):
+    lab.workspace.commit()
+    attempt(lab, "mkdir ~/reports && echo findings > ~/reports/r.md", agent=agent)
+    [warning] = [
+        event["message"] for event in lab.events(lab.summary.run_id) if "~/reports" in event.get("message", "")
+    ]
+    assert Path(warning.partition("kept in ")[2], "reports/r.md").read_text() == "findings\n"
+    assert not (lab.user.path / "reports").exists()
+
+
+def test_a_crowded_home_still_has_its_caches(lab):
+    lab.user.write(".cache/tool/entry", "mine")
+    crowd = [lab.user.write(f"file-{n}", "") for n in range(200)]
+    try:
+        said = attempt(lab, "echo ' theirs' >> ~/.cache/tool/entry", "cat ~/.cache/tool/entry; wc -l < /proc/mounts")
+    finally:
+        for file in crowd:
+            file.unlink()
+    assert (said[1].splitlines()[0], int(said[1].splitlines()[1]) < 200) == ("mine theirs", True)

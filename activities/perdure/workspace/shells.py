@@ -13,8 +13,9 @@ from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.trees import Tree
 from perdure.workspace.sandbox.bounds import Bounds
+from perdure.workspace.sandbox.caches import keep_strays
 from perdure.workspace.sandbox.git_guard import GitGuard
-from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_for
+from perdure.workspace.sandbox.policy import TreeView, bounds_for, caches_folder, environment_for
 from perdure.workspace.sandbox.shell import Shell
 
 _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
@@ -23,23 +24,40 @@ _DEPENDENCY_FOLDERS = (".venv", "venv", "node_modules")
 class Shells:
     def __init__(self, plan: Plan, paths: WorkerPaths) -> None:
         self._plan, self._paths = plan, paths
-        self.warnings: set[str] = set()
+        self._warnings: set[str] = set()
+        self._caches: dict[str, Path] = {}
+        """The caches folder of the workspace and of each worktree that is in use."""
         self._in_workspace: dict[tuple[bool, tuple[Path, ...]], tuple[Bounds, GitGuard]] = {}
 
     async def in_workspace(self, context: CallContext, repository: Repository | None, *, read_only: bool) -> Shell:
         key = read_only, context.logins  # unpause can bring a new login folder to hide
         built = self._in_workspace.get(key) or await in_thread(self._bounds, context, repository, None, read_only)
         bounds, guard = self._in_workspace.setdefault(key, built)
-        return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, context.granted), guard)
+        # A Python that uv downloaded would be discarded with the caches, and break the user's own environment.
+        variables = {"UV_PYTHON_DOWNLOADS": "never"} if bounds.confined else {}
+        return Shell(
+            context.sandbox, bounds, environment_for(self._plan, bounds, {**variables, **context.granted}), guard
+        )
 
     async def in_tree(self, context: CallContext, tree: Tree, ignored: Sequence[str], *, read_only: bool) -> Shell:
         """`ignored` lists what git ignores in the checkout."""
         view = TreeView(tree, await in_thread(_borrowed_by, tree, ignored))
         bounds, guard = await in_thread(self._bounds, context, tree.origin, view, read_only)
-        self.warnings.update(_environment_warnings(self._plan, tree, bounds))
+        self._warnings.update(_environment_warnings(self._plan, tree, bounds))
         # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
         variables = {"PYTHONDONTWRITEBYTECODE": "1", **context.granted}
         return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, variables), guard)
+
+    def warnings(self) -> list[str]:
+        """Returns what the user should know after a call. Work that has been left in a copy of the home is saved."""
+        found = sorted(self._warnings)
+        for name, folder in list(self._caches.items()):
+            kept = self._paths.caches / f"{self._plan.chain}-kept" / name
+            strays = keep_strays(folder, kept)
+            found += [f"An agent created ~/{each} in its copy of the home. It is kept in {kept}" for each in strays]
+            if not folder.exists():
+                self._caches.pop(name, None)
+        return found
 
     def _bounds(
         self, context: CallContext, repository: Repository | None, view: TreeView | None, read_only: bool
@@ -54,6 +72,8 @@ class Shells:
             sandbox=context.sandbox,
             closed_ports=context.closed_ports,
         )
+        tree = view.tree if view else None
+        self._caches[tree.folder.name if tree else "workspace"] = caches_folder(self._plan, self._paths, tree)
         guard = GitGuard(bounds, repository if bounds.confined and not (view or read_only) else None)
         guard.sweep()
         return bounds, guard

@@ -2,10 +2,12 @@
 
 import os
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from perdure.workspace.sandbox import layers
 from perdure.workspace.sandbox.bounds import Bounds, Rule
+from perdure.workspace.sandbox.mounts import mount_points
 
 _OWN = {Path("/proc"): "--proc", Path("/dev"): "--dev"}
 
@@ -17,6 +19,7 @@ def arguments(bounds: Bounds, cleanup: ExitStack, *, has_overlays: bool, share_n
     if not bounds.confined:  # the sandbox only mounts a worktree at the checkout's path
         given = ["--die-with-parent"]
     sealed: list[str] = []
+    mounts = cache(mount_points)
     for rule in sorted([*bounds.rules, *_anchors(bounds)], key=lambda rule: len(rule.path.parts)):
         path, source = str(rule.path), rule.source or rule.path
         if rule.path in _OWN:
@@ -31,7 +34,9 @@ def arguments(bounds: Bounds, cleanup: ExitStack, *, has_overlays: bool, share_n
         elif path == "/" and not bounds.confined:
             given += ["--dev-bind", "/", "/"]
         elif rule.layer or rule.access == "scratch":
-            given += _overlay(rule, source, cleanup) if has_overlays else ["--ro-bind", str(source), path]
+            # A mount that has appeared inside the folder would make the overlay, and so every command, fail.
+            can_overlay = has_overlays and not any(mount.startswith(f"{source}/") for mount in mounts())
+            given += _overlay(rule, source, cleanup) if can_overlay else ["--ro-bind", str(source), path]
         else:
             given += ["--ro-bind" if rule.access == "read" else "--bind", str(source), path]
     return [*given, *sealed, "--chdir", str(bounds.cwd), "--"]
@@ -40,8 +45,8 @@ def arguments(bounds: Bounds, cleanup: ExitStack, *, has_overlays: bool, share_n
 def _overlay(rule: Rule, source: Path, cleanup: ExitStack) -> list[str]:
     given = ["--overlay-src", str(source)]
     if rule.layer and rule.access != "scratch":
-        cleanup.callback(layers.remove_work_folder, work := layers.new_work_folder(rule.layer))
-        return [*given, "--overlay", str(layers.upper(rule.layer)), str(work), str(rule.path)]
+        folders = cleanup.enter_context(layers.for_one_command(rule.layer))
+        return [*given, "--overlay-src", str(layers.upper(rule.layer)), "--overlay", *map(str, folders), str(rule.path)]
     if rule.layer and layers.upper(rule.layer).exists():
         given += ["--overlay-src", str(layers.upper(rule.layer))]
     return [*given, "--tmp-overlay", str(rule.path)]

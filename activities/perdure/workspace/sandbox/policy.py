@@ -112,9 +112,13 @@ def bounds_for(
     bounded = partial(
         Bounds, workspace, seen_temp, network=network, hosts=options.allow_host, closed_ports=closed_ports
     )
-    # Each worktree has caches of its own, so that a merge's check uses nothing that an agent put there.
-    folder = (view.tree.folder / "layers" if view else paths.caches / plan.chain) / f"home-{access}"
-    return bounded([*cache_rules(bounded(rules), folder, has_overlays=has_overlays), *rules])
+    folder = caches_folder(plan, paths, view.tree if view else None)
+    return bounded([*cache_rules(bounded(rules), folder, has_overlays=has_overlays, read_only=read_only), *rules])
+
+
+def caches_folder(plan: Plan, paths: WorkerPaths, tree: Tree | None) -> Path:
+    """Returns where caches go. Each worktree has its own, so that a merge's check uses none that an agent wrote."""
+    return (tree.folder / "layers" if tree else paths.caches / plan.chain) / "home"
 
 
 def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:

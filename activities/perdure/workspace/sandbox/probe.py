@@ -28,8 +28,6 @@ _MUST_FAIL = {
     "read a hidden file": 'cat "$1/hidden/secret"',
     "connect to another program": 'echo x > "/dev/tcp/127.0.0.1/$2"',
 }
-# Two commands use the layer at once, as two agents do. Each waits for the other's file.
-_SHARE_A_LAYER = 'echo > "layered/$0" && touch "$0" && for _ in $(seq 100); do test -e "$1" && exit; sleep 0.05; done'
 
 
 async def working_sandbox(beside: Path | None = None) -> Sandbox:
@@ -82,9 +80,8 @@ async def _has_overlays(sandbox: Sandbox, beside: Path | None) -> bool:
         (folder := root / "work/layered").mkdir(parents=True)
         rule = Rule(folder, "write", layer=root / "layer")
         shell = _shell(replace(sandbox, has_overlays=True), folder.parent, [rule])
-        await asyncio.gather(
-            *(shell.run(["sh", "-c", _SHARE_A_LAYER, *names], timeout=30, keep=2000) for names in ("ab", "ba"))
-        )
-        return all(layers.covers(root / "layer", [name]) for name in "ab")
+        for command in ("mkdir layered/new && touch layered/new/a", "touch layered/new/b && rm layered/new/a"):
+            await shell.run(["sh", "-c", command], timeout=30, keep=2000)
+        return layers.covers(root / "layer", ["new", "b"])
     finally:
         remove_folder(root)
