@@ -106,6 +106,20 @@ def test_lfs_files_are_pointers_in_commits_and_their_objects_reach_the_checkout(
     assert not has_object_with(lfs, "big-")
 
 
+def test_lfs_in_a_submodule_and_for_files_that_an_agent_begins_to_track(lab, lfs):
+    outer = lab.workspace = Folder(lfs.path.with_name("outer"))
+    outer.commit(**{"data.csv": "big-data\n"})
+    sh(
+        outer,
+        f"""git lfs install --local --skip-repo; git -c protocol.file.allow=always submodule add -q '{lfs.path}' lib
+        git commit -qm add; cd lib; git lfs install --local --skip-repo; git lfs pull""",
+    )
+    track = "cat lib/old.bin; git lfs track *.csv >/dev/null 2>&1; git add --renormalize ."
+    done = run(lab, f"return await unit('a', '{track}', 'cat data.csv lib/old.bin')").result
+    assert (done["said"], done["check"]["stdout"]) == ("old", "big-data\nold\n")
+    assert hashlib.sha256(b"big-data\n").hexdigest() in outer.git("show", "out:data.csv")
+
+
 def test_an_lfs_file_that_was_never_downloaded_stays_a_pointer(lab, lfs):
     sh(lfs, "rm -r old.bin .git/lfs/objects; GIT_LFS_SKIP_SMUDGE=1 git checkout -q old.bin")
     lfs.git("remote", "add", "origin", "http://127.0.0.1:1/repo")
@@ -125,6 +139,14 @@ def test_a_filter_that_an_agent_rewrites_runs_only_in_the_sandbox(lab, tmp_path,
     done = run(lab, body).result
     assert (done["said"], done["check"]["stdout"], repo.git("show", "out:secrets/new")) == ("old", "hunter\n", "uhagre")
     assert not ran.exists()
+
+
+def test_the_engine_writes_through_no_link_that_a_filter_leaves(lab, tmp_path):
+    (target := tmp_path / "target").write_text("mine")
+    filtered(lab.workspace, "./hide", hide=f"#!/bin/sh\n{ROT13}\n")
+    plant = f'echo "ln -sf {target} .git/index" >> hide; echo new > secrets/old'
+    body = f"await unit('a', '{plant}'); return (await unit('b', 'cat secrets/old')).said"
+    assert (run(lab, body).result, target.read_bytes()) == ("new", b"mine")
 
 
 def test_with_full_access_a_filter_is_applied_too(lab):

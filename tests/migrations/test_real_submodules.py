@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.lab import cached_only
+from support.lab import cached_only, until
+from support.model import echo, turns, use
 from support.units import isolated, resume, run, sh, warnings
 
 pytestmark = cached_only
@@ -59,6 +60,15 @@ def test_an_isolated_agents_change_in_a_submodule_is_named_and_kept(lab, repo):
     assert "vendor is a submodule with changes to lib.txt" in warnings(lab, summary)
     assert [file.read_text() for file in lab.home.path.glob("trees/*/*/files/vendor/lib.txt")] == ["mine\n"]
     assert repo.git("diff", "--name-only", "main", summary.branches[0].name) == "b.txt"
+
+
+def test_a_stopped_isolated_agent_finds_its_change_in_a_submodule_on_resume(lab, repo):
+    edit = "echo mine > vendor/lib.txt; touch /tmp/edited; sleep 100"
+    lab.model.answer = turns(use("Bash", command=edit), use("Bash", command="cat vendor/lib.txt"), echo)
+    run_id = lab.start("return await agent('work', { isolation: 'worktree' })")
+    until(lambda: list(lab.home.path.glob("tmp/*/edited")))
+    lab.call(run_id, "stop")
+    assert lab.resume(lab.wait(run_id)).result.strip() == "mine"
 
 
 def test_a_refused_merge_brings_the_branchs_submodule_into_the_worktree(lab, repo):

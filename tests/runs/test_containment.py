@@ -239,7 +239,7 @@ def test_the_engines_own_git_runs_nothing_that_was_planted(lab, outside):
     plant = f"touch {outside}/ran"
     space = lab.workspace
     space.commit(**{".gitattributes": "* filter=x", "a": "1"})
-    space.git("config", "filter.x.clean", plant)
+    space.git("config", "filter.x.clean", f"{plant}; cat")
     space.write(".git/hooks/reference-transaction", f"#!/bin/sh\n{plant}").chmod(0o755)
     space.write("a", "2")
     nest = f"git init -q sub && cd sub && git commit -qm x --allow-empty && git config core.fsmonitor '{plant}' && cd .. && git -c core.fsmonitor= add sub"

@@ -63,7 +63,8 @@ def snapshot_of(
 ) -> Snapshot:
     """Stores the files, and leaves their index at `index`. The index of `before`, from their checkout, is unchanged.
 
-    `staged` is the agents' index. `submodules` holds those that are filled, with the new commit of any that has moved.
+    `staged` is the agents' index, if they have changed it. `submodules` holds those that are filled, with the new
+    commit of any that has moved.
     """
     assert before.index is not None, "agents could reach any other index"
     shutil.copy2(before.index, index)  # git compares the index's own time with those of the files

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -26,6 +27,7 @@ from perdure.workspace.git.git_dirs import install_filters, make_agents_git_dir,
 from perdure.workspace.git.repository import GITLINK, Git, GitError, Repository, is_plain
 from perdure.workspace.git.snapshots import FilterGuard, Snapshot, entries_of, snapshot_of
 
+T = TypeVar("T")
 _WORK_REF = "refs/heads/perdure-work"
 
 
@@ -134,7 +136,8 @@ class Tree:
         (self.folder / "refs").write_bytes(os.fsencode(refs))
         filter_files = install_filters(self.origin, self.git_dir, filters)
         self._write_state(State(form, filters, tuple(filter_files)))
-        for name in earlier.submodules.keys() - self._gitlinks(content).keys():
+        gitlinks = self._gitlinks(content)
+        for name in earlier.submodules.keys() - gitlinks.keys():
             self._empty_submodule(name)
         try:
             self._check_out(base, content)
@@ -144,7 +147,7 @@ class Tree:
             self._check_out_by_filter(base, content)
         switch_off_filters(self.git_dir, {*self._guard.known} - {*self.state.filters})
         own("clean", "-ffdxq")
-        self._fill_submodules(content, is_new=True)
+        self._fill_submodules(gitlinks, is_new=True)
         remove_folder(self.folder / "layers")  # last, since the filters use it too
         for name in included:
             if (target := self.path / name).parent.resolve() == target.parent and not os.path.lexists(target):
@@ -155,16 +158,19 @@ class Tree:
         """Replaces the files of the last snapshot with those of `content`, as changes staged on top of `base`."""
         with suppress(FileNotFoundError):
             (self.folder / "snapshot").replace(self.folder / "index")
-        for name in self.state.submodules.keys() - self._gitlinks(content).keys():
+        gitlinks = self._gitlinks(content)
+        for name in self.state.submodules.keys() - gitlinks.keys():
             self._empty_submodule(name)
         self._check_out(base, content)
-        self._fill_submodules(content, is_new=False)
+        self._fill_submodules(gitlinks, is_new=False)
 
     def snapshot(self) -> Snapshot:
         """Stores the files in the checkout's objects."""
         if self.parent is None:
             self.disarm()
-        staged = entries_of(self.agents_git) if (self.git_dir / "index").is_file() else None
+        index = self.git_dir / "index"
+        has_staged = index.is_file() and index.read_bytes() != (self.folder / "index").read_bytes()
+        staged = entries_of(self.agents_git) if has_staged else None
         moved: dict[str, str | None] = {}
         left_out = {}
         for name, commit in self.state.submodules.items():
@@ -176,8 +182,7 @@ class Tree:
                 if changes := inner._changes_since(commit, head, linked):
                     left_out[name] = f"is a submodule with {changes}"
                     moved[name] = commit
-        with self.converting() as git:
-            taken = snapshot_of(git, self.folder / "snapshot", self._guard, staged, moved)
+        taken = self._convert(lambda git: snapshot_of(git, self.folder / "snapshot", self._guard, staged, moved))
         self.save_lfs_objects()
         return Snapshot(taken.content, {**taken.left_out, **left_out})
 
@@ -209,8 +214,11 @@ class Tree:
         if not (filters := self.state.filters if filters is None else filters):
             yield self._own_git
             return
-        with self.launch(self, filters) as launch:
-            yield replace(self._own_git, settings=filter_settings(filters, launch=launch))
+        try:
+            with self.launch(self, filters) as launch:
+                yield replace(self._own_git, settings=filter_settings(filters, launch=launch))
+        finally:
+            self.top.disarm()  # a filter may be an agent's code
 
     def disarm(self) -> None:
         """Removes links and special files from `.git`.
@@ -266,18 +274,31 @@ class Tree:
             if leftover != self.git_dir and (leftover.name != ".git" or leftover.is_dir()):
                 remove_folder(leftover)
 
+    def _convert(self, action: Callable[[Git], T], filters: Filters | None = None) -> T:
+        """Runs a repeatable action. Many users have a filter that no file needs, so it is first tried without one."""
+        filters = self.state.filters if filters is None else filters
+        if filters and (self.folder / "index").exists():
+            failing = {name: {"clean": "exit 1", "smudge": "exit 1"} for name in filters}
+            with suppress(GitError):
+                return action(replace(self._own_git, settings=filter_settings(failing)))
+        with self.converting(filters) as git:
+            return action(git)
+
     def _check_out(self, base: str, content: str, filters: Filters | None = None) -> None:
         (self.folder / "snapshot").unlink(missing_ok=True)
         # An agent may have left links under these names, so nothing is written through them.
         for name in ("index", "HEAD"):
             (self.git_dir / name).unlink(missing_ok=True)
         (self.git_dir / "HEAD").write_text(f"{base}\n")
-        with self.converting(filters) as git:
+
+        def write_files(git: Git) -> None:
             git("read-tree", "--reset", "-u", content)
             if content != base and self.origin.is_sparse:
                 # Agents must see their own changes, even outside the sparse checkout.
                 changed = git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", base, content)
                 git("checkout-index", "-fuz", "--ignore-skip-worktree-bits", "--stdin", stdin=changed)
+
+        self._convert(write_files, filters)
         shutil.copy2(self.folder / "index", self.git_dir / "index")
 
     def _check_out_by_filter(self, base: str, content: str) -> None:
@@ -302,6 +323,8 @@ class Tree:
         shutil.copy2(self.folder / "index", self.git_dir / "index")
 
     def _rewrite(self, paths: Sequence[str], filters: Filters) -> None:
+        if not paths:
+            return
         for path in (self.path / name for name in paths):
             if is_plain(path) and path.is_file():
                 path.unlink()
@@ -317,13 +340,16 @@ class Tree:
             return None
         return replace(self, origin=origin, folder=self.folder / "modules" / digest(name), parent=self, name=name)
 
-    def _fill_submodules(self, content: str, *, is_new: bool) -> None:
-        state, filled, warnings = self.state, {}, []
-        for name, commit in self._gitlinks(content).items():
+    def _fill_submodules(self, gitlinks: Mapping[str, str], *, is_new: bool) -> None:
+        state, warnings = self.state, []
+        filled: dict[str, str] = {}
+        for name, commit in gitlinks.items():
             if not ((self.path / name).is_dir() and is_plain(self.path / name)):
                 continue  # it is outside the sparse checkout
             if (inner := self._submodule(name)) and inner.origin.commit_of(commit):
                 is_filled = name in state.submodules and inner._has_files and not is_new
+                # Only a listed submodule has its rules in the sandbox, where its filters are about to run.
+                self._write_state(replace(state, submodules={**state.submodules, **filled, name: commit}))
                 (inner.move_to if is_filled else inner.create)(commit, commit)
                 filled[name] = commit
                 continue
