@@ -84,6 +84,14 @@ def test_a_secret_that_loses_its_attribute_is_refused(lab, crypt):
     assert not has_object_with(crypt, "hunter")
 
 
+def test_a_commit_that_bypassed_the_filter_stays_out_of_the_checkout(lab, crypt):
+    bypass = "git -c filter.git-crypt.clean=cat add secrets/a; git commit -qm own"
+    summary = isolated(lab, f"echo hunter-a > secrets/a; {bypass}")
+    assert "secrets/a was committed without its filter git-crypt" in warnings(lab, summary)
+    assert working_form(crypt, f"{summary.branches[0].name}:secrets/a") == "hunter-a"
+    assert not has_object_with(crypt, "hunter")
+
+
 def test_a_locked_repository_takes_no_new_secret(lab, crypt):
     sh(crypt, "git-crypt lock")
     summary = run(lab, "return [await unit('plain', 'touch a'), await unit('secret', 'echo hunter > secrets/new')]")

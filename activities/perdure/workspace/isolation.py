@@ -10,6 +10,7 @@ from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.snapshots import Snapshot
+from perdure.workspace.git.tree_work import take_snapshot, unfiltered_in
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.run_workspace import RunWorkspace, failing_as
 
@@ -76,13 +77,13 @@ def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, 
 
     Returns the head commit, the branches, and the snapshot of the files.
     """
-    origin, base, snapshot, git = tree.origin, tree.notes.base, tree.snapshot(), tree.agents_git
+    origin, base, snapshot, git = tree.origin, tree.notes.base, take_snapshot(tree), tree.agents_git
     known = {*tree.refs_at_start.values(), base}
     head = git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or base
     unmerged = git("for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "--no-merged", head, "refs/heads")
     rows = (line.partition(" ") for line in unmerged.splitlines())
     sides = [Branch(branch_name(f"{name}-{own_name}"), commit) for commit, _, own_name in rows if commit not in known]
-    if unfiltered := tree.unfiltered_in([head, *(side.commit for side in sides), *(f"^{each}" for each in known)]):
+    if unfiltered := unfiltered_in(tree, [head, *(side.commit for side in sides), *(f"^{each}" for each in known)]):
         head, sides = earlier_head or base, []  # those commits would bring plain text with them
         snapshot = replace(snapshot, left_out={**snapshot.left_out, **unfiltered})
 

@@ -21,6 +21,8 @@ from perdure.workspace.git.branch import Merged
 from perdure.workspace.git.filtered_merges import with_filtered_files_merged
 from perdure.workspace.git.pins import pin, pin_all
 from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.tree_checkout import move_to
+from perdure.workspace.git.tree_work import take_snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.worktrees import Worktrees
 
@@ -116,7 +118,7 @@ class MergeQueue:
 
     def _commit_work(self, tree: Tree) -> tuple[str, list[str]]:
         """Commits a worktree's files. Returns the commit, and the files that still hold earlier conflict markers."""
-        notes, snapshot = tree.notes, tree.snapshot()
+        notes, snapshot = tree.notes, take_snapshot(tree)
         if snapshot.left_out:
             raise CallFailed(
                 "merge_failed",
@@ -230,6 +232,6 @@ def _decide(waiting: _Waiting, verdict: MergeVerdict) -> None:
 
 def _rebase_tree(tree: Tree, base: str, content: str, conflicts: list[str]) -> None:
     """Puts a worktree's changes on top of the branch, so that an agent there sees what the merge saw."""
-    tree.snapshot()
-    tree.move_to(base, content)
+    take_snapshot(tree)
+    move_to(tree, base, content)
     tree.write_notes(Notes(base, tree.notes.key, tuple(conflicts)))

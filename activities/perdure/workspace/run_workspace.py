@@ -17,6 +17,7 @@ from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.filters import Filters
 from perdure.workspace.git.pins import pin_all, unpin
 from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.git.tree_checkout import create
 from perdure.workspace.git.trees import Tree, remove_folder
 from perdure.workspace.sandbox.policy import temp_folder
 from perdure.workspace.sandbox.shell import Shell
@@ -90,12 +91,12 @@ class RunWorkspace:
                 spare.rename(tree.folder)
                 break
         try:
-            tree.create(base, content, self._included)
+            create(tree, base, content, self._included)
         except (GitError, OSError):  # its last user may have left what git cannot clear, or blobs are missing
             tree.remove()
             if not self.repository.is_sparse:
                 self.repository.fetch_missing(content)
-            tree.create(base, content, self._included)
+            create(tree, base, content, self._included)
         tips = [target for ref, target in tree.refs_at_start.items() if not ref.startswith("refs/tags/")]
         pin_all(tree, "start", f"{content}^{{tree}}", {base, self.base_commit, *tips})
         self.warnings.update(warning for each in tree.with_submodules() for warning in each.state.warnings)

@@ -15,6 +15,7 @@ from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.pins import unpin
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.snapshots import Snapshot
+from perdure.workspace.git.tree_work import take_snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.isolation import publish_work
 from perdure.workspace.run_workspace import RunWorkspace, failing_as
@@ -112,7 +113,7 @@ class Worktrees:
             _, branches, snapshot = publish_work(tree, tree.folder.name, None)
             saved = [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
             return [*saved, *_kept_for(snapshot, tree)]
-        snapshot = tree.snapshot()
+        snapshot = take_snapshot(tree)
         if snapshot.content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
             repository.delete_ref(ref)
         else:

@@ -11,7 +11,7 @@ _STATE, _UNCOMMITTED, _STRAYS = "refs/perdure/state", "refs/perdure/uncommitted"
 _STASH = "refs/stash"
 
 
-def take_snapshot(repository: Repository, guard: FilterGuard, filter_settings: Mapping[str, str]) -> Snapshot:
+def snapshot_of_checkout(repository: Repository, guard: FilterGuard, filter_settings: Mapping[str, str]) -> Snapshot:
     """Stores the checkout's files. The settings must run its filters in the sandbox."""
     if (head := repository.commit_of("HEAD")) is None:
         raise GitError("Its HEAD is no commit.")

@@ -11,7 +11,7 @@ from filelock import AsyncFileLock
 
 from perdure.common.errors import Refused
 from perdure.workspace.git import lfs
-from perdure.workspace.git.bundles import restore_refs, save_work, take_snapshot
+from perdure.workspace.git.bundles import restore_refs, save_work, snapshot_of_checkout
 from perdure.workspace.git.filters import LFS, configured_filters, filter_digests, filter_settings
 from perdure.workspace.git.repository import INERT, REFS_AS_FILES, GitError, Repository, run_git
 from perdure.workspace.git.revisions import full_names, only_meaning
@@ -99,7 +99,7 @@ class Clone:
             if self.path.exists():
                 fetched, repository = self._beside("fetched").read_text().split(), _repository_at(self.path)
                 with _filters(repository, launch) as (guard, settings):
-                    snapshot = take_snapshot(repository, guard, settings)
+                    snapshot = snapshot_of_checkout(repository, guard, settings)
                 save_work(repository, snapshot.content, self.bundle, fetched[0], set(fetched))
                 if snapshot.left_out:
                     return f"The checkout has changes that no bundle can hold: {snapshot.omissions}. It is kept: {self.path}"
