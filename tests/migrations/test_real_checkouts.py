@@ -43,6 +43,19 @@ def test_a_sparse_partial_shallow_clone(lab, repo):
 
 
 @cached_only
+def test_changes_outside_a_sparse_checkout_reach_checks_and_can_be_changed_again(lab, repo):
+    repo.git("sparse-checkout", "set", "a")
+    body = """const worktree = perdure.worktree({ key: 'a' })
+        await sh(worktree, 'mkdir c; echo one > c/gone; echo two > c/moved')
+        const refused = await merge(worktree, 'cat c/*; false')
+        await sh(worktree, 'rm c/gone; mv c/moved c/here')
+        await merge(worktree)
+        return [refused.check.stdout, (await unit('b', 'ls c', 'cat c/*')).check.stdout]"""
+    assert run(lab, body).result == ["one\ntwo\n", "two\n"]
+    assert repo.git("diff-tree", "-r", "--name-only", "main", "out") == "c/here"
+
+
+@cached_only
 def test_line_ends_and_the_users_own_ignores_and_attributes(lab, repo, tmp_path):
     repo.git("config", "core.autocrlf", "true")
     for key, text in {"excludesFile": "*.swp\n", "attributesFile": "*.raw -text\n"}.items():

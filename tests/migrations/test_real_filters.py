@@ -92,6 +92,15 @@ def test_a_commit_that_bypassed_the_filter_stays_out_of_the_checkout(lab, crypt)
     assert not has_object_with(crypt, "hunter")
 
 
+@pytest.mark.parametrize("then", ["git rm -q secrets/a", "git add --renormalize .", "true"])
+def test_a_commit_without_the_attributes_stays_out_of_the_checkout(lab, crypt, then):
+    first = "git rm -q .gitattributes; echo hunter-a > secrets/a; git add secrets/a; git commit -qm plain"
+    second = f"git checkout -q HEAD^ -- .gitattributes; {then}; git commit -qm again"
+    summary = isolated(lab, f"{first}; {second}")
+    assert "secrets/a " in warnings(lab, summary)
+    assert not has_object_with(crypt, "hunter-a")
+
+
 def test_a_locked_repository_takes_no_new_secret(lab, crypt):
     sh(crypt, "git-crypt lock")
     summary = run(lab, "return [await unit('plain', 'touch a'), await unit('secret', 'echo hunter > secrets/new')]")

@@ -1,5 +1,8 @@
 """Worktrees of a repository that has submodules."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from support.lab import cached_only, until
@@ -53,6 +56,21 @@ def test_a_change_in_a_submodule_is_refused_and_kept_for_a_resume(lab, repo):
     assert warnings(lab, first).count("It is kept") == 4
     again = resume(lab, first, "return await unit('edit', 'cat vendor/deep/d.txt; git -C vendor/deep checkout -q .')")
     assert (again.result["said"], again.result["merged"], repo.git("show", "out:top")) == ("mine", True, "")
+
+
+@pytest.mark.parametrize("leave", ["git submodule deinit -qf vendor", "find vendor -mindepth 1 -delete"])
+def test_a_commit_in_an_emptied_submodule_is_refused(lab, repo, leave):
+    commit = "cd vendor; echo x > lib.txt; git commit -qam x; cd ..; git commit -qam bump"
+    summary = run(lab, f"return await unit('a', '{commit}; {leave} || true')")
+    assert "vendor is a submodule with new commits" in summary.result["error"]
+
+
+def test_the_pins_of_a_kept_worktree_go_when_it_has_been_deleted(lab, repo):
+    first = run(lab, "return await unit('edit', 'echo mine > vendor/lib.txt')")
+    assert repo.git("for-each-ref", "refs/perdure/pins")
+    shutil.rmtree(Path(first.result["error"].rpartition("kept: ")[2]).parent)
+    resume(lab, first, "return 1")
+    assert repo.git("for-each-ref", "refs/perdure/pins") == ""
 
 
 def test_an_isolated_agents_change_in_a_submodule_is_named_and_kept(lab, repo):

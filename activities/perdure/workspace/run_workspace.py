@@ -15,7 +15,7 @@ from perdure.settings.home import WorkerPaths
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.filters import Filters
-from perdure.workspace.git.pins import pin_all, unpin
+from perdure.workspace.git.pins import pin_all, unpin, unpin_others
 from perdure.workspace.git.repository import GitError, Repository
 from perdure.workspace.git.tree_checkout import create
 from perdure.workspace.git.trees import Tree, remove_folder
@@ -48,8 +48,12 @@ class RunWorkspace:
         self.conversations_folder = paths.conversations / plan.chain
         self._shells = Shells(plan, paths)
         self.filter_sandbox = FilterSandbox(plan, paths)
-        self.warnings: set[str] = set()
+        self._lacks: set[str] = set()
         """What the worktrees that this worker has made lack."""
+
+    async def warnings(self) -> list[str]:
+        """Returns what the user should know about the places where calls have worked."""
+        return [*sorted(self._lacks), *await self._shells.warnings()]
 
     @cached_property
     def _found_repository(self) -> Repository | None:
@@ -79,8 +83,8 @@ class RunWorkspace:
             )
 
     def tree(self, name: str) -> Tree:
-        digests = self.plan.checkout.filters if self.plan.checkout else None
-        return Tree(self.repository, self.trees_folder / name, self._launch_filters, digests)
+        digests, base = (checkout.filters, checkout.base_commit) if (checkout := self.plan.checkout) else (None, None)
+        return Tree(self.repository, self.trees_folder / name, self._launch_filters, digests, base)
 
     def make(self, tree: Tree, base: str, content: str) -> None:
         """Creates a worktree, reusing a folder from the pool if there is one."""
@@ -99,7 +103,7 @@ class RunWorkspace:
             create(tree, base, content, self._included)
         tips = [target for ref, target in tree.refs_at_start.items() if not ref.startswith("refs/tags/")]
         pin_all(tree, "start", f"{content}^{{tree}}", {base, self.base_commit, *tips})
-        self.warnings.update(warning for each in tree.with_submodules() for warning in each.state.warnings)
+        self._lacks.update(warning for each in tree.with_submodules() for warning in each.state.warnings)
 
     def release(self, tree: Tree) -> None:
         if tree.folder.exists():
@@ -108,7 +112,7 @@ class RunWorkspace:
             self._pool.mkdir(exist_ok=True)
             tree.folder.rename(self._pool / secrets.token_hex(6))
 
-    def rehearse(self) -> set[str]:
+    def try_a_tree(self) -> set[str]:
         """Makes and removes a worktree, before the run begins. Returns the warnings that its worktrees would give."""
         try:
             self.make(self.tree(".trial"), self.base_commit, self.base_commit)
@@ -117,13 +121,13 @@ class RunWorkspace:
         finally:
             self.tidy()
             remove_folder(temp_folder(self.plan, self.paths))
-        return self.warnings
+        return self._lacks
 
     def tidy(self) -> None:
         """Cleans up after the run has ended. The temporary folder stays if agents left anything in it."""
-        for tree in (self.tree(folder.name) for folder in self.trees_folder.glob("*/")):
-            if not tree.exists:
-                unpin(tree)
+        if self.trees_folder.exists() and self._found_repository:
+            kept = [self.tree(notes.parent.name) for notes in self.trees_folder.glob("*/notes")]
+            unpin_others(self.repository, self.trees_folder, kept)
         for leftover in self.trees_folder.glob(".*"):  # the pool, and checks that a crash cut short
             remove_folder(leftover)
         for leftover in self.trees_folder.glob("*.lock"):

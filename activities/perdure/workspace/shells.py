@@ -48,9 +48,12 @@ class Shells:
         variables = {"PYTHONDONTWRITEBYTECODE": "1", **context.granted}
         return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, variables), guard)
 
-    def warnings(self) -> list[str]:
+    async def warnings(self) -> list[str]:
         """Returns what the user should know after a call. Work that has been left in a copy of the home is saved."""
-        found = sorted(self._warnings)
+        return [*sorted(self._warnings), *(await in_thread(self._keep_strays) if self._caches else [])]
+
+    def _keep_strays(self) -> list[str]:
+        found = []
         for name, folder in list(self._caches.items()):
             kept = self._paths.caches / f"{self._plan.chain}-kept" / name
             strays = keep_strays(folder, kept)

@@ -35,7 +35,7 @@ from perdure.worker.context import WorkerContext
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.clones import Clone
-from perdure.workspace.git.differences import needs_rehearsal
+from perdure.workspace.git.differences import needs_trial
 from perdure.workspace.run_workspace import RunWorkspace
 
 
@@ -127,7 +127,7 @@ async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
             raise Refused(fault)
     context = await worker.call_context(plan)
     if may_use_trees(plan):
-        plan = await in_thread(_rehearsed, plan, worker, context)
+        plan = await in_thread(_with_trial_tree, plan, worker, context)
     if not plan.options.mcp_config:
         return plan
     servers = worker.servers_for(plan)
@@ -141,14 +141,14 @@ async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
     return replace(plan, mcp_tools=tools, mcp_digest=digest(settings), warnings=(*plan.warnings, *ignored))
 
 
-def _rehearsed(plan: Plan, worker: WorkerContext, context: CallContext) -> Plan:
+def _with_trial_tree(plan: Plan, worker: WorkerContext, context: CallContext) -> Plan:
     """Returns the plan with warnings about any filter or submodule that its worktrees cannot have."""
     workspace = RunWorkspace(plan, worker.paths)
     base = plan.checkout and plan.checkout.base_commit
-    if not (base and needs_rehearsal(workspace.repository, base)):
+    if not (base and needs_trial(workspace.repository, base)):
         return plan
     workspace.filter_sandbox.context = context
-    return replace(plan, warnings=(*plan.warnings, *sorted(workspace.rehearse())))
+    return replace(plan, warnings=(*plan.warnings, *sorted(workspace.try_a_tree())))
 
 
 async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:

@@ -48,7 +48,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         try:
             value = await _value(call, record, run, context)
         finally:
-            warnings += run.worktrees.workspace.warnings
+            warnings += await run.worktrees.workspace.warnings()
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:

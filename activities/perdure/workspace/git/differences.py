@@ -12,11 +12,11 @@ def has_later_commits(repository: Repository, starts: Sequence[str]) -> bool:
     return bool(repository.git("rev-list", "--ignore-missing", "--max-count=1", "HEAD", "--not", *starts, "--"))
 
 
-def needs_rehearsal(repository: Repository, commit: str) -> bool:
+def needs_trial(repository: Repository, commit: str) -> bool:
     """Whether a worktree of the commit may be incomplete, because it uses a filter or a submodule lacks a commit."""
     for name, inner in repository.initialised.items():
         linked = repository.git("rev-parse", "--verify", "--quiet", f"{commit}:{name}", ok=(0, 1))
-        if linked and (not inner.commit_of(linked) or needs_rehearsal(inner, linked)):
+        if linked and (not inner.commit_of(linked) or needs_trial(inner, linked)):
             return True
     configured = configured_filters(repository).keys()
     return bool(configured and configured & named_filters(repository))

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 from perdure.common.values import digest
-from perdure.workspace.git.repository import GitError
+from perdure.workspace.git.repository import GitError, Repository
 from perdure.workspace.git.trees import Tree
 
 
@@ -19,10 +20,24 @@ def pin_all(tree: Tree, purpose: str, content: str, commits: Collection[str]) ->
 
 
 def unpin(tree: Tree) -> None:
+    _delete(tree.origin, _refs_of(tree), [])
+
+
+def unpin_others(repository: Repository, folder: Path, kept: Collection[Tree]) -> None:
+    """Removes the pins of every worktree that was ever in a folder, apart from those that are kept."""
+    _delete(repository, _refs_in(folder), [f"{_refs_of(tree)}/" for tree in kept])
+
+
+def _delete(repository: Repository, prefix: str, spared: Collection[str]) -> None:
     with suppress(GitError):  # a pin that stays is harmless
-        if orders := tree.origin.git("for-each-ref", "--format=delete %(refname)", _refs_of(tree)):
-            tree.origin.git("update-ref", "--stdin", stdin=f"{orders}\n")
+        refs = repository.git("for-each-ref", "--format=%(refname)", prefix).splitlines()
+        if orders := "".join(f"delete {ref}\n" for ref in refs if not ref.startswith(tuple(spared))):
+            repository.git("update-ref", "--stdin", stdin=orders)
+
+
+def _refs_in(folder: Path) -> str:
+    return f"refs/perdure/pins/{digest(folder.name)}"
 
 
 def _refs_of(tree: Tree) -> str:
-    return f"refs/perdure/pins/{digest(tree.folder.parts[-2:])}"
+    return f"{_refs_in(tree.folder.parent)}/{digest(tree.folder.name)}"

@@ -7,12 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from perdure.common.values import digest
-from perdure.workspace.git.filters import (
-    ATTRIBUTE_FILES,
-    Filters,
-    filters_of,
-    unchanged_filters,
-)
+from perdure.workspace.git.filters import ATTRIBUTE_FILES, Filters, filters_of, unchanged_filters
 from perdure.workspace.git.git_dirs import install_filters, make_agents_git_dir, make_own_git_dir, switch_off_filters
 from perdure.workspace.git.repository import GITLINK, Git, GitError, is_plain
 from perdure.workspace.git.snapshots import entries_of
@@ -82,10 +77,11 @@ def _check_out(tree: Tree, base: str, content: str, filters: Filters | None = No
 
     def write_files(git: Git) -> None:
         git("read-tree", "--reset", "-u", content)
-        if content != base and tree.origin.is_sparse:
-            # Agents must see their own changes, even outside the sparse checkout.
-            changed = git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", base, content)
-            git("checkout-index", "-fuz", "--ignore-skip-worktree-bits", "--stdin", stdin=changed)
+        if tree.origin.is_sparse:  # agents and checks must see the run's changes, wherever they are
+            listing = "diff-tree", "-r", "-z", "--name-only", "--diff-filter=d"
+            changed = "".join(git(*listing, since, content) for since in {base, tree.run_base or base})
+            git("update-index", "-z", "--no-skip-worktree", "--stdin", stdin=changed)
+            git("checkout-index", "-fuz", "--stdin", stdin=changed)
 
     tree.convert(write_files, filters)
     shutil.copy2(tree.folder / "index", tree.git_dir / "index")

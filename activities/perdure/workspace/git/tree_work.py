@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from perdure.workspace.git.filters import (
-    filters_of,
-)
+from perdure.workspace.git.filters import filters_of
 from perdure.workspace.git.repository import GITLINK, Git, GitError
 from perdure.workspace.git.snapshots import Snapshot, entries_of, snapshot_of
 from perdure.workspace.git.trees import Tree
@@ -21,14 +19,16 @@ def take_snapshot(tree: Tree) -> Snapshot:
     moved: dict[str, str | None] = {}
     left_out = {}
     for name, commit in tree.state.submodules.items():
-        if (inner := tree.submodule(name)) and inner.has_files:
+        if (inner := tree.submodule(name)) is None:
+            continue
+        entry = (staged or {}).get(name, "")
+        linked, head = entry.split()[2] if entry.startswith(GITLINK, 2) else commit, commit
+        if inner.has_files:
             head = inner.agents_git("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or commit
             moved[name] = head if head != commit else None
-            entry = (staged or {}).get(name, "")
-            linked = entry.split()[2] if entry.startswith(GITLINK, 2) else commit
-            if changes := _changes_since(inner, commit, head, linked):
-                left_out[name] = f"is a submodule with {changes}"
-                moved[name] = commit
+        if changes := _changes_since(inner, commit, head, linked):
+            left_out[name] = f"is a submodule with {changes}"
+            moved[name] = commit
     taken = tree.convert(lambda git: snapshot_of(git, tree.folder / "snapshot", tree.guard, staged, moved))
     tree.save_lfs_objects()
     return Snapshot(taken.content, {**taken.left_out, **left_out})
@@ -37,8 +37,14 @@ def take_snapshot(tree: Tree) -> Snapshot:
 def _changes_since(tree: Tree, commit: str, head: str, staged: str) -> str | None:
     """Describes the work in a submodule that a gitlink to `head` would not hold."""
     known = "".join(f"^{each}\n" for each in {commit, *tree.refs_at_start.values()})
-    if tree.agents_git("rev-list", "--ignore-missing", "--max-count=1", "--all", staged, "--stdin", stdin=known):
+    git = Git(tree.origin, tree.git_dir, tree.top.path)  # `git submodule deinit` leaves only the git folder
+    (tree.git_dir / "commondir").unlink(missing_ok=True)
+    if (staged != commit and not tree.origin.commit_of(staged)) or (
+        tree.git_dir.is_dir() and git("rev-list", "--ignore-missing", "--max-count=1", "--all", "--stdin", stdin=known)
+    ):
         return "new commits"
+    if not tree.has_files:
+        return None
     taken = take_snapshot(tree)
     changed = tree.own_git("diff-tree", "-r", "-z", "--name-only", head, taken.content).split("\0")
     paths = sorted({*changed, *taken.left_out} - {""})
@@ -61,18 +67,15 @@ def unfiltered_in(tree: Tree, revisions: Sequence[str]) -> dict[str, str]:
         with tree.converting() as converting:
             git = replace(tree.agents_git, settings=converting.settings)
             for path, blob in blobs:
-                if path in filtered and _is_working_form(git, path, blob):
+                if path in filtered and not _is_stored_form(git, path, blob):
                     refused[path] = f"was committed without its filter {filtered[path]}"
     return refused
 
 
-def _is_working_form(git: Git, path: str, blob: str) -> bool:
-    """Whether the clean filter would change a blob, although the smudge filter finds nothing in it to undo."""
-    text = git("cat-file", "blob", blob, exact=True)
-    if git("hash-object", f"--path={path}", "--stdin", stdin=text) == blob:
-        return False
+def _is_stored_form(git: Git, path: str, blob: str) -> bool:
+    """Whether checking a blob out and adding it again would give the same blob."""
     try:
-        smudged = git("cat-file", "--filters", f"--path={path}", blob, exact=True)
+        working = git("cat-file", "--filters", f"--path={path}", blob, exact=True)
+        return git("hash-object", f"--path={path}", "--stdin", stdin=working) == blob
     except GitError:
-        return True
-    return smudged.replace("\r\n", "\n") == text.replace("\r\n", "\n")
+        return False

@@ -15,11 +15,7 @@ import msgspec
 from perdure.common.values import digest
 from perdure.workspace.git import lfs
 from perdure.workspace.git.controls import control_paths
-from perdure.workspace.git.filters import (
-    Filters,
-    configured_filters,
-    filter_settings,
-)
+from perdure.workspace.git.filters import Filters, configured_filters, filter_settings
 from perdure.workspace.git.repository import Git, GitError, Repository, is_plain
 from perdure.workspace.git.snapshots import FilterGuard
 
@@ -64,6 +60,8 @@ class Tree:
     launch: Callable[["Tree", Filters], AbstractContextManager[Sequence[str]]]
     """Yields the start of a command line that runs a worktree's filter in the sandbox, as `sh -c` would outside it."""
     filter_digests: Mapping[str, Sequence[str]] | None = None
+    run_base: str | None = None
+    """The run's base commit. Changes since then are checked out even outside a sparse checkout."""
     parent: "Tree | None" = None
     name: str = ""
     """A submodule's path in its parent."""
@@ -191,7 +189,8 @@ class Tree:
     def submodule(self, name: str) -> "Tree | None":
         if (origin := self.origin.initialised.get(name)) is None:
             return None
-        return replace(self, origin=origin, folder=self.folder / "modules" / digest(name), parent=self, name=name)
+        folder = self.folder / "modules" / digest(name)
+        return replace(self, origin=origin, folder=folder, run_base=None, parent=self, name=name)
 
     @property
     def has_files(self) -> bool:
