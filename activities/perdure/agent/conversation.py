@@ -1,10 +1,12 @@
 """An agent's state, rebuilt from its transcript alone so that any worker can continue from it."""
 
 import json
+from collections.abc import Sequence
 
 from perdure.agent.prompts import prompt
 from perdure.common.text import without_middle
 from perdure.common.values import JsonObject, readable_json
+from perdure.model.calls import CallId
 from perdure.model.entries import (
     Compaction,
     Entry,
@@ -25,7 +27,8 @@ _MOST_TOKENS_IN_AN_IMAGE = 5000
 
 
 class Conversation:
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, entries: list[Entry], thread: Sequence[Entry] = ()) -> None:
+        """`thread` holds the transcripts of the earlier calls in the call's thread."""
         self.messages: list[JsonObject] = []
         self.open_reply: ModelReply | None = None
         """The last reply, unless a note or a summary has followed it."""
@@ -42,10 +45,11 @@ class Conversation:
         """Why the last attempt at a structured result was invalid, or None if the agent delivered none."""
         self.is_overfull = False
         self._entries, self._read = entries, 0
-        self._task: JsonObject = {}
+        self._openings: list[Opening] = []
         self._counted_tokens = 0
         self._uncounted_bytes = 0
-        self._preamble_bytes = 0
+        for entry in thread:
+            self._add(entry)
         self.catch_up()
 
     @property
@@ -78,8 +82,10 @@ class Conversation:
 
     def _add(self, entry: Entry) -> None:
         match entry:
+            case Opening(follows=CallId()):
+                self._follow_on(entry)
             case Opening():
-                self._task, self._preamble_bytes = _text_block(entry.prompt), entry.preamble_bytes
+                self._openings = [entry]
                 self._restart()
             case ModelReply():
                 self._add_reply(entry)
@@ -105,10 +111,26 @@ class Conversation:
             case Resumed():
                 self.turns = self.misses = 0
 
+    def _follow_on(self, opening: Opening) -> None:
+        before = self._openings[-1]
+        if (before.preamble, before.model) != (opening.preamble, opening.model):  # thinking is tied to both
+            for message in self.messages:
+                kept = [block for block in message["content"] if "thinking" not in block["type"]]
+                message["content"] = kept or [_text_block("")]
+            self._counted_tokens, self._uncounted_bytes = 0, opening.preamble_bytes + sum(map(_weight, self._blocks()))
+        self._openings.append(opening)
+        self.open_reply, self.carried_text, self.last_faults = None, "", None
+        self.turns = self.misses = 0
+        self._say(_text_block(opening.prompt))
+
+    def _blocks(self) -> list[JsonObject]:
+        return [block for message in self.messages for block in message["content"]]
+
     def _restart(self, *after_task: JsonObject) -> None:
         self.messages, self.open_reply, self.is_overfull = [], None, False
-        self._counted_tokens, self._uncounted_bytes = 0, self._preamble_bytes
-        for block in (self._task, *after_task):
+        self._counted_tokens, self._uncounted_bytes = 0, self._openings[-1].preamble_bytes
+        first, *later = (_text_block(opening.prompt) for opening in self._openings)
+        for block in (first, *later[-1:], *after_task):
             self._say(block)
 
     def _add_reply(self, reply: ModelReply) -> None:

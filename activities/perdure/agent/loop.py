@@ -1,5 +1,6 @@
 """The turn loop. Every step is decided by the transcript, so a fresh start and a recovery are the same code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -16,7 +17,7 @@ from perdure.agent.tool_executor import ToolExecutor
 from perdure.common.text import byte_size
 from perdure.common.values import Json
 from perdure.model.calls import AgentTask, CallFailed
-from perdure.model.entries import Compaction, ModelReply, Note
+from perdure.model.entries import Compaction, Entry, ModelReply, Note
 from perdure.settings.providers import PROVIDERS
 from perdure.store.record import CallRecord
 
@@ -51,11 +52,12 @@ class Agent:
         record: CallRecord,
         requester: Requester,
         executor: ToolExecutor,
+        thread: Sequence[Entry] = (),
     ) -> None:
         self._allowance, self._record, self._requester, self._executor = allowance, record, requester, executor
         self._compacts = not PROVIDERS[task.provider].is_program
-        self._conversation = Conversation(record.entries)
-        self._lost_commands = lost_commands(record.entries)
+        self._conversation = Conversation(record.entries, thread)
+        self._lost_commands = lost_commands([*thread, *record.entries])
         self._traits = traits_of(task.model)
         reply_tokens, stall = self._traits.reply_tokens(task.effort), task.stall_seconds or _STALL_SECONDS
         self._request = Request(task.model, task.effort, preamble.system, preamble.tools, [], reply_tokens, stall)

@@ -15,6 +15,7 @@ from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
 from perdure.agent.provider import Provider
 from perdure.agent.requester import Models, Requester
+from perdure.agent.threads import thread_up_to
 from perdure.agent.tool_executor import ToolExecutor
 from perdure.agent.toolbox import is_read_only, toolbox_for
 from perdure.common.errors import Refused
@@ -66,11 +67,12 @@ class AgentRunner:
             task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
         )
         tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening.at))
+        thread = await record.store.read(thread_up_to, opening.follows) if opening.follows else []
         folder = self._workspace.conversations_folder / opening.id
         async with aclosing(shell), provider.open(folder) as session:
             requester = Requester(self._models, session, record, call, self._plan.options)
             executor = ToolExecutor(toolbox, tool_context, output, record)
-            value = await Agent(task, preamble, self._allowance(task), record, requester, executor).run()
+            value = await Agent(task, preamble, self._allowance(task), record, requester, executor, thread).run()
         if folder.exists():
             await record.flush()
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
@@ -106,5 +108,5 @@ class AgentRunner:
         preamble = compose()
         if (stored := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
             self._stored_preambles.add(await record.store.write(blobs.put, data))
-        record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, stored, len(data)))
+        record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, stored, len(data), task.follows))
         return opening, preamble

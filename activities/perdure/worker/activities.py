@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from temporalio import activity
 from temporalio.common import RawValue
@@ -13,15 +13,15 @@ from temporalio.exceptions import ApplicationError
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
-from perdure.common.values import Json, JsonObject, from_plain
+from perdure.common.values import Json, from_plain
 from perdure.model import names
-from perdure.model.calls import AgentTask, Call, CallFailed, CallId, Hold, Outcome
+from perdure.model.calls import AgentTask, Call, CallId, Hold, Outcome
 from perdure.model.commands import (
     ArchiveTrees,
+    BranchEffect,
     CheckQuestion,
     CheckValue,
     EventBatch,
-    ListMerged,
     LoadChild,
     RevokeCalls,
 )
@@ -31,11 +31,11 @@ from perdure.store import events, inbox, runs
 from perdure.store.connection import Connection
 from perdure.worker.admission.admit import admit, cause_of_refusal
 from perdure.worker.admission.policy import WorkerPolicy
+from perdure.worker.branch_effects import carry_out
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
 from perdure.worker.inbox_notes import scheduled_note
 from perdure.worker.webhooks import deliver
-from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.trees import remove_folder
 
 HEARTBEAT_SECONDS = 0.5
@@ -48,8 +48,9 @@ class Activities:
     def all(self) -> list[Callable[..., Any]]:
         return [
             *map(self._call_activity, names.CALLS.values()),
+            *map(self._branch_activity, get_args(BranchEffect)),
             *(self.prepare, self.revoke, self.record, self.close, self.notify),
-            *(self.load_child, self.check_value, self.check_question, self.list_merged, self.archive_trees),
+            *(self.load_child, self.check_value, self.check_question, self.archive_trees),
         ]
 
     @activity.defn(name=names.PREPARE)
@@ -76,21 +77,17 @@ class Activities:
     async def check_question(self, raw: RawValue) -> RawValue:
         return await _answer(asyncio.to_thread(effects.check_question, unpack(raw, CheckQuestion)))
 
-    @activity.defn(name=names.LIST_MERGED)
-    async def list_merged(self, raw: RawValue) -> RawValue:
-        return await _answer(self._list_merged(unpack(raw, ListMerged)))
+    def _branch_activity(self, kind: type[BranchEffect]) -> Callable[..., Any]:
+        @activity.defn(name=kind.activity)
+        async def on_branch(raw: RawValue) -> RawValue:
+            return await _answer(carry_out(unpack(raw, kind), self._worker))
+
+        return on_branch
 
     @activity.defn(name=names.ARCHIVE_TREES)
     async def archive_trees(self, raw: RawValue) -> RawValue:
         run = await self._worker.run_context(unpack(raw, ArchiveTrees).run_key)
         return await _answer(in_thread(run.worktrees.archive))
-
-    async def _list_merged(self, effect: ListMerged) -> JsonObject:
-        run = await self._worker.run_context(effect.run_key)
-        try:
-            return {"value": [] if run.plan.options.stub else await in_thread(run.worktrees.branch.keys)}
-        except (CallFailed, GitError) as error:
-            return {"fault": f"perdure.merged() needs a repository with a commit. {error}"}
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._worker.run_context(call.id.run_key)).plan

@@ -1,10 +1,14 @@
 """`perdure.exec`: one command, recorded, with no model."""
 
+from pathlib import Path
+
 from perdure.common.text import one_line
+from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
 from perdure.model.calls import OUTCOME_UNKNOWN, Argv, CallFailed, ExecTask, command_in_words
 from perdure.model.entries import CommandFinished, CommandStarted, unreported_command
 from perdure.store.record import CallRecord
+from perdure.workspace.junit import Report, read_report, remove_reports
 from perdure.workspace.sandbox.shell import Shell
 
 _KEPT_BYTES = 4 << 20
@@ -29,7 +33,18 @@ async def run_command(shell: Shell, argv: Argv, timeout: float, keep: int = _KEP
     }
 
 
-async def execute(task: ExecTask, shell: Shell, record: CallRecord) -> JsonObject:
+async def run_tests(
+    shell: Shell, argv: Argv, timeout: float, folder: Path, junit: str, keep: int = _KEPT_BYTES
+) -> tuple[JsonObject, Report]:
+    """Runs a command that writes a JUnit report in `folder`. The result has the report's counts."""
+    await in_thread(remove_reports, folder, junit)
+    result = await run_command(shell, argv, timeout, keep)
+    report = await in_thread(read_report, folder, junit)
+    return result | {"tests": report.counts()}, report
+
+
+async def execute(task: ExecTask, shell: Shell, record: CallRecord, folder: Path) -> JsonObject:
+    """`folder` is where the command's files are, as the worker sees them."""
     if finished := record.latest(CommandFinished):
         return finished.result
     if not task.repeatable and unreported_command(record.entries):
@@ -39,7 +54,10 @@ async def execute(task: ExecTask, shell: Shell, record: CallRecord) -> JsonObjec
             "any other that was cut off: the next resume runs them again. If that is harmless, mark them repeatable.",
         )
     await record.begin(CommandStarted(task.argv, writes=True, repeatable=task.repeatable))
-    result = await run_command(shell, task.argv, task.timeout_seconds)
+    if task.junit:
+        result, _ = await run_tests(shell, task.argv, task.timeout_seconds, folder, task.junit)
+    else:
+        result = await run_command(shell, task.argv, task.timeout_seconds)
     record.add(CommandFinished(result))
     await record.flush()
     return result

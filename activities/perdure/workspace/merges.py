@@ -6,7 +6,6 @@ can see that it has landed. `MergeVerdict` holds the result before the worktree 
 
 import asyncio
 import re
-import secrets
 from dataclasses import dataclass, field
 
 from perdure.common.threads import in_thread
@@ -16,17 +15,17 @@ from perdure.model.entries import MergeLanding, MergeStarted, MergeVerdict
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.workspace.call_context import CallContext
-from perdure.workspace.commands import run_command
-from perdure.workspace.git.branch import Merged
 from perdure.workspace.git.filtered_merges import with_filtered_files_merged
+from perdure.workspace.git.merging import Merged, apply_change
 from perdure.workspace.git.pins import pin, pin_all
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.tree_checkout import move_to
 from perdure.workspace.git.tree_work import take_snapshot
 from perdure.workspace.git.trees import Notes, Tree
+from perdure.workspace.git.unit_commits import Mark, message_for
+from perdure.workspace.merge_checks import Check, Checker
 from perdure.workspace.worktrees import Worktrees
 
-_KEPT_BYTES = 60_000
 _MARKER = re.compile(r"^(<{7}|>{7}) ", re.M)
 
 
@@ -44,8 +43,9 @@ class _Waiting:
     verdict: asyncio.Future[MergeVerdict] = field(default_factory=asyncio.Future)
 
     @property
-    def terms(self) -> object:
-        return self.task.check, self.task.timeout_seconds, self.spec.setup
+    def check(self) -> Check | None:
+        task = self.task
+        return Check(task.check, task.timeout_seconds, self.spec.setup, task.junit) if task.check else None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class MergeQueue:
     """One run's merges on one worker. Queues on different workers are safe together, as git moves a ref atomically."""
 
     def __init__(self, worktrees: Worktrees) -> None:
-        self._worktrees = worktrees
+        self._worktrees, self.checker = worktrees, Checker(worktrees)
         self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
         self._publishing = asyncio.Lock()
@@ -90,8 +90,8 @@ class MergeQueue:
     async def _recover(self, record: CallRecord) -> MergeVerdict | None:
         if (landing := record.latest(MergeLanding)) is None:
             return None
-        has_landed = await in_thread(self._worktrees.branch.holds, landing.value["commit"])
-        return MergeVerdict(landing.value) if has_landed else None
+        is_lacking = await in_thread(self._worktrees.branch.lacking, [landing.value["commit"]])
+        return None if is_lacking else MergeVerdict(landing.value)
 
     async def _judge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> MergeVerdict:
         await record.begin(MergeStarted(writes=True))
@@ -134,7 +134,7 @@ class MergeQueue:
 
     async def _drain(self) -> None:
         while undecided := [each for each in self._waiting if not each.verdict.done()]:
-            batch = [each for each in undecided if each.terms == undecided[0].terms]
+            batch = [each for each in undecided if each.check == undecided[0].check]
             try:
                 await self._land(batch)
             except Exception as error:
@@ -150,8 +150,10 @@ class MergeQueue:
             _decide(each, MergeVerdict(result, tip, merged.content))
         if not stack:
             return
-        check = await self._check(stack[-1])
-        if check is None or check["exitCode"] == 0:
+        top = stack[-1].waiting
+        checked = await self.checker.judge(top.check, stack[-1].commit, tip, top.context) if top.check else None
+        check = checked.result if checked else None
+        if checked is None or checked.has_passed:
             await self._advance(tip, stack, check)
         elif len(stack) == 1:
             _decide(stack[0].waiting, MergeVerdict(_result(check=check), tip, stack[0].merged.content))
@@ -161,41 +163,21 @@ class MergeQueue:
 
     def _stack(self, batch: list[_Waiting]) -> tuple[str, list[_Stacked], list[tuple[_Waiting, Merged]]]:
         branch, run_id = self._worktrees.branch, self._worktrees.workspace.plan.run_id
+        repository, migration = branch.repository, branch.migration()
         tip = top = branch.tip()
         stack, conflicted = [], []
         for each in batch:
-            merged, key = with_filtered_files_merged(branch.merge(top, each.work), each.tree), each.spec.key
+            applied = apply_change(repository, top, each.tree.notes.base, each.work)
+            merged, key = with_filtered_files_merged(applied, each.tree), each.spec.key
             if not merged.conflicts:
                 # A unit that needed no change still gets its commit, since that is how it is known to be done.
-                if key is not None or merged.content != branch.repository.git("rev-parse", f"{top}^{{tree}}"):
-                    top = branch.commit(merged.content, top, each.task.message or key or "", key, run_id)
+                if key is not None or merged.content != repository.git("rev-parse", f"{top}^{{tree}}"):
+                    message = message_for(each.task.message or key or "", Mark(key, run_id, migration))
+                    top = repository.commit(merged.content, [top], message)
                 stack.append(_Stacked(each, merged, top))
             elif not stack:  # otherwise it is judged next time, against what has really landed
                 conflicted.append((each, merged))
         return tip, stack, conflicted
-
-    async def _check(self, top: _Stacked) -> JsonObject | None:
-        """Runs the check in a fresh worktree, which holds the commit and none of an agent's leftover files."""
-        task, spec, context, workspace = (
-            top.waiting.task,
-            top.waiting.spec,
-            top.waiting.context,
-            self._worktrees.workspace,
-        )
-        if task.check is None:
-            return None
-        tree = workspace.tree(f".check-{secrets.token_hex(6)}")
-        try:
-            await in_thread(workspace.make, tree, top.commit, top.commit)
-            await self._worktrees.set_up(tree, spec.setup, context)
-            shell = await workspace.shell(context, tree)
-            return await run_command(shell, task.check, task.timeout_seconds, _KEPT_BYTES)
-        except CallFailed as error:
-            if error.failure.code != "setup_failed":
-                raise
-            return {"exitCode": 1, "stdout": "", "stderr": f"The setup fails: {error}", "timedOut": False}
-        finally:
-            await in_thread(workspace.release, tree)
 
     async def _advance(self, tip: str, stack: list[_Stacked], check: JsonObject | None) -> None:
         values = [_result(commit=each.commit, check=check) for each in stack]

@@ -9,11 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
+from perdure.common.values import digest
 from perdure.model.calls import CallFailed
 from perdure.model.plan import Plan
 from perdure.settings.home import WorkerPaths
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
+from perdure.workspace.git.branch import RunBranch
+from perdure.workspace.git.changes import Changes
 from perdure.workspace.git.filters import Filters
 from perdure.workspace.git.pins import pin_all, unpin, unpin_others
 from perdure.workspace.git.repository import GitError, Repository
@@ -39,6 +42,10 @@ def repository_of(plan: Plan) -> Repository | None:
     """Returns the repository around a run's workspace, set up for the run's options."""
     found = Repository.around(Path(plan.options.workspace), tuple(map(Path, plan.options.writable)))
     return found and replace(found, signs=plan.options.sign)
+
+
+def branch_of(plan: Plan, repository: Repository, base: str) -> RunBranch:
+    return RunBranch(repository, plan.options.branch or "", base, digest(plan.chain)[:12])
 
 
 class RunWorkspace:
@@ -70,6 +77,15 @@ class RunWorkspace:
         if not (self.plan.checkout and self.plan.checkout.base_commit):
             raise CallFailed("no_repository", f"{self.plan.options.workspace} had no commit when the run began.")
         return self.plan.checkout.base_commit
+
+    @property
+    def changes(self) -> Changes:
+        return Changes(self.repository, Path(self.plan.options.workspace))
+
+    def folder_in(self, tree: Tree | None) -> Path:
+        """Returns the workspace, or its place in a worktree."""
+        workspace = Path(self.plan.options.workspace)
+        return tree.path / workspace.relative_to(self.repository.root) if tree else workspace
 
     async def shell(self, context: CallContext, tree: Tree | None, *, read_only: bool = False) -> Shell:
         if not Path(workspace := self.plan.options.workspace).is_dir():

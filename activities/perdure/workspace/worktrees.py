@@ -1,12 +1,14 @@
 """The worktrees of `perdure.worktree()`: created at first use, released once merged, archived when a run ends."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import AsyncFileLock
 
 from perdure.common.threads import in_thread
-from perdure.model.calls import Argv, CallFailed, TreeSpec, command_in_words
+from perdure.common.values import JsonObject
+from perdure.model.calls import SCRATCH_PREFIX, Argv, CallFailed, TreeSpec, command_in_words
 from perdure.model.commands import ArchivedTrees
 from perdure.model.summary import KeptTree
 from perdure.workspace.call_context import CallContext
@@ -18,7 +20,7 @@ from perdure.workspace.git.snapshots import Snapshot
 from perdure.workspace.git.tree_work import take_snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.isolation import publish_work
-from perdure.workspace.run_workspace import RunWorkspace, failing_as
+from perdure.workspace.run_workspace import RunWorkspace, branch_of, failing_as
 from perdure.workspace.sandbox.shell import Shell
 
 _SETUP_SECONDS = 3600
@@ -31,9 +33,7 @@ class Worktrees:
 
     @property
     def branch(self) -> RunBranch:
-        return RunBranch(
-            self.workspace.repository, self.workspace.plan.options.branch or "", self.workspace.base_commit
-        )
+        return branch_of(self.workspace.plan, self.workspace.repository, self.workspace.base_commit)
 
     async def open(self, spec: TreeSpec, context: CallContext) -> Tree:
         tree = self.workspace.tree(spec.name)
@@ -52,6 +52,12 @@ class Worktrees:
             tree = await self.open(spec, context) if spec else None
         return await self.workspace.shell(context, tree, read_only=read_only)
 
+    async def diff(self, spec: TreeSpec, context: CallContext) -> JsonObject:
+        """Returns what a worktree's files change from its base, which is what a merge would take."""
+        tree = await self.open(spec, context)
+        async with AsyncFileLock(f"{tree.folder}.lock"):
+            return await in_thread(lambda: self.workspace.changes.between(tree.notes.base, take_snapshot(tree).content))
+
     async def set_up(self, tree: Tree, setup: Argv | None, context: CallContext) -> None:
         if setup:
             shell = await self.workspace.shell(context, tree)
@@ -62,6 +68,15 @@ class Worktrees:
     def release(self, spec: TreeSpec) -> None:
         self.workspace.repository.delete_ref(f"{self._refs}/{spec.name}")
         self.workspace.release(self.workspace.tree(spec.name))
+
+    def unit_commits(self) -> list[JsonObject]:
+        """Returns each unit on the branch, with its last commit and the files that all of its commits change."""
+        units = self.branch.units()
+        files = self.workspace.changes.of_commits([each.id for commits in units.values() for each in commits])
+        return [
+            {"key": key, "commit": commits[-1].id, "files": [file for each in commits for file in files[each.id]]}
+            for key, commits in units.items()
+        ]
 
     def archive(self) -> ArchivedTrees:
         """Archives worktrees as refs, and any clone as a bundle, so that a resume can restore all of their work.
@@ -77,7 +92,7 @@ class Worktrees:
         is_borrowed_from = self.workspace.trees_folder.exists()
         warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.archive(launch)
         warnings = (*done.warnings, *filter(None, [warning]))
-        return ArchivedTrees(done.kept, warnings, str(clone.bundle) if clone.bundle.exists() else None)
+        return replace(done, warnings=warnings, bundle=str(clone.bundle) if clone.bundle.exists() else None)
 
     def _archive_trees(self) -> ArchivedTrees:
         folder, warnings = self.workspace.trees_folder, []
@@ -88,12 +103,14 @@ class Worktrees:
                 warnings.append(f"The worktree in {notes.parent} could not be archived: {error}")
         try:
             warnings += filter(None, [self.branch.publish()])
+            displaced = self.branch.displaced(" ".join(self.workspace.plan.run_id.split()))
             listed = self.workspace.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
         except (GitError, OSError, CallFailed) as error:
             return ArchivedTrees(warnings=(*warnings, f"The run's refs could not be brought up to date: {error}"))
         self.workspace.tidy()
         refs = (line.partition(" ") for line in listed.splitlines() if line)
-        return ArchivedTrees(tuple(KeptTree(json.loads(body)["key"], ref) for ref, _, body in refs), tuple(warnings))
+        kept = tuple(KeptTree(json.loads(body)["key"], ref) for ref, _, body in refs)
+        return ArchivedTrees(kept, tuple(warnings), displaced=tuple(displaced))
 
     def _make(self, tree: Tree, spec: TreeSpec) -> Notes:
         repository = self.workspace.repository
@@ -108,6 +125,9 @@ class Worktrees:
     def _archive(self, tree: Tree) -> list[str]:
         repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
         if notes.is_published:
+            return []
+        if tree.folder.name.startswith(SCRATCH_PREFIX):
+            self.workspace.release(tree)
             return []
         if tree.folder.name.startswith("isolated-"):  # its call never finished, and a resume may need it
             _, branches, snapshot = publish_work(tree, tree.folder.name, None)

@@ -10,7 +10,7 @@ from perdure.common.values import Json
 from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
-CallKind = Literal["agent", "exec", "merge"]
+CallKind = Literal["agent", "exec", "merge", "diff"]
 """The kinds of call that run on a worker. Each has a task class below, and an activity named after it."""
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 OUTCOME_UNKNOWN = "outcome_unknown"
@@ -80,32 +80,47 @@ class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", ta
     is_selected: bool = False
     """Whether the script used BB's way of selecting a model, which allows no substitutions."""
     is_bb: bool = False
+    follows: CallId | None = None
+    """The last call of its thread, whose conversation this call continues."""
 
     def __str__(self) -> str:
         return self.prompt
 
 
-class ExecTask(msgspec.Struct, frozen=True, tag="exec", tag_field="kind"):
+class ExecTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="exec", tag_field="kind"):
     kind: ClassVar[CallKind] = "exec"
     argv: Argv
     timeout_seconds: float
     repeatable: bool
+    junit: str | None = None
+    """The path of the test report that the command writes."""
 
     def __str__(self) -> str:
         return command_in_words(self.argv)
 
 
-class MergeTask(msgspec.Struct, frozen=True, tag="merge", tag_field="kind"):
+class MergeTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="merge", tag_field="kind"):
     kind: ClassVar[CallKind] = "merge"
     check: Argv | None
     message: str | None
     timeout_seconds: float
+    junit: str | None = None
+    """The path of the test report that the check writes."""
 
     def __str__(self) -> str:
         return command_in_words(self.check or ())
 
 
-Task = AgentTask | ExecTask | MergeTask
+class DiffTask(msgspec.Struct, frozen=True, tag="diff", tag_field="kind"):
+    kind: ClassVar[CallKind] = "diff"
+
+    def __str__(self) -> str:
+        return ""
+
+
+Task = AgentTask | ExecTask | MergeTask | DiffTask
+SCRATCH_PREFIX = ".scratch-"
+"""The start of the name of a worktree whose files are not kept."""
 
 
 @dataclass(frozen=True)
@@ -205,6 +220,8 @@ class Earlier:
     source: CallId | None = None
     """The call under which the transcript and outcome are stored."""
     outcome: Outcome | None = None
+    was_merged: bool = False
+    """Whether it is a diff of a worktree that has since been merged, so that it cannot be taken again."""
 
     @property
     def is_unfinished(self) -> bool:

@@ -73,6 +73,23 @@ class ListMerged:
 
 
 @dataclass(frozen=True)
+class ListUnitCommits:
+    """Like ListMerged, but each key comes with its commit and its changed files."""
+
+    activity: ClassVar[str] = names.LIST_UNIT_COMMITS
+    run_key: str
+
+
+@dataclass(frozen=True)
+class DropUnits:
+    """Takes the commits of some keys off the run's branch. The result is {value} with the keys, or {fault, code}."""
+
+    activity: ClassVar[str] = names.DROP_UNITS
+    run_key: str
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ArchiveTrees:
     """Archives the run's worktrees. The result is an ArchivedTrees."""
 
@@ -85,9 +102,12 @@ class ArchivedTrees:
     kept: tuple[KeptTree, ...] = ()
     warnings: tuple[str, ...] = ()
     bundle: str | None = None
+    displaced: tuple[str, ...] = ()
+    """A message for each of the run's merges that had to give way to a person's commit."""
 
 
-Effect = Sleep | LoadChild | CheckValue | RevokeCalls | YieldTask | CheckQuestion | ListMerged | ArchiveTrees
+BranchEffect = ListMerged | ListUnitCommits | DropUnits
+Effect = Sleep | LoadChild | CheckValue | RevokeCalls | YieldTask | CheckQuestion | BranchEffect | ArchiveTrees
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from perdure.common.values import Json, JsonObject
-from perdure.model.calls import Argv, Branch, Usage
+from perdure.model.calls import Argv, Branch, CallId, Usage
 
 
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -24,6 +24,8 @@ class Opening(_Entry, frozen=True, tag="opening"):
     model: str
     preamble: str
     preamble_bytes: int
+    follows: CallId | None = None
+    """The call whose conversation comes before this one's."""
 
 
 class ModelOutput(_Entry, frozen=True):

@@ -11,6 +11,7 @@ import msgspec
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import Branch, CallId, EndStatus, Failure, Usage
 from perdure.model.summary import KeptTree, RunError, Status
+from perdure.model.units import UnitState
 
 
 class _Event(msgspec.Struct, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -82,6 +83,8 @@ class CallQueued(CallEvent, tag="call_queued"):
     """Whether a resume reuses the call even after its files have changed."""
     reused: bool = False
     why_live: WhyLive | None = None
+    unit: str | None = None
+    """The key of the call's worktree."""
 
 
 class CallStarted(CallEvent, tag="call_started"):
@@ -107,6 +110,8 @@ class CallEnded(CallEvent, tag="call_ended"):
     """The earlier call whose result was reused."""
     answer: JsonObject | None = None
     """For a question, {"value": ...}. This is the only record of an answer."""
+    problem: str | None = None
+    """For a call that succeeded, why its result is bad news: a command's exit code, or why a merge did not land."""
 
 
 class QuestionAsked(_Event, tag="question"):
@@ -132,6 +137,18 @@ class ScriptFailed(_Event, tag="script_error"):
 
 class Checkpointed(_Event, tag="checkpoint"):
     value: Json = None
+
+
+class UnitChanged(_Event, tag="unit"):
+    """Where a unit stands. Its attempts and cost count this run alone."""
+
+    key: str
+    state: UnitState
+    before: UnitState | None = None
+    note: str | None = None
+    attempts: int = 0
+    cost_usd: float = 0.0
+    commit: str | None = None
 
 
 class TimerFired(_Event, tag="timer_fired"):
@@ -160,6 +177,7 @@ Event = (
     | Logged
     | ScriptFailed
     | Checkpointed
+    | UnitChanged
     | TimerFired
     | TreesKept
 )

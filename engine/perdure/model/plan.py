@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from perdure.common.values import JsonObject
+from perdure.common.values import Json, JsonObject
 from perdure.model.options import Effort, Options
 from perdure.model.providers import RecordedProvider, unrecorded_providers
 from perdure.script.parsed import Reference, Script
@@ -79,6 +79,8 @@ class PlanFlag(StrEnum):
     """An answer is acknowledged only once the script has received it."""
     CANCEL_FIRST = "cancel_first"
     """Cancellations do not wait behind calls that have no room to start."""
+    UNITS = "units"
+    """Scripts have units, threads, diffs and test reports, and events name a call's unit and problem."""
 
 
 @dataclass(frozen=True)
@@ -121,3 +123,7 @@ class Plan:
     providers: dict[str, RecordedProvider] = field(default_factory=unrecorded_providers)
     """The providers that the script can select. They are recorded so that adding a provider changes no replay."""
     flags: tuple[PlanFlag, ...] = ()
+    retired_trees: tuple[str, ...] = ()
+    """The worktrees of earlier runs whose units failed or have left the branch. A resume takes fresh ones instead."""
+    last_checkpoint: Json = None
+    """The last checkpoint of the runs that this one resumes."""

@@ -108,6 +108,8 @@ class Summary:
     """Whether the result has a finding at the `--fail-on` pointer."""
     error: RunError | None = None
     checkpoint: Json = None
+    units: dict[str, int] = field(default_factory=dict)
+    """How many units are in each state. States that no unit is in are left out."""
     phases: tuple[PhaseSummary, ...] = ()
     models: tuple[ModelSummary, ...] = ()
     questions: tuple[JsonObject, ...] = ()

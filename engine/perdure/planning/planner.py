@@ -22,7 +22,6 @@ from perdure.script.parsed import Script
 from perdure.settings.config import Config
 from perdure.settings.home import Home
 from perdure.settings.providers import PROVIDERS
-from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.differences import filter_warnings
 from perdure.workspace.git.filters import filter_digests
@@ -128,8 +127,8 @@ def may_use_trees(plan: Plan) -> bool:
     return _mentions(plan, "worktree") or any(kind.isolated for kind in plan.agent_types.values())
 
 
-def _mentions(plan: Plan, word: str) -> bool:
-    return any(word in script.source for script in (plan.script, *(child.script for child in plan.children)))
+def _mentions(plan: Plan, pattern: str) -> bool:
+    return any(re.search(pattern, each.source) for each in (plan.script, *(child.script for child in plan.children)))
 
 
 def _checkout(plan: Plan) -> tuple[Checkout | None, list[str]]:
@@ -147,11 +146,13 @@ def _checkout(plan: Plan) -> tuple[Checkout | None, list[str]]:
         raise Refused(f"The repository at {repository.root} cannot be read: {error}") from None
 
 
-def claim_branch(plan: Plan) -> None:
-    """Claims the run's branch if its script may merge. Call it only for a run that does not resume another."""
-    repository, base = repository_of(plan), plan.checkout and plan.checkout.base_commit
-    if repository and base and _mentions(plan, "perdure") and not plan.options.stub:
-        RunBranch(repository, plan.options.branch or "", base).claim()
+def may_use_branch(plan: Plan) -> bool:
+    return not plan.options.stub and _mentions(plan, "perdure")
+
+
+def may_change_branch(plan: Plan) -> bool:
+    """Whether a script may merge into the run's branch or rewrite it."""
+    return may_use_branch(plan) and _mentions(plan, r"\b(merge|drop)\b")
 
 
 def _editable_copy(plan: Plan, home: Home) -> str:

@@ -20,8 +20,10 @@ from perdure.model.commands import (
     CheckQuestion,
     CheckValue,
     Command,
+    DropUnits,
     Effect,
     ListMerged,
+    ListUnitCommits,
     LoadChild,
     RevokeCalls,
     Sleep,
@@ -97,6 +99,9 @@ class Simulation:
         self._answer, self._tokens, self._spent = answer, tokens, 0
         self._random = None if seed is None else random.Random(seed)
         self._unanswered: dict[int, CallQueued] = {}
+        self._merged: dict[str, JsonObject] = {}
+        """The simulated branch: what `perdure.merged({ details: true })` says of each key."""
+        self._changed: dict[str, Json] = {}
         self.send(Began())
 
     def finish(self) -> Summary:
@@ -158,7 +163,8 @@ class Simulation:
 
     def _outcome(self, call: Call) -> Outcome:
         if not isinstance(call.task, AgentTask):
-            return self._answer(call)
+            self._note_on_branch(call, outcome := self._answer(call))
+            return outcome
         if call.token_ceiling is not None and self._spent >= call.token_ceiling:
             return Outcome("failed", failure=Failure("budget", "The run has spent its output tokens. Raise --budget."))
         try:
@@ -169,6 +175,14 @@ class Simulation:
         self._spent += self._tokens
         return msgspec.structs.replace(self._answer(call), usage=Usage(output_tokens=self._tokens, requests=1))
 
+    def _note_on_branch(self, call: Call, outcome: Outcome) -> None:
+        if not (call.tree and outcome.value and (key := call.tree.key) is not None):
+            return
+        if call.task.kind == "diff":
+            self._changed[key] = outcome.value["files"]
+        elif call.task.kind == "merge" and outcome.value["merged"]:
+            self._merged[key] = {"key": key, "commit": outcome.value["commit"], "files": self._changed.get(key, [])}
+
     def _effect_result(self, effect: Effect) -> Json:
         match effect:
             case LoadChild(_, reference):
@@ -178,7 +192,11 @@ class Simulation:
             case CheckQuestion():
                 return effects.check_question(effect)
             case ListMerged():
-                return {"value": []}
+                return {"value": list(self._merged)}
+            case ListUnitCommits():
+                return {"value": list(self._merged.values())}
+            case DropUnits(_, keys):
+                return {"value": [key for key in keys if self._merged.pop(key, None)]}
             case ArchiveTrees():
                 return ArchivedTrees()
             case RevokeCalls(_, numbers):

@@ -1,12 +1,43 @@
 """Reads the results that a resumed run can reuse from earlier runs. It needs nothing from Temporal."""
 
+from dataclasses import dataclass, field, replace
+
 import msgspec
 
-from perdure.common.values import decode
+from perdure.common.values import Json, decode
 from perdure.model.calls import CallId, Earlier, Outcome
-from perdure.model.events import CallEnded, CallQueued, TimerFired
+from perdure.model.events import CallEnded, CallQueued, Checkpointed, TimerFired, UnitChanged
+from perdure.model.units import UNFINISHED_STATES
 from perdure.store import continuation, events, runs
 from perdure.store.connection import Connection
+
+
+@dataclass
+class Inheritance:
+    """What the runs of a chain leave to a resume, apart from their calls' results."""
+
+    merges: set[tuple[str, str]] = field(default_factory=set)
+    """The name of each worktree that was merged, with its commit."""
+    failed_trees: set[str] = field(default_factory=set)
+    """The worktrees of the units that ended as failed or blocked."""
+    checkpoint: Json = None
+
+
+@dataclass
+class _Log:
+    """What one run's events say."""
+
+    records: list[Earlier] = field(default_factory=list)
+    """In event order. Calls that never reported back come last."""
+    queued: dict[int, CallQueued] = field(default_factory=dict)
+    unit_states: dict[str | None, str] = field(default_factory=dict)
+    checkpoint: Json = None
+
+    def merges(self) -> list[tuple[CallQueued, str]]:
+        """Returns each merge that landed, with its commit."""
+        values = {record.identity: record.outcome.value for record in self.records if record.outcome}
+        found = ((each, values.get(each.identity or "")) for each in self.queued.values() if each.kind == "merge")
+        return [(each, value["commit"]) for each, value in found if value and value["merged"]]
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
@@ -16,17 +47,30 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
     """
     reader = _Reader(connection)
     records: dict[str, Earlier] = {}
-    row, changed = runs.by_key(connection, run_key), set[str]()
-    while row:
-        found, queued = reader.records(row.key)
+    changed, merged = set[str](), set[str | None]()
+    for key in runs.lineage(connection, run_key):
+        log = reader.log(key)
+        queued = log.queued
         stale = {each.identity for each in queued.values() if each.files in changed and not each.final}
-        for record in found:
+        for record in log.records:
             if record.identity not in stale:
                 records.setdefault(record.identity, record)
-        writers = (number for number, (_, outcome) in reader.rows(row.key).items() if outcome and outcome.wrote)
+        writers = (number for number, (_, outcome) in reader.rows(key).items() if outcome and outcome.wrote)
         changed |= {(number in queued and queued[number].files) or "workspace" for number in writers}
-        row = runs.by_key(connection, row.resumed_from) if row.resumed_from else None
-    return tuple(records.values())
+        last_merges = {each.files: each.call for each, _ in log.merges()}
+        diffs = (each for each in queued.values() if each.kind == "diff")
+        merged |= {each.identity for each in diffs if each.call < last_merges.get(each.files, 0)}
+    return tuple(replace(each, was_merged=True) if each.identity in merged else each for each in records.values())
+
+
+def inheritance(connection: Connection, run_key: str) -> Inheritance:
+    reader, found = _Reader(connection), Inheritance()
+    for log in map(reader.log, reversed(runs.lineage(connection, run_key))):
+        found.merges |= {(each.files, commit) for each, commit in log.merges() if each.files and commit}
+        failed = (each for each in log.queued.values() if log.unit_states.get(each.unit) in UNFINISHED_STATES)
+        found.failed_trees |= {each.files for each in failed if each.files}
+        found.checkpoint = found.checkpoint if log.checkpoint is None else log.checkpoint
+    return found
 
 
 class _Reader:
@@ -48,18 +92,18 @@ class _Reader:
                 rows[number] = identity, outcome and msgspec.structs.replace(outcome, status="cancelled")
         return self._rows[run_key]
 
-    def records(self, run_key: str) -> tuple[list[Earlier], dict[int, CallQueued]]:
-        """Returns a run's records, and the event that queued each call.
-
-        The records are in event order, and calls that never reported back come last.
-        """
-        queued: dict[int, CallQueued] = {}
+    def log(self, run_key: str) -> _Log:
+        log = _Log()
+        queued, settled = log.queued, log.records
         identities: dict[int, str] = {}
-        settled = []
         for event in events.all_after(self._connection, run_key):
             match event:
                 case TimerFired(identity):
                     settled.append(Earlier(identity))
+                case UnitChanged(key, state):
+                    log.unit_states[key] = state
+                case Checkpointed(value):
+                    log.checkpoint = value
                 case CallQueued(identity=str(identity)):
                     queued[event.call], identities[event.call] = event, identity
                 case CallEnded(status="skipped") if event.call in queued:
@@ -73,7 +117,8 @@ class _Reader:
         started = [self._stored(CallId(run_key, number)) for number in self.rows(run_key)]
         sources = [event.why_live.continues for event in queued.values() if event.why_live]
         continued = [self._stored(source) for source in sources if source]
-        return [*settled, *started, *continued], queued
+        settled += [*started, *continued]
+        return log
 
     def _stored(self, source: CallId) -> Earlier:
         identity, outcome = self.rows(source.run_key)[source.number]

@@ -105,6 +105,15 @@ def in_chain(connection: Connection, chain: str) -> list[RunRow]:
     return _newest(connection, "chain = ?", chain)
 
 
+def lineage(connection: Connection, key: str) -> list[str]:
+    """Returns the keys of a run and of the runs that it resumes, newest first."""
+    keys, row = [], by_key(connection, key)
+    while row:
+        keys.append(row.key)
+        row = by_key(connection, row.resumed_from) if row.resumed_from else None
+    return keys
+
+
 def unended(connection: Connection) -> list[RunRow]:
     return _newest(connection, "status IN ('running', 'paused')")
 

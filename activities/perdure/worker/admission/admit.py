@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from urllib.parse import quote
@@ -19,7 +20,7 @@ from perdure.model.plan import Plan
 from perdure.model.providers import CLAUDE
 from perdure.planning.checks import needs_anthropic_key, providers_of
 from perdure.planning.grant_limits import GrantLimits
-from perdure.planning.planner import claim_branch, may_use_trees, plan_on_machine, with_real_paths
+from perdure.planning.planner import may_use_trees, plan_on_machine, with_real_paths
 from perdure.planning.requests import Request, read_request
 from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
@@ -28,6 +29,7 @@ from perdure.settings.search_attributes import is_searchable
 from perdure.settings.temporal import namespace_id
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
+from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
@@ -44,7 +46,7 @@ async def admit(
 ) -> Prepared:
     """Plans and records the run, or raises Refused. If an earlier attempt has recorded it, that record is used."""
 
-    async def record(plan: Plan, before: Predecessor | None) -> None:
+    async def record(plan: Plan, before: Predecessor | None, ended: Collection[str] = ()) -> None:
         has_attributes, location = await asyncio.gather(is_searchable(client), _location(client, policy))
         plan = replace(
             plan,
@@ -53,16 +55,18 @@ async def admit(
             cost_ceiling=policy.limits.max_cost,
             schedule=start.schedule,
         )
-        await store.write(_record, plan, start, before, location)
+        await store.write(_record, plan, start, before, location, ended)
 
     store = worker.store
     if (row := await store.read(runs.by_key, start.run_key)) is None:
         async with AsyncExitStack() as until_recorded:
             try:
                 plan, before = await _plan(start, policy, worker, until_recorded)
+                ended = await take_branch(plan, store, client)
                 if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
-                await record(plan, before)
+                    plan = await with_inheritance(plan, before.plan.key, store)
+                await record(plan, before, ended)
             except Exception as error:
                 if start.schedule is None:
                     raise
@@ -109,10 +113,7 @@ async def _plan(
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, worker.home, config, shell)
     if not options.stub:
         plan = await _with_requirements_met(replace(plan, schedule=start.schedule), worker)
-    if before:
-        return before.continued_by(plan), before
-    await asyncio.to_thread(claim_branch, plan)
-    return plan, None
+    return (before.continued_by(plan) if before else plan), before
 
 
 async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:
@@ -193,8 +194,14 @@ def _refusing_plan(start: Start, schedule: str, refusal: str, limits: GrantLimit
 
 
 def _record(
-    connection: Connection, plan: Plan, start: Start, before: Predecessor | None, location: RunLocation
+    connection: Connection,
+    plan: Plan,
+    start: Start,
+    before: Predecessor | None,
+    location: RunLocation,
+    ended: Collection[str],
 ) -> None:
+    check_alone(connection, plan, ended)
     if before:
         before.claim(connection, plan.key)
         inbox.dismiss(connection, before.plan.key)

@@ -11,7 +11,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.threads import in_thread
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
-from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, ExecTask, Failure, MergeTask, Outcome
+from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, DiffTask, ExecTask, Failure, MergeTask, Outcome
 from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened, may_have_written
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
@@ -42,7 +42,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
         context = await worker.call_context(plan)
         warnings += _warnings(call, worker, run, context)
-        if not isinstance(task, MergeTask) and (call.tree or (isinstance(task, AgentTask) and task.isolated)):
+        if isinstance(task, AgentTask | ExecTask) and (call.tree or (isinstance(task, AgentTask) and task.isolated)):
             warnings += await in_thread(_later_commits, run, call.tree is not None)
         run.worktrees.workspace.filter_sandbox.context = context
         try:
@@ -90,7 +90,13 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
 async def _value(call: Call, record: CallRecord, run: RunContext, context: CallContext) -> Json:
     match call.task:
         case ExecTask() as command:
-            return await execute(command, await run.worktrees.shell(call.tree, context), record)
+            workspace, shell = run.worktrees.workspace, await run.worktrees.shell(call.tree, context)
+            tree = workspace.tree(call.tree.name) if call.tree else None
+            return await execute(command, shell, record, workspace.folder_in(tree))
+        case DiffTask():
+            assert call.tree is not None, "the core makes no diff without a tree"
+            with failing_as("worktree_failed"):
+                return await run.worktrees.diff(call.tree, context)
         case MergeTask() as merge:
             assert call.tree is not None, "the core makes no merge without a tree"
             with failing_as("merge_failed"):

@@ -1,26 +1,40 @@
-"""The run's branch. The engine advances a private ref, and the branch follows whenever that is safe."""
+"""The run's branch, which is the user's to change.
 
-import json
-import re
-from dataclasses import dataclass, field
-from functools import partial
+git must not move a branch that is checked out, so merges land on a private ref, and the branch follows when it can. A
+third ref marks where perdure last saw the branch, which tells a person's reset from a branch that lags behind.
+"""
 
-from perdure.common.errors import Refused
-from perdure.workspace.git.repository import INERT, GitError, Repository
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-_TRAILERS = re.compile(r"\n\n(?:Perdure-Key: (.*)\n)?Perdure-Run: .*\n*\Z")
-_PLAIN_KEY = re.compile(r"[^\"\s\x00-\x1f]([^\x00-\x1f\x85\u2028\u2029]*[^\s\x00-\x1f])?")
+from perdure.model.calls import CallFailed
+from perdure.workspace.git.merging import cherry_pick
+from perdure.workspace.git.repository import GitError, Repository
+from perdure.workspace.git.unit_commits import Commit, done_units, in_effect, keys_of, read_commits
+
+_OPERATIONS = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
 
 @dataclass(frozen=True)
-class Merged:
-    content: str
-    """A git tree, with markers in it if there are conflicts."""
-    conflicts: tuple[str, ...]
-    notes: str
-    """git's messages about the conflicts. Some kinds of conflict leave no markers."""
-    sides: dict[str, dict[int, tuple[str, str]]] = field(default_factory=dict)
-    """The mode and object of each conflicted path, by git's stage number."""
+class Refs:
+    """Where the branch's refs point. git moves them in this order, which is safe at any point of a crash."""
+
+    public: str | None = None
+    private: str | None = None
+    seen: str | None = None
+    root: str | None = None
+    """Where the branch began, which may be before a later run's base commit."""
+    identity: str | None = None
+    """A commit whose subject is the id of the branch's migration."""
+
+
+_FOLDERS = {
+    "public": "heads",
+    "private": "perdure/heads",
+    "seen": "perdure/seen",
+    "root": "perdure/roots",
+    "identity": "perdure/migrations",
+}
 
 
 @dataclass(frozen=True)
@@ -28,123 +42,161 @@ class RunBranch:
     repository: Repository
     name: str
     base: str
+    new_migration: str
+    """The id to give the branch's migration if it has none."""
 
     @property
     def ref(self) -> str:
-        return f"refs/perdure/heads/{self.name}"
-
-    @property
-    def _public(self) -> str:
-        return f"refs/heads/{self.name}"
-
-    @property
-    def _root(self) -> str:
-        """Returns the ref that marks where the branch began, which may be before a later run's base commit."""
-        return f"refs/perdure/roots/{self.name}"
+        return self._ref("private")
 
     def tip(self) -> str:
-        return self.repository.commit_of(self.ref) or self.base
+        return self.follow().private or self.base
 
-    def claim(self) -> None:
-        """Claims the branch for a new run. Raises Refused if the name is invalid or perdure did not make the branch."""
-        git, name = self.repository.git, self.name
-        if (
-            name.startswith("-")
-            or name == "HEAD"
-            or "\0" in name
-            or git("check-ref-format", "--normalize", self._public, ok=(0, 1)) != self._public
-        ):
-            raise Refused(f"{name!r} cannot be the name of a branch. Give another with --branch.")
-        for other in git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
-            if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
-                raise Refused(f"git cannot have a branch {name} beside the branch {other}. Give another with --branch.")
-        public, private = self.repository.commit_of(self._public), self.repository.commit_of(self.ref)
-        if public and not (private and self._is_ancestor(public, private)):
-            raise Refused(
-                f"The branch {name} already exists, with commits that perdure did not make. Give another with --branch."
-            )
-        if private and not public:  # the user deleted the branch, to start again
-            self.repository.delete_ref(self.ref)
+    def migration(self) -> str:
+        ref = self._ref("identity")
+        return self.repository.git("for-each-ref", "--format=%(subject)", ref) or self.new_migration
 
-    def keys(self) -> list[str]:
-        if self.repository.commit_of(self.ref) is None:
-            return []
-        messages = self.repository.git(
-            "log",
-            "--no-show-signature",
-            "-z",
-            "--format=%B",
-            "--first-parent",
-            "--reverse",
-            f"{self._root}..{self.ref}",
-        )
-        written = (found[1] for message in messages.split("\0") if (found := _TRAILERS.search(message)) and found[1])
-        return list(dict.fromkeys(json.loads(key) if key.startswith('"') else key for key in written))
+    def commits(self) -> list[Commit]:
+        """Returns the commits since the branch began that have not been reverted, oldest first."""
+        refs = self.follow()
+        return in_effect(read_commits(self.repository, refs.private, f"^{refs.root}")) if refs.private else []
 
-    def holds(self, commit: str) -> bool:
-        return self.repository.commit_of(commit) is not None and self._is_ancestor(commit, self.tip())
+    def units(self) -> dict[str, list[Commit]]:
+        return done_units(self.commits(), self.migration())
 
-    def merge(self, onto: str, work: str) -> Merged:
-        """Merges two commits without touching files. git's own driver replaces the user's, which are programs."""
-        drivers = {
-            key: "git merge-file %A %O %B"
-            for _, key, _ in self.repository.configuration
-            if re.fullmatch(r"merge\..+\.driver", key)
-        }
-        settings = INERT | drivers | {"merge.renormalize": "false"}
-        merge_tree = partial(self.repository.git, "merge-tree", "--write-tree", settings=settings, ok=(0, 1))
-        try:
-            said = merge_tree("--no-messages", "-z", onto, work)
-        except GitError as error:
-            raise GitError(f"{error}\nMerging needs git 2.38 or newer, and room on the disk.") from None
-        content, *entries = filter(None, said.split("\0"))
-        sides: dict[str, dict[int, tuple[str, str]]] = {}
-        for details, _, path in (entry.partition("\t") for entry in entries):
-            mode, target, stage = details.split()
-            sides.setdefault(path, {})[int(stage)] = mode, target
-        lines = merge_tree(onto, work).splitlines() if sides else []
-        notes = [
-            f"The branch is {onto}, and the worktree was {work}.",
-            *(line for line in lines if line.startswith(("CONFLICT", "warning"))),
-        ]
-        return Merged(content, tuple(sides), "\n".join(notes), sides)
-
-    def commit(self, content: str, parent: str, message: str, key: str | None, run_id: str) -> str:
-        trailer = "" if key is None else f"Perdure-Key: {key if _PLAIN_KEY.fullmatch(key) else json.dumps(key)}\n"
-        text = message.replace("\0", "").strip() or "Merge a worktree"
-        return self.repository.commit(
-            content, [parent], f"{text}\n\n{trailer}Perdure-Run: {' '.join(run_id.split())}\n"
-        )
+    def lacking(self, commits: Collection[str]) -> set[str]:
+        """Returns those of perdure's commits whose work has left the branch. A rebased one is still there."""
+        if not commits:
+            return set()
+        present = self.commits()
+        kept = {each.id for each in present} | {self.base, self.refs().root}
+        # A unit is known by its trailers, which even a squash keeps. Other merges have only their fingerprints.
+        marks = {mark for each in present for mark in each.marks if mark.key is not None}
+        fingerprints = {each.fingerprint for each in present}
+        for commit in set(commits) - kept:
+            for old in read_commits(self.repository, "--no-walk", "--ignore-missing", commit):
+                if old.fingerprint in fingerprints or marks.intersection(old.marks):
+                    kept.add(commit)
+        return set(commits) - kept
 
     def advance(self, old: str, new: str) -> bool:
-        """Moves the private ref from `old` to `new`. Returns False if something else moved it first."""
-        if is_first := self.repository.commit_of(self.ref) is None:
-            self.repository.set_ref(self._root, old)
+        """Moves the tip from `old` to `new`. Returns False if something else moved it first."""
+        if ((refs := self.follow()).private or self.base) != old:
+            return False
+        root = refs.root or old
+        moved = replace(refs, private=new, root=root, identity=refs.identity or self.identity(self.new_migration, root))
+        return self.move(refs, moved if self.is_in_use() else replace(moved, public=new, seen=new))
+
+    def publish(self) -> str | None:
+        """Moves the branch to the tip, or puts it back if it was deleted. Returns a warning if it cannot be moved."""
+        while (refs := self.follow()).private != refs.public and refs.private:
+            if self.is_in_use():
+                return f"{self.name} is checked out, so it was not moved. Bring it up to date: git merge --ff-only {self.ref}"
+            self.move(refs, replace(refs, public=refs.private, seen=refs.private))
+        return None
+
+    def follow(self) -> Refs:
+        """Takes in whatever a person has done to the branch, and returns the refs."""
+        while (refs := self.refs()).public and refs.public != refs.seen:
+            root = refs.root or self.base
+            self.move(refs, replace(refs, private=self._on_top_of(refs.public, refs), seen=refs.public, root=root))
+        return refs
+
+    def displaced(self, run_id: str) -> list[str]:
+        """Describes a run's merges that conflicted with a person's commit, and have not been done again since."""
+        messages = []
+        for ref in self.repository.git("for-each-ref", "--format=%(refname)", self._displaced).splitlines():
+            [commit] = read_commits(self.repository, "--no-walk", ref)
+            if any(mark.key in self.units() for mark in commit.marks):
+                self.repository.delete_ref(ref)
+            elif any(mark.run_id == run_id for mark in commit.marks):
+                messages.append(
+                    f'"{commit.subject}" was merged while {self.name} was checked out, and conflicts with a commit '
+                    f"that was made there. Resume the run to do it again, or take it: git cherry-pick {ref}"
+                )
+        return messages
+
+    def drop(self, keys: Collection[str]) -> list[str]:
+        """Rewrites the branch without some units, and keeps the old tip at a ref. Returns the keys that it had."""
+        while True:
+            old, migration = self.follow(), self.migration()
+            commits = (
+                read_commits(self.repository, "--first-parent", old.private, f"^{old.root}") if old.private else []
+            )
+            dropped = [each for each in commits if not set(keys).isdisjoint(keys_of(each, migration))]
+            if not dropped:
+                return []
+            tip = dropped[0].parents[0]
+            for commit in (each for each in commits[commits.index(dropped[0]) :] if each not in dropped):
+                if (copy := cherry_pick(self.repository, commit, tip)) is None:
+                    raise CallFailed("drop_conflict", f'"{commit.subject}" builds on those units, so they were kept.')
+                tip = copy
+            if self.rewrite(old, replace(old, private=tip)):
+                return list(done_units(dropped, migration))
+
+    def rewrite(self, old: Refs, new: Refs) -> bool:
+        """Replaces the branch's history. Returns False if something else moved the branch first."""
+        if self.is_in_use():
+            raise CallFailed(
+                "branch_checked_out",
+                f"{self.name} is checked out, so it cannot be rewritten. Switch to another branch.",
+            )
+        self.repository.set_ref(f"refs/perdure/before/{self.name}/{old.private}", old.private or self.base)
+        return self.move(old, replace(new, public=new.private, seen=new.private))
+
+    def identity(self, migration: str, root: str) -> str:
+        return self.repository.commit(f"{root}^{{tree}}", [root], f"{migration}\n", is_internal=True)
+
+    def refs(self) -> Refs:
+        names = {self._ref(field): field for field in _FOLDERS}
+        rows = self.repository.git("for-each-ref", "--format=%(objectname) %(refname)", *names).splitlines()
+        return Refs(**{names[ref]: target for target, _, ref in (row.partition(" ") for row in rows) if ref in names})
+
+    def move(self, old: Refs, new: Refs) -> bool:
+        """Moves the refs in one transaction. Returns False if any is not where `old` has it."""
+        orders = []
+        for field in _FOLDERS:
+            self.repository.unlock(ref := self._ref(field))
+            before, after = getattr(old, field) or "", getattr(new, field)
+            verb = "verify" if (after or "") == before else "update" if after else "delete"
+            orders.append(" ".join([verb, ref, *([after] if verb == "update" else []), before]))
         try:
-            self.repository.set_ref(self.ref, new, "" if is_first else old)
+            self.repository.git("update-ref", "-m", "perdure", "--stdin", stdin="\n".join([*orders, ""]))
         except GitError:
-            if self.tip() == old:
+            if self.refs() == old:
                 raise
             return False
         return True
 
-    def publish(self) -> str | None:
-        """Moves the branch to the private ref. Returns a warning if it could not be moved."""
-        tip, public = self.repository.commit_of(self.ref), self.repository.commit_of(self._public)
-        if tip is None or tip == public:
-            return None
-        if public and not self._is_ancestor(public, tip):
-            return f"{self.name} has commits that the run did not make, so it was not moved. Take the rest: git merge {self.ref}"
-        self.repository.unlock(self._public)
-        try:
-            self.repository.git("branch", "--force", "--no-track", self.name, tip)  # this also refuses during a rebase
-        except GitError as error:
-            if "cannot force update" not in str(error).lower():
-                raise
-            return (
-                f"{self.name} is checked out, so it was not moved. Bring it up to date: git merge --ff-only {self.ref}"
-            )
-        return None
+    def is_in_use(self) -> bool:
+        """Whether a checkout has the branch, also in the middle of a rebase or a bisection."""
+        public, common = self._ref("public"), self.repository.common_dir
+        states = (folder / name for folder in (common, *common.glob("worktrees/*")) for name in _OPERATIONS)
+        is_operated_on = any(
+            file.is_file() and file.read_text(errors="replace").strip() in (public, self.name) for file in states
+        )
+        return is_operated_on or bool(self.repository.git("for-each-ref", "--format=%(worktreepath)", public))
 
-    def _is_ancestor(self, commit: str, of: str) -> bool:
-        return self.repository.git("merge-base", commit, of, ok=(0, 1)) == commit
+    def has_pointed_to(self, commit: str) -> bool:
+        return commit in self.repository.git("rev-list", "--walk-reflogs", self._ref("public"), "--").split()
+
+    def _on_top_of(self, public: str, refs: Refs) -> str:
+        """Returns the branch with the merges that it has yet to get."""
+        if refs.private is None or refs.private == refs.seen or self.has_pointed_to(refs.private):
+            return public
+        published = [f"^{each}" for each in (public, refs.seen) if each]
+        taken = {each.fingerprint for each in read_commits(self.repository, public, f"^{refs.private}")}
+        for commit in read_commits(self.repository, "--first-parent", refs.private, *published):
+            if commit.fingerprint in taken:
+                continue
+            if (copy := cherry_pick(self.repository, commit, public)) is None:
+                self.repository.set_ref(f"{self._displaced}/{commit.id}", commit.id)
+            public = copy or public
+        return public
+
+    @property
+    def _displaced(self) -> str:
+        return f"refs/perdure/displaced/{self.name}"
+
+    def _ref(self, field: str) -> str:
+        return f"refs/{_FOLDERS[field]}/{self.name}"

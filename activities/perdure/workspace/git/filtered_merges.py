@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.workspace.git.branch import Merged
 from perdure.workspace.git.filters import filters_of
+from perdure.workspace.git.merging import Merged
 from perdure.workspace.git.repository import Git
 from perdure.workspace.git.trees import Tree
 

@@ -162,9 +162,10 @@ class Repository:
         stdin: str = "",
         ok: tuple[int, ...] = (0,),
         may_prompt: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> str:
         places = {"GIT_DIR": self.git_dir, "GIT_COMMON_DIR": self.common_dir, "GIT_WORK_TREE": self.root}
-        env = {name: str(path) for name, path in places.items()} | {"PATH": self.search_path}
+        env = {**(env or {}), **{name: str(path) for name, path in places.items()}, "PATH": self.search_path}
         return run_git(*arguments, cwd=self.root, env=env, settings=settings, stdin=stdin, ok=ok, may_prompt=may_prompt)
 
     def is_writable_by_agents(self, path: Path) -> bool:
@@ -231,11 +232,27 @@ class Repository:
     def author(self) -> dict[str, str]:
         return {key: self.setting(key) or default for key, default in _DEFAULT_AUTHOR.items()}
 
-    def commit(self, content: str, parents: Sequence[str], message: str, *, is_internal: bool = False) -> str:
-        """Makes a commit, and signs it if the run asks for that and the user will ever see it."""
+    def commit(
+        self,
+        content: str,
+        parents: Sequence[str],
+        message: str,
+        *,
+        is_internal: bool = False,
+        author: Sequence[str] = (),
+    ) -> str:
+        """Makes a commit, and signs it if the run asks for that and the user will ever see it.
+
+        `author` is a name, an address and a date, for a copy of someone's commit.
+        """
         signs = self.signs and not is_internal
         options = [*(["-S"] if signs else []), *(part for parent in parents for part in ("-p", parent))]
-        return self.git("commit-tree", content, *options, stdin=message, settings=INERT | self.author, may_prompt=signs)
+        env = {f"GIT_AUTHOR_{name}": value for name, value in zip(("NAME", "EMAIL", "DATE"), author, strict=False)}
+        settings = INERT | self.author
+        return self.git("commit-tree", content, *options, stdin=message, settings=settings, may_prompt=signs, env=env)
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return not self.git("rev-list", "--max-count=1", commit, f"^{of}", "--")
 
     def submodules(self) -> list[str]:
         entries = self.git("ls-files", "--stage", "-z").split("\0")

@@ -7,11 +7,21 @@ from functools import partial
 from perdure.common.text import size_in_words
 from perdure.common.values import Json, JsonObject, from_plain, parse_json, parse_value
 from perdure.model.calls import CALL_KINDS
-from perdure.model.commands import CheckValue, ListMerged, LoadChild, LoadedChild, Sleep
+from perdure.model.commands import (
+    BranchEffect,
+    CheckValue,
+    DropUnits,
+    ListMerged,
+    ListUnitCommits,
+    LoadChild,
+    LoadedChild,
+    Sleep,
+)
 from perdure.model.events import Checkpointed, PhaseBegan, ScriptFailed, TimerFired
 from perdure.model.options import MAX_WAIT_SECONDS
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError
+from perdure.model.units import UNIT_STATES
 from perdure.replay.core.frames import Frame, Place, StepGuard, Waiter, rejection
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.questions import Questions
@@ -21,7 +31,7 @@ from perdure.replay.core.scheduler import Scheduler
 from perdure.script.parsed import Reference, Script
 from perdure.script.vm import CPU_SECONDS, MEMORY_BYTES, CpuAllowance, OutOfMemory, OutOfTime, Vm
 
-_QUEUED_REQUESTS = (*CALL_KINDS, "merged", "ask", "timer", "workflow")
+_QUEUED_REQUESTS = (*CALL_KINDS, "merged", "drop", "ask", "timer", "workflow")
 
 _OUT_OF_TIME = RunError(
     "cpu_limit",
@@ -85,6 +95,11 @@ class Interpreter:
             "maxAgentCalls": options.max_agents,
             "maxConcurrentAgents": options.concurrency,
             "maxTimerMs": 1000 * MAX_WAIT_SECONDS,
+            "flags": self._plan.flags,
+            "stub": options.stub,
+            "unattended": options.unattended,
+            "lastCheckpoint": self._plan.last_checkpoint,
+            "unitStates": UNIT_STATES,
         }
         frame.vm = Vm(frame.script, config)
         self._frames[frame] = None
@@ -136,7 +151,12 @@ class Interpreter:
             case "worktree":
                 self.scheduler.trees.declare(request)
             case "merged":
-                self._list_merged(waiter)
+                self._on_branch((ListUnitCommits if request.get("details") else ListMerged)(self._plan.key), waiter)
+            case "drop":
+                self.scheduler.trees.note_dropped(request["keys"])
+                self._on_branch(DropUnits(self._plan.key, tuple(request["keys"])), waiter)
+            case "unit":
+                self.scheduler.units.report(request)
             case "checkpoint":
                 self._checkpoint(request["value"])
             case "timer":
@@ -174,12 +194,12 @@ class Interpreter:
             fault = RunError("invalid_result", f"The checkpoint cannot be kept: {error}.")
             self._outbox.emit(ScriptFailed("checkpoint()", fault))
 
-    def _list_merged(self, waiter: Waiter) -> None:
-        def listed(found: JsonObject) -> None:
-            fault = "fault" in found and rejection(RunError("no_repository", found["fault"]), recorded=False)
-            self._answer(waiter, fault or found)
+    def _on_branch(self, effect: BranchEffect, waiter: Waiter) -> None:
+        def done(found: JsonObject) -> None:
+            error = RunError(found.get("code", "no_repository"), found["fault"]) if "fault" in found else None
+            self._answer(waiter, rejection(error, recorded=False) if error else found)
 
-        effect_id = self._outbox.start_effect(ListMerged(self._plan.key), listed)
+        effect_id = self._outbox.start_effect(effect, done)
         waiter.frame.cancellers[waiter.request_id] = partial(self._outbox.cancel_effect, effect_id)
 
     # Ending

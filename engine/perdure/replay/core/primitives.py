@@ -5,7 +5,17 @@ from typing import assert_never
 
 from perdure.common.text import well_formed
 from perdure.common.values import Json, JsonObject, digest
-from perdure.model.calls import Argv, AskTask, CallFailed, CallKind, ExecTask, MergeTask, Task, command_in_words
+from perdure.model.calls import (
+    Argv,
+    AskTask,
+    CallFailed,
+    CallKind,
+    DiffTask,
+    ExecTask,
+    MergeTask,
+    Task,
+    command_in_words,
+)
 from perdure.model.options import MAX_CONCURRENCY, MAX_WAIT_SECONDS, Options
 from perdure.model.plan import Plan
 from perdure.replay.core.agent_tasks import agent_key, agent_task, parsed, text_option
@@ -27,10 +37,13 @@ def task_for(
             return agent, agent_key(agent, plan), agent.prompt or " "
         case "exec":
             command = _exec_task(request, plan)
-            return command, digest(("exec", command.argv, plan.options.stub)), command_in_words(command.argv)
+            key = digest(("exec", command.argv, plan.options.stub, *filter(None, [command.junit])))
+            return command, key, command_in_words(command.argv)
         case "merge":
             merge = _merge_task(request, plan)
-            return merge, digest(("merge", merge.check, plan.options.stub)), ""
+            return merge, digest(("merge", merge.check, plan.options.stub, *filter(None, [merge.junit]))), ""
+        case "diff":
+            return DiffTask(), digest(("diff", plan.options.stub)), ""
         case _:
             assert_never(kind)
 
@@ -40,7 +53,7 @@ def slots_for(kind: CallKind, options: Options) -> int:
     match kind:
         case "agent":
             return options.concurrency
-        case "exec":
+        case "exec" | "diff":
             return options.exec_concurrency
         case "merge":
             return 2 * MAX_CONCURRENCY
@@ -68,7 +81,9 @@ def argv_of(command: Json, what: str, plan: Plan) -> Argv:
 def _exec_task(request: JsonObject, plan: Plan) -> ExecTask:
     details = details_of(request)
     argv = argv_of(details.get("command"), "perdure.exec()", plan)
-    return ExecTask(argv, _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, bool(details.get("repeatable")))
+    if (junit := _report_path(details)) and not request.get("tree"):
+        raise CallFailed("invalid_option", "The option junit needs a worktree, because any older report is deleted.")
+    return ExecTask(argv, _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, bool(details.get("repeatable")), junit)
 
 
 def _merge_task(request: JsonObject, plan: Plan) -> MergeTask:
@@ -76,7 +91,16 @@ def _merge_task(request: JsonObject, plan: Plan) -> MergeTask:
     if plan.options.permissions == "read-only":
         raise CallFailed("no_grant", "perdure.merge() writes to the repository. Leave out --permissions read-only.")
     check = argv_of(details["check"], "A merge's check", plan) if "check" in details else None
-    return MergeTask(check, text_option(details, "message"), _seconds(details) or _DEFAULT_TIMEOUT_SECONDS)
+    if (junit := _report_path(details)) and not check:
+        raise CallFailed("invalid_option", "The option junit needs a check that writes the report.")
+    return MergeTask(check, text_option(details, "message"), _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, junit)
+
+
+def _report_path(details: JsonObject) -> str | None:
+    path = text_option(details, "junit")
+    if path and (path.startswith("/") or "\0" in path or ".." in path.split("/") or not path.endswith(".xml")):
+        raise CallFailed("invalid_option", f"junit is {path!r}. Give the path of an .xml file from the workspace.")
+    return path or None
 
 
 def ask_task(request: JsonObject) -> AskTask:

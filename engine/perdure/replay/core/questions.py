@@ -58,7 +58,7 @@ class Questions:
             self._outbox.emit(CallQueued("ask", call=number, label=request.get("label") or "ask", phase=phase))
             return self._reject(number, waiter, error.failure)
         identity = self._reuse.identify(digest(("ask", task.question, task.schema, self._plan.options.stub)))
-        decision = self._reuse.decide(identity, number, reads=None)
+        decision = self._reuse.decide(identity, number, reads=None, is_live=bool(request.get("live")))
         self._outbox.emit(
             CallQueued(
                 "ask",

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from perdure.common.values import Json
 from perdure.model.calls import CallId, Earlier, Outcome
 from perdure.model.events import WhyLive
 from perdure.model.options import Options
@@ -33,13 +34,22 @@ class Reuse:
         """Records that a live call has settled and may have changed these files."""
         self._first_writer.setdefault(files, number)
 
-    def decide(self, identity: str, number: int, reads: str | None) -> Reused | WhyLive | None:
+    def has_changed(self, identity: str, value: Json) -> bool:
+        """Whether a call that ran again has another result than it had before."""
+        outcome = self._earlier[identity][1].outcome if identity in self._earlier else None
+        return outcome is not None and outcome.status == "succeeded" and outcome.value != value
+
+    def decide(
+        self, identity: str, number: int, reads: str | None, *, is_live: bool = False
+    ) -> Reused | WhyLive | None:
         """Returns the result to reuse, the reason to run the call live, or None if the run is not a resume.
 
-        `reads` names the files that the call depends on.
+        `reads` names the files that the call depends on. `is_live` marks a call that looks at the present.
         """
         if not self._is_resumed:
             return None
+        if is_live and not (identity in self._earlier and self._earlier[identity][1].was_merged):
+            return WhyLive("always", "A call of this kind is never reused.")
         decision = self._decide(identity, reads)
         if isinstance(decision, WhyLive) and self._first_change is None:
             self._first_change = number

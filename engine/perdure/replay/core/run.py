@@ -18,11 +18,13 @@ from perdure.model.events import (
     RunStarted,
     RunUnpaused,
     RunWaiting,
+    ScriptFailed,
     TreesKept,
 )
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Pause, Restart, Skip, Stop, Unpause
 from perdure.model.plan import Plan
 from perdure.model.summary import RunError, Status, Summary
+from perdure.model.units import UNFINISHED_STATES
 from perdure.replay.core.findings import is_finding, value_at
 from perdure.replay.core.frames import StepGuard, UnrecordedGuard
 from perdure.replay.core.interpreter import Interpreter
@@ -226,6 +228,8 @@ class Run:
             self._outbox.emit(TreesKept(done.kept, done.bundle))
             for warning in done.warnings:
                 self._outbox.warn_once(warning)
+            for message in done.displaced:
+                self._outbox.emit(ScriptFailed("merge()", RunError("merge_displaced", message)))
 
         options = self.plan.options
         has_trees = options.repo is not None or (self._calls.trees.was_used and not options.stub)
@@ -237,7 +241,11 @@ class Run:
 
     def _close(self, ending: _Ending) -> None:
         status, reason = ending.status, ending.error.message if ending.error else None
-        if status == "completed" and self._outbox.failures.remain:
+        units = self._fold.units
+        left = [counted(count, f"{state} unit") for state in UNFINISHED_STATES if (count := units.get(state))]
+        if status == "completed" and left:
+            status, reason = "degraded", f"The script returned, and left {' and '.join(left)}."
+        elif status == "completed" and self._outbox.failures.remain:
             failures = self._fold.failure_count
             status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
         elif status == "stopped":

@@ -11,16 +11,19 @@ from perdure.common.values import Json, JsonObject, digest, from_plain
 from perdure.model.calls import AgentTask, Call, CallFailed, CallId, CallKind, Controls, ExecTask, Outcome, Usage
 from perdure.model.commands import CancelCall, RevokeCalls
 from perdure.model.events import CallEnded, CallQueued, CallRequeued, CallRestarted, CallStarted, ScriptFailed, WhyLive
-from perdure.model.plan import Plan
+from perdure.model.plan import Plan, PlanFlag
 from perdure.model.summary import RunError
 from perdure.replay.core.agent_tasks import check_checkout
 from perdure.replay.core.frames import Waiter, rejection
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.primitives import task_for
+from perdure.replay.core.problems import problem_of
 from perdure.replay.core.ready_queue import ReadyQueue
 from perdure.replay.core.reuse import Reuse, Reused
 from perdure.replay.core.slot_queue import SlotQueue
+from perdure.replay.core.threads import Threads
 from perdure.replay.core.trees import TreeRegistry, TreeState
+from perdure.replay.core.units import Units
 
 Answer = Callable[[Waiter, JsonObject], None]
 
@@ -34,6 +37,7 @@ class _Open:
     call: Call
     waiter: Waiter
     tree: TreeState | None
+    thread: str | None = None
     was_started: bool = False
     is_restarting: bool = False
 
@@ -48,7 +52,8 @@ class _Open:
 class Scheduler:
     def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, ready: ReadyQueue, answer: Answer) -> None:
         self.controls = Controls(max_cost=plan.options.max_cost)
-        self.trees = TreeRegistry(plan, reuse)
+        self.trees, self.units, self._threads = TreeRegistry(plan, reuse), Units(outbox), Threads()
+        self._has_units = PlanFlag.UNITS in plan.flags
         self._plan, self._reuse, self._outbox, self._ready, self._answer = plan, reuse, outbox, ready, answer
         self._open: dict[int, _Open] = {}
         self._slots = SlotQueue(plan.options, self._open.__contains__)
@@ -77,6 +82,7 @@ class Scheduler:
             "totalTokens": self._settled.total_tokens,
             "costUsd": self._settled.cost_usd,
             "elapsedMs": self._elapsed_ms,
+            "maxCostUsd": self.controls.max_cost,
             "agentCalls": self._agents_made,
             "activeAgents": self._slots.running["agent"],
             "queuedAgents": self._agents_open - self._slots.running["agent"],
@@ -95,10 +101,12 @@ class Scheduler:
         number, tree, spec = self._outbox.next_call_number(), None, None
         try:
             task, key, subject = task_for(kind, request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
+            if (thread := request.get("thread")) is not None and isinstance(task, AgentTask):
+                task, key = self._threads.continued(thread, task, key)
             if request.get("tree"):
                 check_checkout(self._plan, self._outbox.warn_once)
                 tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
-                key, subject = digest((key, spec.name)), subject or f"merge {spec.key or spec.name}"
+                key, subject = digest((key, spec.name)), subject or f"{kind} {spec.key or spec.name}"
         except CallFailed as error:
             label = request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH)
             self._outbox.emit(CallQueued(kind, call=number, label=label, phase=request.get("phase")))
@@ -107,7 +115,9 @@ class Scheduler:
 
         label = request.get("label") or one_line(subject, LABEL_WIDTH)
         call = Call(CallId(self._plan.key, number), label, request.get("phase"), task, self._reuse.identify(key), spec)
-        self._open[number] = entry = _Open(kind, call, replace(waiter, refusals=0), tree)
+        self._open[number] = entry = _Open(kind, call, replace(waiter, refusals=0), tree, thread)
+        if thread is not None:
+            self._threads.open(thread)
         self._agents_open += kind == "agent"
         if tree:
             tree.open_calls.add(number)
@@ -115,7 +125,8 @@ class Scheduler:
 
         # A command that may not be repeated stays reused, whatever has changed around it.
         is_final = isinstance(task, ExecTask) and not task.repeatable
-        decision = self._reuse.decide(call.identity, number, reads=None if is_final else entry.files)
+        is_live = kind == "diff" or bool(request.get("live"))
+        decision = self._reuse.decide(call.identity, number, None if is_final else entry.files, is_live=is_live)
         why_live = decision if isinstance(decision, WhyLive) else None
         model = task.model if isinstance(task, AgentTask) else None
         self._outbox.emit(
@@ -130,6 +141,7 @@ class Scheduler:
                 final=is_final,
                 reused=isinstance(decision, Reused),
                 why_live=why_live,
+                unit=spec.key if spec and self._has_units else None,
             )
         )
         if isinstance(decision, Reused):
@@ -196,6 +208,8 @@ class Scheduler:
         self._agents_open -= entry.kind == "agent"
         if entry.tree:
             entry.tree.open_calls.discard(number)
+        if entry.thread is not None:
+            self._threads.close(entry.thread)
         return entry
 
     def _cancel(self, number: int, *, skip: bool = False) -> None:
@@ -221,24 +235,44 @@ class Scheduler:
 
     def _settle_reused(self, number: int, reused: Reused) -> None:
         if number in self._open:
-            outcome = reused.outcome
-            branches = outcome.branches or None
-            self._outbox.emit(CallEnded("succeeded", call=number, source=reused.source, branches=branches))
+            outcome, entry = reused.outcome, self._close(number)
+            branches, problem = outcome.branches or None, self._problem(entry, outcome)
+            self._outbox.emit(
+                CallEnded("succeeded", call=number, source=reused.source, branches=branches, problem=problem)
+            )
+            self._note_result(entry, outcome, reused.source or entry.call.id)
             self._settled += outcome.usage
             self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
-            self._deliver(self._close(number), outcome)
+            self._deliver(entry, outcome)
 
     def _record_end(self, entry: _Open, outcome: Outcome) -> None:
         number = entry.call.id.number
         self._settled += outcome.usage
         self._elapsed_ms = round(1000 * (self._outbox.now - self._outbox.began))
-        if outcome.wrote and entry.files:
+        # A diff that differs shows that the files are not those that the next recorded calls saw.
+        differs = entry.kind == "diff" and self._reuse.has_changed(entry.call.identity, outcome.value)
+        if (outcome.wrote or differs) and entry.files:
             self._reuse.note_write(entry.files, number)
         for warning in outcome.warnings:
             self._outbox.warn_once(warning)
         assert outcome.status != "held", "a held call is queued again"
         usage = outcome.usage if outcome.usage.requests else None
-        self._outbox.emit(CallEnded(outcome.status, outcome.failure, usage, outcome.branches or None, call=number))
+        branches, problem = outcome.branches or None, self._problem(entry, outcome)
+        self._outbox.emit(CallEnded(outcome.status, outcome.failure, usage, branches, call=number, problem=problem))
+        self._note_result(entry, outcome, entry.call.id)
+
+    def _problem(self, entry: _Open, outcome: Outcome) -> str | None:
+        return problem_of(entry.call.task.kind, outcome) if self._has_units else None
+
+    def _note_result(self, entry: _Open, outcome: Outcome, source: CallId) -> None:
+        """Tells the call's thread and unit that it has ended. `source` is where its transcript is stored."""
+        call, task = entry.call, entry.call.task
+        if entry.thread is not None and outcome.status == "succeeded":
+            self._threads.extend(entry.thread, call.identity, source)
+        if call.tree and call.tree.key is not None:
+            edits = isinstance(task, AgentTask) and not self._plan.agent_types[task.agent_type].read_only
+            is_attempt = edits and entry.was_started and call.continues is None
+            self.units.note_call(call.tree.key, task, outcome, is_attempt=is_attempt, is_live=source == call.id)
 
     def _deliver(self, entry: _Open, outcome: Outcome) -> None:
         failure = outcome.failure

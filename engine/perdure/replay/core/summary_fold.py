@@ -31,6 +31,7 @@ from perdure.model.events import (
     ScriptFailed,
     TimerFired,
     TreesKept,
+    UnitChanged,
 )
 from perdure.model.summary import (
     MAX_LISTED,
@@ -42,6 +43,7 @@ from perdure.model.summary import (
     PhaseSummary,
     Summary,
 )
+from perdure.model.units import UNIT_STATES
 
 _MAX_LISTED_MESSAGE = 1000
 
@@ -78,6 +80,7 @@ class SummaryFold:
     failures: list[ListedFailure] = field(default_factory=list)
     failure_count: int = 0
     live_reasons: dict[str, int] = field(default_factory=dict)
+    units: dict[str, int] = field(default_factory=dict)
 
     def add(self, event: Event) -> None:
         self.seq = event.seq
@@ -102,6 +105,10 @@ class SummaryFold:
                 self.questions[call] = question
             case Checkpointed(value):
                 self.head = replace(self.head, checkpoint=value)
+            case UnitChanged(state=state, before=before):
+                _count(self.units, state)
+                if before:
+                    _count(self.units, before, -1)
             case TreesKept(trees, bundle):
                 self.trees, self.head = list(trees), replace(self.head, bundle=bundle)
             case RunPaused(reason):
@@ -160,6 +167,7 @@ class SummaryFold:
             totals={name: len(getattr(self, name)) for name in lists} | {"failures": self.failure_count},
             calls=CallCounts(**self.whole.counts),
             live_reasons=dict(self.live_reasons),
+            units={state: self.units[state] for state in UNIT_STATES if self.units.get(state)},
             usage=usage(self.whole),
         )
 

@@ -3,6 +3,7 @@
 const MAX_LOG_LINE = 8000
 const MAX_TITLE = 200
 const PLAIN_OPTIONS = ['model', 'effort', 'provider', 'reasoningLevel', 'agentType', 'isolation', 'disallowedTools', 'stallMs']
+const hasUnits = config.flags?.includes('units')
 let currentPhase = config.phase
 let counters = {}
 
@@ -35,6 +36,7 @@ function agentRequest(prompt, options) {
     tree: treeIdOf(options.worktree),
     options: detailsOf({}, options, PLAIN_OPTIONS),
   }
+  if (hasUnits && options.thread != null) request.thread = String(options.thread).toWellFormed()
   try {
     if (schema) request.schema = stringify(schema) ?? '"a function"'
     request.conflict = conflictIn(options)

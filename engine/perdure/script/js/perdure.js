@@ -8,10 +8,14 @@ function treeIdOf(handle) {
   return handle.worktree
 }
 
+// A run that began before an option existed goes on ignoring it.
+const since = (flag, ...names) => (config.flags?.includes(flag) ? names : [])
+
 const labelOf = options => (options?.label == null ? null : shortened(options.label, MAX_TITLE))
 
 function request(type, details, options, names, tree) {
   const described = { label: labelOf(options), phase: phaseOf(options), tree: treeIdOf(tree) }
+  if (hasUnits && options?.reuse === false && type !== 'merge') described.live = true
   return ask({ type, ...described, details: detailsOf(details, options, names) })
 }
 
@@ -21,16 +25,16 @@ globalThis.perdure = {
   worktree(options) {
     const id = `${config.frame}.${++treesMade}`
     const key = options?.key == null ? null : String(options.key).toWellFormed()
-    send({ type: 'worktree', tree: id, key, details: detailsOf({}, options, ['setup']) })
+    send({ type: 'worktree', tree: id, key, details: detailsOf({}, options, ['setup', ...since('units', 'scratch', 'attempt')]) })
     return { worktree: id, key }
   },
 
   async exec(command, options) {
-    return await request('exec', { command }, options, ['timeoutMs', 'repeatable'], options?.worktree)
+    return await request('exec', { command }, options, ['timeoutMs', 'repeatable', ...since('units', 'junit')], options?.worktree)
   },
 
   async merge(tree, options) {
-    return await request('merge', {}, options, ['check', 'message', 'timeoutMs'], tree ?? {})
+    return await request('merge', {}, options, ['check', 'message', 'timeoutMs', ...since('units', 'junit')], tree ?? {})
   },
 
   async merged() {

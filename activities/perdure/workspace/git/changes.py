@@ -1,0 +1,69 @@
+"""Describes the difference between two commits, for scripts."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.common.text import well_formed
+from perdure.common.values import JsonObject
+from perdure.workspace.git.repository import Git, Repository
+from perdure.workspace.git.snapshots import scratch_git
+
+_STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
+_DIFF = ("diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv")
+_MOST_PATCH = 2 << 20
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Reads changes in an empty folder, so that no `.gitattributes` of an agent's can hide a line."""
+
+    repository: Repository
+    workspace: Path
+    """Paths are given from this folder, as a script's commands take them."""
+
+    def between(self, old: str, new: str) -> JsonObject:
+        with self._git() as git:
+            files = self._files(iter(git(*_DIFF, "--raw", "--numstat", "-z", old, new).split("\0")))
+            patch = git("-c", "core.quotePath=false", *_DIFF, "--patch", old, new, exact=True) if files else ""
+        return {"files": files, "patch": well_formed(patch[:_MOST_PATCH]), "truncated": len(patch) > _MOST_PATCH}
+
+    def of_commits(self, commits: Sequence[str]) -> dict[str, list[JsonObject]]:
+        """Returns the files that each commit changes."""
+        with self._git() as git:
+            options = "--raw", "--numstat", "-z", "--stdin", "--always", "--format=%x00%x00%H"
+            listed = git(*_DIFF, *options, stdin="".join(f"{commit}\n" for commit in commits))
+        parts = re.split(r"\0\0([0-9a-f]{40,64})\0\n?", listed)[1:]
+        return {
+            commit: self._files(iter(part.split("\0"))) for commit, part in zip(parts[::2], parts[1::2], strict=True)
+        }
+
+    @contextmanager
+    def _git(self) -> Iterator[Git]:
+        with (
+            tempfile.TemporaryDirectory(prefix="perdure-diff-") as folder,
+            scratch_git(self.repository, Path(folder)) as git,
+        ):
+            yield git
+
+    def _files(self, fields: Iterator[str]) -> list[JsonObject]:
+        files: dict[str, JsonObject] = {}
+        for field in filter(None, fields):
+            if field.startswith(":"):
+                status = _STATUSES.get(field.split()[4][0], "modified")
+                old, path = next(fields) if status == "renamed" else None, next(fields)
+                files[path] = {"path": self._shown(path), "status": status, "from": old and self._shown(old)}
+            else:
+                added, removed, path = field.split("\t", 2)
+                counts = {"added": added, "removed": removed}  # they are "-" for a binary file
+                files[path or [next(fields), next(fields)][1]] |= {
+                    name: int(n) if n.isdigit() else None for name, n in counts.items()
+                }
+        return list(files.values())
+
+    def _shown(self, path: str) -> str:
+        return well_formed(os.path.relpath(self.repository.root / path, self.workspace))

@@ -1,0 +1,49 @@
+"""Tracks where each unit stands, and what the calls in its worktrees have cost."""
+
+from dataclasses import dataclass
+
+from perdure.common.values import JsonObject
+from perdure.model.calls import Outcome, Task
+from perdure.model.events import UnitChanged
+from perdure.model.units import UnitState
+from perdure.replay.core.outbox import Outbox
+
+
+@dataclass(slots=True)
+class _Tally:
+    state: UnitState | None = None
+    note: str | None = None
+    attempts: int = 0
+    cost_usd: float = 0.0
+    commit: str | None = None
+
+
+class Units:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._tallies: dict[str, _Tally] = {}
+
+    def report(self, request: JsonObject) -> None:
+        """Takes a request from `perdure.unit()`, which the prelude has checked."""
+        tally = self._tallies.setdefault(request["key"], _Tally())
+        before, tally.state, tally.note = tally.state, request["state"], request.get("note")
+        holds_commit = tally.state in ("merged", "unchanged", "delivered", "landed")
+        tally.commit = (request.get("commit") or tally.commit) if holds_commit else None
+        self._emit(request["key"], tally, before)
+
+    def note_call(self, key: str, task: Task, outcome: Outcome, *, is_attempt: bool, is_live: bool) -> None:
+        tally = self._tallies.setdefault(key, _Tally())
+        if task.kind == "merge" and outcome.value and outcome.value["merged"]:
+            tally.commit = outcome.value.get("commit")
+        elif task.kind == "agent" and is_live:
+            tally.attempts += is_attempt
+            tally.cost_usd = round(tally.cost_usd + outcome.usage.cost_usd, 9)
+        else:
+            return
+        self._emit(key, tally, tally.state)
+
+    def _emit(self, key: str, tally: _Tally, before: UnitState | None) -> None:
+        if tally.state:
+            self._outbox.emit(
+                UnitChanged(key, tally.state, before, tally.note, tally.attempts, tally.cost_usd, tally.commit)
+            )
