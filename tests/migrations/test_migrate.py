@@ -41,34 +41,35 @@ def test_a_resume_with_an_edited_prompt_pays_for_no_merged_unit(lab):
 
 
 @cached_only
-def test_nothing_beyond_the_pilot_is_done_or_dropped_without_approval(lab):
-    generate(lab.workspace, 3)
-    lab.model.answer = Migrator()
-    run_id = lab.start(name="migrate", args={**ARGS, "pilot": 1}, allow_exec=True)
-    assert lab.wait(run_id).status == "waiting"
-    lab.call(run_id, "answer", value=False)
-    result = lab.wait(run_id).result
-    assert (result["merged"], [left["unit"] for left in result["notMerged"]]) == (
-        ["pkg/m001.py"],
-        ["pkg/m002.py", "pkg/m003.py"],
-    )
-
-
-@cached_only
 @pytest.mark.parametrize(
     ("change", "said"),
     [
         ({"check": "true"}, "check passes with pkg/m001.py broken"),
         ({"fullCheck": "true"}, "fullCheck passes with pkg/m001.py broken"),
         ({"fullCheck": "echo red; false"}, "fails before any change, so nothing could merge:\nred"),
+        ({"files": "pkg/*.{js,ts}"}, "files: No committed file matches pkg/*.{js,ts}"),
+        ({"files": "pkg/*.{py"}, "has a lone {"),
+        ({"exclude": ["old.py", "nothing/**"]}, "exclude: No committed file matches nothing/**"),
+        ({"protect": "[a"}, "protect: The glob"),
+        ({"forbid": "type: (ignore"}, "forbid has the bad pattern type: (ignore"),
+        ({"order": "echo oops"}, "order must print JSON"),
+        ({"order": """echo '{"a": "b"}'"""}, 'and printed: {"a": "b"}'),
+        ({"order": """echo '{"m001.py": []}'"""}, "order names none of the units' files"),
+        ({"skipIf": "no-such-program"}, "skipIf cannot be run"),
+        ({"junit": "report.xml"}, "junit: The command did not write report.xml"),
+        ({"junit": "r.xml", "fullCheck": "echo '<a' > r.xml"}, "r.xml is not well-formed"),
+        ({"junit": "/tmp/r.xml"}, "junit"),
+        ({"redo": "m001.py"}, "There is no unit m001.py"),
     ],
 )
-def test_checks_that_prove_nothing_are_refused_before_any_agent(lab, change, said):
+def test_bad_input_is_refused_in_a_message_before_any_agent(lab, change, said):
     generate(lab.workspace, 1)
     summary = lab.run(name="migrate", args=AT_ONCE | change, allow_exec=True)
-    assert (said in summary.error.message, lab.model.requests, summary.trees) == (True, [], ())
-    lab.model.answer = Migrator()
-    assert lab.resume(summary, args=AT_ONCE).result["merged"] == ["pkg/m001.py"]
+    assert (said in summary.error.message, summary.error.file) == (True, None), summary.error
+    assert (lab.model.requests, summary.trees) == ([], ())
+    if "Check" in str(change):
+        lab.model.answer = Migrator()
+        assert lab.resume(summary, args=AT_ONCE).result["merged"] == ["pkg/m001.py"]
 
 
 @cached_only

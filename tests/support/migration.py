@@ -54,6 +54,7 @@ class Migrator:
     jobs: Counter = field(default_factory=Counter)
 
     def __call__(self, request):
+        request = request.latest
         number = int(re.search(r"pkg/m(\d+)\.py", request.prompt)[1])
         if "StructuredOutput" in request.tools:
             return deliver({"approved": True, "notes": ""})
@@ -61,7 +62,7 @@ class Migrator:
             "resolve"
             if "conflict markers" in request.prompt
             else "fix"
-            if "needs mending" in request.prompt
+            if "was not accepted" in request.prompt
             else "migrate"
         )
         self.jobs[job] += not request.turn
@@ -124,7 +125,7 @@ def migrate_through_kills(lab, count, concurrency):
     summary = lab.wait(run_id)
 
     wanted = [f"pkg/m{number:03}.py" for number in range(1, count + 1) if number != hopeless]
-    assert summary.status == "completed", summary
+    assert summary.status == "degraded", summary
     assert sorted(summary.result["merged"]) == wanted
     assert [(left["unit"], left["why"]) for left in summary.result["notMerged"]] == [
         (f"pkg/m{hopeless:03}.py", "Its check fails.")

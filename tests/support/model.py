@@ -7,7 +7,7 @@ import secrets
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "dummy-key-for-tests"
@@ -87,6 +87,13 @@ class Request:
     @property
     def prompt(self):
         return self.body["messages"][0]["content"][0]["text"]
+
+    @property
+    def latest(self):
+        """The request as if its thread began at the last prompt."""
+        messages = self.body["messages"]
+        start = max(at for at, m in enumerate(messages) if m["role"] == "user" and m["content"][0]["type"] == "text")
+        return replace(self, body=self.body | {"messages": messages[start:]})
 
     @property
     def turn(self):
