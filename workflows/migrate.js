@@ -249,7 +249,7 @@ async function skipIfUnchanged(unit, scratch) {
 
 // A check that passes whatever the code is would let every mistake through.
 async function proveChecks(scratch) {
-  const checkAll = label => run(label, scratch, fullCheck, [], { junit })
+  const checkAll = label => run(label, scratch, fullCheck, [], { junit }).catch(error => perdure.refuse(error.message))
   let baseline = await checkAll('baseline')
   if (baseline.exitCode && !junit && !(baseline = await checkAll('baseline again')).exitCode) report.flaky.push({ unit: null, check: 'fullCheck' })
   if (baseline.tests?.error) perdure.refuse(`junit: ${baseline.tests.error} Have fullCheck write its report there.\n${tail(baseline)}`)

@@ -203,5 +203,6 @@ def remove_folder(path: Path) -> None:
     for folder, inner, _ in os.walk(path):  # some build tools leave folders that cannot be written
         for each in (Path(folder, name) for name in inner):
             if not each.is_symlink() and not os.access(each, os.R_OK | os.W_OK | os.X_OK):
-                each.chmod(stat.S_IRWXU)
+                with suppress(FileNotFoundError):  # a discarded layer is being removed in the background
+                    each.chmod(stat.S_IRWXU)
     return shutil.rmtree(path, ignore_errors=True)
