@@ -1,12 +1,15 @@
-"""What a migration costs the engine: python benchmarks/migration.py"""
+"""What a migration costs the engine: python benchmarks/migration.py [MEASURE...]"""
 
+import sys
 import threading
 import time
 from functools import partial
 
 from scratch import scratch_lab
 
-from support.migration import ARGS, Migrator, generate
+from support import scripted_migration as scripted
+from support.lab import until
+from support.migration import ARGS, Migrator, commits_on, generate, kill_everything
 from support.model import say, turns, use
 
 ONE_AT_A_TIME = """
@@ -48,7 +51,44 @@ def full_checks(lab, units=200, is_flawless=False):
     )
 
 
+def sweep_through_kills(lab, count=2000):
+    """Of every ten units, four need no change, five yield to the codemod, and one needs an agent."""
+    words = ["new"] * 4 + ["old"] * 5 + ["odd"]
+    lab.workspace.commit(**{f"src/d{n % 50}/m{n}.py": f"word = '{words[n % 10]}'\n" for n in range(count)})
+    (counts := lab.root / "counts").mkdir()
+    lab.model.answer = scripted.working_by('sed -i s/odd/new/ "$@"')
+    args = {
+        "skipIf": 'grep -q new "$@"',
+        "codemod": scripted.HONEST,
+        "fullCheck": f"echo >> {counts}/checks; sleep 1; ! grep -rq broken src",
+    }
+    began = time.monotonic()
+    run_id = scripted.start(lab, {"writable": [counts], "max_agents": 10_000}, **args)
+    for share in (0.15, 0.3, 0.45):
+        until(lambda: len(commits_on(lab.workspace, "work")) >= share * count, 3600)  # noqa: B023
+        kill_everything(lab)
+    summary = lab.wait(run_id)
+    seconds, began = time.monotonic() - began, time.monotonic()
+    listed = lab.json("units", run_id)["units"]
+    listing_seconds = time.monotonic() - began
+    assert (summary.status, summary.units) == ("completed", {"merged": count * 6 // 10, "unchanged": count * 4 // 10})
+    assert set(scripted.edited(lab)) == {each["key"] for each in listed if each["key"].endswith("9.py")}
+    assert len(commits_on(lab.workspace, "work")) == count * 6 // 10
+    checks = (counts / "checks").read_text().count("\n")
+    print(
+        f"{count} units and 3 kills in {seconds:.0f} s: {len(set(scripted.edited(lab)))} units edited by agents, "
+        f"{sum(each.calls for each in summary.models)} agent calls, {checks} full checks; units takes {listing_seconds:.2f} s"
+    )
+
+
+MEASURES = {
+    "unit": time_for_each_unit,
+    "flawless": partial(full_checks, is_flawless=True),
+    "flawed": full_checks,
+    "sweep": sweep_through_kills,
+}
+
 if __name__ == "__main__":
-    for measure in (time_for_each_unit, partial(full_checks, is_flawless=True), full_checks):
+    for name in sys.argv[1:] or MEASURES:
         with scratch_lab() as each:
-            measure(each)
+            MEASURES[name](each)

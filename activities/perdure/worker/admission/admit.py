@@ -84,7 +84,9 @@ async def _location(client: Client, policy: WorkerPolicy) -> RunLocation:
 
 
 def cause_of_refusal(error: Exception) -> str:
-    return str(error) if isinstance(error, Refused) else f"The run could not be prepared: {type(error).__name__}: {error}"
+    return (
+        str(error) if isinstance(error, Refused) else f"The run could not be prepared: {type(error).__name__}: {error}"
+    )
 
 
 def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
