@@ -8,9 +8,12 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -114,11 +117,11 @@ def test_the_copy_of_the_home_shows_no_secret_and_opens_no_other_project(lab):
     assert ([text for text in said if KEY in text], [path.read_text() for path in kept]) == ([], ["mine"] * 3)
 
 
-def wheel(folder, version):
-    path, info = folder.path / f"lib-{version}-py3-none-any.whl", f"lib-{version}.dist-info"
+def wheel(folder, version, package="lib"):
+    path, info = folder.path / f"{package}-{version}-py3-none-any.whl", f"{package}-{version}.dist-info"
     files = {
-        "lib.py": f"VERSION = {version}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: lib\nVersion: {version}\n",
+        f"{package}.py": f"VERSION = {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     with zipfile.ZipFile(path, "w") as archive:
@@ -161,6 +164,42 @@ def test_uv_upgrades_a_package_in_a_worktree_and_every_tool_sees_that_and_the_ch
     assert (said[0], said[1], said[2], said[5], said[8]) == ("(no output)", "2", "1\tVERSION = 2", "3", "1")
     assert "Not a directory" in said[3] or "No such file" in said[3]
     assert (files_in(space.path / ".venv"), lab.summary.branches) == (before, ())
+
+
+PROJECT = """
+project = { name = "app", version = "1" }
+build-system = { requires = ["lib"], build-backend = "backend", backend-path = ["."] }
+tool.uv.index = [{ url = "http://%s", default = true }]"""
+BACKEND = """
+import os, shutil
+def build_editable(folder, *_, **__):
+    return os.path.basename(shutil.copy("app-1-py3-none-any.whl", folder))"""
+
+
+@pytest.fixture
+def index(lab):
+    """The address of a package index that has versions 1 and 2 of `lib`."""
+    for version in (1, 2):
+        wheel(Folder(lab.root / "index/lib"), version)
+    handler = partial(SimpleHTTPRequestHandler, directory=lab.root / "index")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_uv_rebuilds_the_project_from_the_users_cache_and_downloads_only_when_a_host_is_allowed(lab, index):
+    space = lab.workspace
+    wheel(space, 1, "app")
+    space.write("pyproject.toml", PROJECT % index)
+    space.write("backend.py", BACKEND)
+    cache = lab.user.path / ".cache/uv"
+    subprocess.run(["uv", "sync", "-q", "--python", sys.executable, "--cache-dir", cache], cwd=space.path, check=True)
+    space.commit(**{".gitignore": ".venv\n__pycache__\n"})
+    [said] = attempt(lab, "uv run python -c 'import app; print(\"version\", app.VERSION)'", agent=TREE)
+    assert ("Built app" in said, "version 1" in said) == (True, True), said
+    [said] = attempt(lab, "uv pip install lib==1", agent=TREE, allow_host=[index])
+    assert "+ lib==1" in said
 
 
 UPGRADE = """
@@ -242,9 +281,9 @@ def test_a_run_warns_of_an_active_environment_that_worktrees_will_not_have(lab, 
 
 def test_parallel_commands_start_uv_on_one_cache(lab):
     body = "return await Promise.all([1, 2, 3, 4].map(n => perdure.exec(`uv venv -q --python ${args} env-${n}`)))"
-    assert [(ran["exitCode"], ran["stderr"]) for ran in lab.run(body, args=sys.executable, allow_exec=True).result] == [
-        (0, "")
-    ] * 4
+    python = os.path.realpath(sys.executable)  # the tests' own environment may be in /tmp, which commands cannot see
+    results = lab.run(body, args=python, allow_exec=True).result
+    assert [(ran["exitCode"], ran["stderr"]) for ran in results] == [(0, "")] * 4
 
 
 def test_deleting_and_making_again_in_a_layer_works_for_commands_and_file_tools(lab):

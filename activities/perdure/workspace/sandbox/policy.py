@@ -50,6 +50,8 @@ _UNSIGNED = {"GIT_CONFIG_COUNT": "2"} | {
     for index, key in enumerate(("commit.gpgSign", "tag.gpgSign"))
     for name, value in ((f"GIT_CONFIG_KEY_{index}", key), (f"GIT_CONFIG_VALUE_{index}", "false"))
 }
+# uv rebuilds a project in each new worktree, and fails if it cannot ask the index whether its cache is up to date.
+_OFFLINE = {"UV_OFFLINE": "1"}
 _BORROWED_OBJECTS = Path("/run/perdure/objects")
 
 
@@ -126,7 +128,7 @@ def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> d
     if bounds.confined:
         names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
         inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
-        inherited |= cache_variables(bounds) | _UNSIGNED
+        inherited |= cache_variables(bounds) | _UNSIGNED | ({} if bounds.network or bounds.hosts else _OFFLINE)
     else:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
     unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
