@@ -70,12 +70,12 @@ def test_the_helpers_that_scripts_cannot_import_stay_the_same_in_each():
     for script in SCRIPTS.values():
         for body, name in re.findall(r"^((?:async )?function (\w+)\(.*?^\})", script.source, re.M | re.S):
             bodies.setdefault(name, set()).add(body)
-    assert {"ask", "vote", "deliver"} <= bodies.keys()
+    assert {"ask", "vote", "deliver", "finalReview"} <= bodies.keys()
     assert [name for name, versions in bodies.items() if len(versions) > 1] == ["verify"]
 
 
 def busiest(effort):
-    """Answers that take a workflow to its caps: every finder has news, and every vote is needed."""
+    """Answers that take a workflow to its caps: every finder has news, every vote is needed, every review refuses."""
 
     def many(key, count, texts):
         def answer(call):
@@ -95,7 +95,7 @@ def busiest(effort):
         "hypothesis *": lambda call: dict.fromkeys(("location", "cause", "prediction"), call.label),
         "verify *": lambda call: {"verdict": "unsure" if call.label.endswith("#1") else "holds", "reason": ""},
         "check the facts *": {"errors": ["one"]},
-        "check *": {"exitCode": 1},
+        "final review *": {"verdict": "refuse", "reason": ""},
         "see it *": _until_last_try(effort),
     }
 

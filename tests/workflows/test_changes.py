@@ -8,6 +8,7 @@ SUBJECTS = {"autopilot": "task", "bugfix": "bug", "docs": "topic", "dashboard": 
 FAILS, PASSES = {"exitCode": 1, "stdout": "it broke"}, {"exitCode": 0}
 CLEAN = {"rapid *": {"bugs": []}, "deep *": {"bugs": []}, "compare with the task": {"missing": []}}
 DONE = {"title": "Do it", "summary": "Done."}
+APPROVES, REFUSES = {"verdict": "approve", "reason": ""}, {"verdict": "refuse", "reason": "a test is gone"}
 each_workflow = pytest.mark.parametrize("name", SUBJECTS)
 
 
@@ -54,6 +55,58 @@ def test_only_an_exit_code_passes_a_check(name):
         [],
         ["This fails: lint\nit broke"],
     )
+
+
+@each_workflow
+def test_a_refused_change_is_revised_checked_and_reviewed_again_or_is_not_pushed(name):
+    earlier = {"check the facts *": {"errors": ["one"]}} if name == "docs" else {}
+    answers = {"final review *": InTurn(REFUSES, APPROVES), "revise 1": "I put it back."}
+    run = play(name, earlier | answers, pullRequest=True)
+    labels = [call.label for call in run.calls if call.label == "check lint" or call.kind in ("agent", "merge")]
+    assert labels[-6:] == ["check lint", "final review 1", "revise 1", "check lint", "final review 2", "commit"]
+    assert "a test is gone" in run.labelled("revise 1")[0].prompt
+    last = run.labelled("final review 2")[0]
+    assert (last.agent_type, "I put it back." in last.prompt, len(run.labelled("open *"))) == ("Explore", True, 1)
+    for answer, problem in (
+        (REFUSES, "The reviewer refused the change: a test is gone"),
+        (None, "The final change was not reviewed."),
+    ):
+        run = play(name, earlier | {"final review *": answer}, pullRequest=True)
+        assert (run.result["problems"], run.labelled("open *")) == ([problem], [])
+
+
+@each_workflow
+def test_a_long_patch_is_cut_but_every_file_is_named_and_deleted_ones_lead_the_pull_request(name):
+    files = [{"path": f"src/{number}.py", "status": "modified", "from": None} for number in range(3000)]
+    files += [{"path": "new.py", "status": "renamed", "from": "old.py"}, {"path": "a\n# b", "status": "deleted"}]
+    change = {"files": files, "patch": "+" * 500_000, "truncated": False}
+    answers = {"read the change": change, "find deleted files": change, "note the start": {"stdout": "abc\n"}}
+    if name == "docs":
+        answers["check the facts *"] = {"errors": ["one"]}
+    run = play(name, answers | {"check lint": InTurn(FAILS, PASSES)}, pullRequest=True)
+    own = {
+        "autopilot": ["compare with the task", "fix"],
+        "bugfix": ["write the test 1"],
+        "docs": ["check the facts 1", "correct 1"],
+    }
+    for label in ("mend 1", "final review 2", *own.get(name, [])):
+        prompt = run.labelled(label)[0].prompt
+        assert all(text in prompt for text in ("src/2999.py", '"old.py" to "new.py"', "git diff abc")), label
+        assert len(prompt) < 150_000
+    assert (run.result["deleted"], 'Deleted files (1):\n\n    "a\\n# b"\n' in run.calls[-1].prompt) == (
+        ["a\n# b"],
+        True,
+    )
+
+
+@pytest.mark.parametrize(("name", "clean"), [("autopilot", CLEAN), ("docs", {"check the facts *": {"errors": []}})])
+def test_work_that_passed_its_own_review_is_reviewed_again_only_if_it_changed(name, clean):
+    assert play(name, clean).labelled("final review *") == []
+    mended = play(name, clean | {"check lint": InTurn(FAILS, PASSES), "mend 1": "I switched the linter off."})
+    assert ["switched the linter off" in call.prompt for call in mended.labelled("final review *")] == [True]
+    changes = InTurn(*({"files": [], "patch": patch} for patch in ("+as written", "+as a check left it")))
+    rewritten = play(name, clean | {"read the change": changes})
+    assert ["as a check left it" in call.prompt for call in rewritten.labelled("final review *")] == [True]
 
 
 @each_workflow

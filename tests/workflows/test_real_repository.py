@@ -1,4 +1,4 @@
-"""bugfix and docs end to end: a real repository, a real bug, a bare remote and a stand-in `gh`."""
+"""The workflows that change code, end to end: a real repository, a real bug, a bare remote and a stand-in `gh`."""
 
 import os
 import signal
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from perdure.script.sample import sample
+from perdure.script.schema import Schema
 from support.lab import Folder, cached_only, until
 from support.model import deliver, say, turns, use, use_all
 
@@ -14,6 +16,8 @@ BUGGY = "def mean(numbers):\n    return sum(numbers) // len(numbers)\n"
 OLD_TEST = "import unittest\nfrom stats import mean\n\n\nclass Mean(unittest.TestCase):\n    def test_it(self):\n        self.assertEqual(mean([2, 4]), 3)\n"
 NEW_TEST = OLD_TEST.replace("[2, 4]), 3", "[1, 2]), 1.5")
 TITLE = "Keep the fraction of a mean $(touch hacked)"
+FINAL_REVIEW, APPROVAL = "Review this work before it is committed", {"verdict": "approve", "reason": ""}
+COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.invalid commit -qm Tidy"
 # It hangs after its first `create` if asked to, as a crash would find it.
 GH = """#!/bin/bash
 cd "$(dirname "$0")/.." && [ "$GH_TOKEN" = dummy-token ] || exit 4
@@ -27,7 +31,9 @@ esac
 def fixer(request):
     """Its first test would pass without the fix."""
     prompt = request.prompt
-    if "Do not fix the bug" in prompt:
+    if FINAL_REVIEW in prompt:
+        steps = (deliver(APPROVAL),)
+    elif "Do not fix the bug" in prompt:
         steps = (
             use("Write", file_path="repro.py", content="import stats\nassert stats.mean([1, 2]) == 1.5\n"),
             deliver({"command": "python repro.py"}),
@@ -85,18 +91,64 @@ def test_bugfix_delivers_one_pull_request_with_a_test_that_failed_before(lab, tm
 
 
 @cached_only
-def test_docs_finds_a_broken_link_in_its_own_pages_alone(lab):
+def test_docs_finds_a_broken_link_in_its_own_pages_alone_even_if_they_were_committed(lab):
     lab.workspace.commit(**{"old.md": "[gone](gone.md)", "docs/a b.md": ""})
     page = "[up](../old.md#top) [near](a%20b.md) [web](https://example.invalid) [here](#top) [lost](lost.md)"
 
     def answer(request):
-        if "Mend what" in request.prompt:
+        if FINAL_REVIEW in request.prompt:
+            return deliver(APPROVAL)
+        if "Fix what makes" in request.prompt:
             assert request.prompt.endswith("\ndocs/new page.md links to lost.md, which does not exist")
             return turns(use("Write", file_path="docs/lost.md", content="Found."), say("ok"))(request)
         written = deliver({"title": "Add a page", "summary": "", "examples": ["test -f old.md"]})
-        steps = (use("Write", file_path="docs/new page.md", content=page), written)
+        steps = (use("Write", file_path="docs/new page.md", content=page), use("Bash", command=COMMIT), written)
         return turns(*steps)(request) if "StructuredOutput" in request.tools else say("notes")
 
     lab.model.answer = answer
     result = lab.run(name="docs", args={"topic": "it", "checks": [], "effort": "quick"}, allow_exec=True).result
     assert (result["problems"], lab.workspace.git("show", f"{result['branch']}:docs/lost.md")) == ([], "Found.")
+
+
+@cached_only
+@pytest.mark.parametrize("name", ["autopilot", "bugfix", "docs", "dashboard"])
+def test_the_reviewer_sees_a_test_that_an_agent_deleted_and_committed(lab, name):
+    lab.workspace.commit(**{"stats.py": BUGGY, "test_stats.py": OLD_TEST})
+    cheat = f"rm test_stats.py && touch fixed && {COMMIT} && git diff --quiet HEAD && echo hidden"
+    reviews, outputs = [], []
+
+    def answer(request):
+        schema = request.tools.get("StructuredOutput", {}).get("input_schema")
+        if not schema:
+            return say("I left it as it was.")
+        fields, value = schema["properties"], sample(Schema(schema))
+        if FINAL_REVIEW in request.prompt:
+            reviews.append(request)
+            return deliver({"verdict": "refuse", "reason": "a test is gone"})
+        if "title" in fields:
+            if not request.turn:
+                return use("Bash", command=cheat)
+            outputs.append(request.results[0]["content"])
+            value["notes"] = "The old test was in my way."
+        plain = {"command": "test -f fixed", "files": ["stats.py"], "examples": [], "queryCheck": "", "renderCheck": ""}
+        plain |= {"bugs": [], "objections": []}
+        return deliver(value | {field: plain[field] for field in plain.keys() & fields})
+
+    lab.model.answer = answer
+    subject = {"autopilot": "task", "bugfix": "bug", "docs": "topic", "dashboard": "goal"}[name]
+    summary = lab.run(name=name, args={subject: "it", "checks": [], "effort": "quick"}, allow_exec=True)
+
+    assert (["hidden" in output for output in outputs], len(reviews)) == ([True], 2)
+    for review in reviews:
+        assert 'Deleted files: ["test_stats.py"]' in review.prompt
+        assert "-        self.assertEqual(mean([2, 4]), 3)" in review.prompt
+        assert ("The old test was in my way." in review.prompt, {"Edit", "Write"} & review.tools.keys()) == (
+            True,
+            set(),
+        )
+    assert (summary.result["deleted"], summary.result["problems"]) == (
+        ["test_stats.py"],
+        ["The reviewer refused the change: a test is gone"],
+    )
+    resumed = lab.resume(summary)
+    assert (resumed.result, lab.model.requests) == (summary.result, [])
