@@ -125,6 +125,29 @@ def answered_twice(lab):
     return lab.wait(run_id).run_id
 
 
+def with_units(lab):
+    """It covers the plan flag UNITS, in a resume."""
+    lab.workspace.commit(a="a")
+    body = """
+        const report = `echo '<testsuite><testcase name="t"/></testsuite>' > r.xml`
+        const scratch = perdure.worktree({ scratch: true })
+        const { tests } = await perdure.exec(`${report}; exit 1`, { worktree: scratch, junit: 'r.xml', reuse: false })
+        for (const key of ['a', 'b'].filter(perdure.glob('{a,b}'))) {
+          const worktree = perdure.worktree({ key, attempt: 1 })
+          perdure.unit(key, { state: 'working' })
+          await agent('first', { worktree, thread: key })
+          await agent('second', { worktree, thread: key })
+          await perdure.exec(`echo x >> ${key}`, { worktree })
+          const { files } = await perdure.diff(worktree)
+          await perdure.merge(worktree, { check: report, junit: 'r.xml' })
+          perdure.unit(key, { state: 'merged', note: files[0].status })
+        }
+        const dropped = await perdure.drop(['b'])
+        perdure.checkpoint(dropped)
+        return [tests, perdure.lastCheckpoint, (await perdure.merged({ details: true })).map(unit => unit.files)]"""
+    return lab.resume(lab.run(body, allow_exec=True)).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -135,6 +158,7 @@ SCENARIOS = (
     steered,
     cloned_and_notified,
     answered_twice,
+    with_units,
 )
 
 

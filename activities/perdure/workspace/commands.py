@@ -8,7 +8,7 @@ from perdure.common.values import JsonObject
 from perdure.model.calls import OUTCOME_UNKNOWN, Argv, CallFailed, ExecTask, command_in_words
 from perdure.model.entries import CommandFinished, CommandStarted, unreported_command
 from perdure.store.record import CallRecord
-from perdure.workspace.junit import Report, read_report, remove_reports
+from perdure.workspace.junit import Report, matching_files, take_report
 from perdure.workspace.sandbox.shell import Shell
 
 _KEPT_BYTES = 4 << 20
@@ -37,9 +37,9 @@ async def run_tests(
     shell: Shell, argv: Argv, timeout: float, folder: Path, junit: str, keep: int = _KEPT_BYTES
 ) -> tuple[JsonObject, Report]:
     """Runs a command that writes a JUnit report in `folder`. The result has the report's counts."""
-    await in_thread(remove_reports, folder, junit)
+    before = await in_thread(matching_files, folder, junit)  # an older report must not pass for the command's own
     result = await run_command(shell, argv, timeout, keep)
-    report = await in_thread(read_report, folder, junit)
+    report = await in_thread(take_report, folder, junit, before)
     return result | {"tests": report.counts()}, report
 
 

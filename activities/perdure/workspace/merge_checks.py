@@ -1,7 +1,7 @@
 """Runs a merge's check in a fresh worktree, which holds a commit and none of an agent's leftover files."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
@@ -56,9 +56,10 @@ class Checker:
             )
             result["regressions"] = worse[:_MOST_REGRESSIONS]
             # Where the baseline passes, a failure that no test accounts for comes from something else, such as a linter.
-            is_excused = not (baseline.is_green or result["timedOut"])
+            # Where none of its tests passes, the suite may not have run at all.
+            is_excused = baseline.report.counts()["passed"] > 0 and not (baseline.is_green or result["timedOut"])
             if has_passed := not worse and (has_passed or is_excused):
-                self._baselines[check] = _Baseline(commit, _tolerating(baseline.report, report), baseline.is_green)
+                self._baselines[check] = _Baseline(commit, report.tolerating(baseline.report), baseline.is_green)
         content = await in_thread(self._workspace.repository.git, "rev-parse", f"{commit}^{{tree}}")
         if not has_passed:
             self._failed.add((check, content))
@@ -71,9 +72,9 @@ class Checker:
         if (known := self._baselines.get(check)) and known.commit == commit:
             return known
         result, report = await self._run(check, commit, context)
-        if report.error:
+        if error := "It timed out." if result["timedOut"] else report.error:
             said = f"{result['stdout']}\n{result['stderr']}".strip()[-2000:]
-            raise CallFailed("merge_failed", f"The check gives no report to compare with. {report.error}\n{said}")
+            raise CallFailed("merge_failed", f"The check gives no report to compare with. {error}\n{said}")
         self._baselines[check] = known = _Baseline(commit, report, result["exitCode"] == 0)
         return known
 
@@ -94,11 +95,3 @@ class Checker:
             return result, Report(error="The setup fails.")
         finally:
             await in_thread(workspace.release, tree)
-
-
-def _tolerating(before: Report, after: Report) -> Report:
-    """Returns the next baseline. A test that failed before may be flaky, so one pass does not oblige later units."""
-    failed = {(case.group, case.name) for case in before.cases if case.result == "failed"}
-    return replace(
-        after, cases=tuple(case._replace(result="failed") if case[:2] in failed else case for case in after.cases)
-    )

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 
 from perdure.common.threads import in_thread
-from perdure.common.values import JsonObject
+from perdure.common.values import JsonObject, digest
 from perdure.model.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
 from perdure.model.entries import MergeLanding, MergeStarted, MergeVerdict
 from perdure.store.calls import LeaseLost, Revoked
@@ -163,7 +163,7 @@ class MergeQueue:
 
     def _stack(self, batch: list[_Waiting]) -> tuple[str, list[_Stacked], list[tuple[_Waiting, Merged]]]:
         branch, run_id = self._worktrees.branch, self._worktrees.workspace.plan.run_id
-        repository, migration = branch.repository, branch.migration()
+        repository, migration = branch.repository, branch.migration().id
         tip = top = branch.tip()
         stack, conflicted = [], []
         for each in batch:
@@ -172,7 +172,9 @@ class MergeQueue:
             if not merged.conflicts:
                 # A unit that needed no change still gets its commit, since that is how it is known to be done.
                 if key is not None or merged.content != repository.git("rev-parse", f"{top}^{{tree}}"):
-                    message = message_for(each.task.message or key or "", Mark(key, run_id, migration))
+                    call = each.record.lease.call
+                    mark = Mark(key, run_id, migration, digest((call.run_key, call.number))[:12])
+                    message = message_for(each.task.message or key or "", mark)
                     top = repository.commit(merged.content, [top], message)
                 stack.append(_Stacked(each, merged, top))
             elif not stack:  # otherwise it is judged next time, against what has really landed

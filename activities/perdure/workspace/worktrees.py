@@ -102,15 +102,24 @@ class Worktrees:
             except (GitError, OSError, CallFailed) as error:
                 warnings.append(f"The worktree in {notes.parent} could not be archived: {error}")
         try:
-            warnings += filter(None, [self.branch.publish()])
-            displaced = self.branch.displaced(" ".join(self.workspace.plan.run_id.split()))
+            settled = self._settle_branch()
             listed = self.workspace.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
         except (GitError, OSError, CallFailed) as error:
             return ArchivedTrees(warnings=(*warnings, f"The run's refs could not be brought up to date: {error}"))
         self.workspace.tidy()
         refs = (line.partition(" ") for line in listed.splitlines() if line)
         kept = tuple(KeptTree(json.loads(body)["key"], ref) for ref, _, body in refs)
-        return ArchivedTrees(kept, tuple(warnings), displaced=tuple(displaced))
+        return replace(settled, kept=kept, warnings=(*warnings, *settled.warnings))
+
+    def _settle_branch(self) -> ArchivedTrees:
+        """Brings the branch up to date for the last time, and says what it holds."""
+        branch = self.branch
+        try:
+            warning = branch.publish()
+        except GitError as error:
+            return ArchivedTrees(lost=(f"{branch.name} could not be moved. Its merges are at {branch.ref}. {error}",))
+        lost = branch.displaced(" ".join(self.workspace.plan.run_id.split()))
+        return ArchivedTrees(warnings=(warning,) if warning else (), lost=tuple(lost), units=tuple(branch.units()))
 
     def _make(self, tree: Tree, spec: TreeSpec) -> Notes:
         repository = self.workspace.repository

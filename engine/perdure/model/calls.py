@@ -221,7 +221,7 @@ class Earlier:
     """The call under which the transcript and outcome are stored."""
     outcome: Outcome | None = None
     was_merged: bool = False
-    """Whether it is a diff of a worktree that has since been merged, so that it cannot be taken again."""
+    """Whether it is a merge that landed, or a diff that came before one and so cannot be taken again."""
 
     @property
     def is_unfinished(self) -> bool:

@@ -102,8 +102,10 @@ class ArchivedTrees:
     kept: tuple[KeptTree, ...] = ()
     warnings: tuple[str, ...] = ()
     bundle: str | None = None
-    displaced: tuple[str, ...] = ()
-    """A message for each of the run's merges that had to give way to a person's commit."""
+    lost: tuple[str, ...] = ()
+    """Messages about merges of the run that could not be put on its branch."""
+    units: tuple[str, ...] | None = None
+    """The keys that are on the branch, if that is known."""
 
 
 BranchEffect = ListMerged | ListUnitCommits | DropUnits

@@ -10,13 +10,15 @@ from perdure.script.sample import sample
 
 def stub_answer(call: Call) -> Json:
     ran = {"exitCode": 0, "stdout": "", "stderr": "", "timedOut": False}
+    tests = {"tests": {"passed": 0, "failed": 0, "skipped": 0, "error": None}}
     match call.task:
         case ExecTask(junit=junit):
-            return ran | ({"tests": {"passed": 0, "failed": 0, "skipped": 0, "error": None}} if junit else {})
+            return ran | tests if junit else ran
         case DiffTask():
             return {"files": [], "patch": "", "truncated": False}
-        case MergeTask(check=check):
-            return {"merged": True, "conflicts": [], "conflictNotes": "", "check": check and ran, "commit": None}
+        case MergeTask(check=check, junit=junit):
+            checked = check and (ran | tests | {"regressions": []} if junit else ran)
+            return {"merged": True, "conflicts": [], "conflictNotes": "", "check": checked, "commit": None}
         case AgentTask(schema=schema):
             return (
                 f"(stub answer to call {call.id.number})"

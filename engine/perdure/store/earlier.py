@@ -6,9 +6,10 @@ import msgspec
 
 from perdure.common.values import Json, decode
 from perdure.model.calls import CallId, Earlier, Outcome
+from perdure.model.entries import MergeVerdict
 from perdure.model.events import CallEnded, CallQueued, Checkpointed, TimerFired, UnitChanged
 from perdure.model.units import UNFINISHED_STATES
-from perdure.store import continuation, events, runs
+from perdure.store import calls, continuation, events, runs
 from perdure.store.connection import Connection
 
 
@@ -32,12 +33,8 @@ class _Log:
     queued: dict[int, CallQueued] = field(default_factory=dict)
     unit_states: dict[str | None, str] = field(default_factory=dict)
     checkpoint: Json = None
-
-    def merges(self) -> list[tuple[CallQueued, str]]:
-        """Returns each merge that landed, with its commit."""
-        values = {record.identity: record.outcome.value for record in self.records if record.outcome}
-        found = ((each, values.get(each.identity or "")) for each in self.queued.values() if each.kind == "merge")
-        return [(each, value["commit"]) for each, value in found if value and value["merged"]]
+    merges: list[tuple[CallQueued, str | None]] = field(default_factory=list)
+    """Each merge that landed, with its commit."""
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
@@ -57,8 +54,9 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
                 records.setdefault(record.identity, record)
         writers = (number for number, (_, outcome) in reader.rows(key).items() if outcome and outcome.wrote)
         changed |= {(number in queued and queued[number].files) or "workspace" for number in writers}
-        last_merges = {each.files: each.call for each, _ in log.merges()}
+        last_merges = {each.files: each.call for each, _ in log.merges}
         diffs = (each for each in queued.values() if each.kind == "diff")
+        merged |= {each.identity for each, _ in log.merges}
         merged |= {each.identity for each in diffs if each.call < last_merges.get(each.files, 0)}
     return tuple(replace(each, was_merged=True) if each.identity in merged else each for each in records.values())
 
@@ -66,7 +64,7 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
 def inheritance(connection: Connection, run_key: str) -> Inheritance:
     reader, found = _Reader(connection), Inheritance()
     for log in map(reader.log, reversed(runs.lineage(connection, run_key))):
-        found.merges |= {(each.files, commit) for each, commit in log.merges() if each.files and commit}
+        found.merges |= {(each.files, commit) for each, commit in log.merges if each.files and commit}
         failed = (each for each in log.queued.values() if log.unit_states.get(each.unit) in UNFINISHED_STATES)
         found.failed_trees |= {each.files for each in failed if each.files}
         found.checkpoint = found.checkpoint if log.checkpoint is None else log.checkpoint
@@ -118,7 +116,20 @@ class _Reader:
         sources = [event.why_live.continues for event in queued.values() if event.why_live]
         continued = [self._stored(source) for source in sources if source]
         settled += [*started, *continued]
+        results = {record.identity: record for record in reversed(settled) if record.source}
+        for each in queued.values():
+            if each.kind == "merge" and (value := self._verdict(results.get(each.identity or ""))) and value["merged"]:
+                log.merges.append((each, value["commit"]))
         return log
+
+    def _verdict(self, merge: Earlier | None) -> Json:
+        """Returns a merge's result, even if it was cut off before it could report it."""
+        if merge is None or merge.source is None:
+            return None
+        if merge.outcome and merge.outcome.status == "succeeded":
+            return merge.outcome.value
+        entries = calls.transcript_of(self._connection, merge.source)
+        return next((entry.value for entry in reversed(entries) if isinstance(entry, MergeVerdict)), None)
 
     def _stored(self, source: CallId) -> Earlier:
         identity, outcome = self.rows(source.run_key)[source.number]

@@ -6,11 +6,13 @@ third ref marks where perdure last saw the branch, which tells a person's reset 
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 from perdure.model.calls import CallFailed
 from perdure.workspace.git.merging import cherry_pick
 from perdure.workspace.git.repository import GitError, Repository
-from perdure.workspace.git.unit_commits import Commit, done_units, in_effect, keys_of, read_commits
+from perdure.workspace.git.reverts import in_effect, reverts_in
+from perdure.workspace.git.unit_commits import Commit, Migration, fingerprints_of, read_commits
 
 _OPERATIONS = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 
@@ -25,7 +27,7 @@ class Refs:
     root: str | None = None
     """Where the branch began, which may be before a later run's base commit."""
     identity: str | None = None
-    """A commit whose subject is the id of the branch's migration."""
+    """A commit whose message names the branch's migration: its id, and then its early runs."""
 
 
 _FOLDERS = {
@@ -52,39 +54,38 @@ class RunBranch:
     def tip(self) -> str:
         return self.follow().private or self.base
 
-    def migration(self) -> str:
-        ref = self._ref("identity")
-        return self.repository.git("for-each-ref", "--format=%(subject)", ref) or self.new_migration
+    def migration(self) -> Migration:
+        if (refs := self.refs()).identity is None:
+            return Migration(self.new_migration, self._early_runs(refs))
+        name, *runs = read_commits(self.repository, "--no-walk", refs.identity)[0].message.splitlines()
+        return Migration(name, frozenset(filter(None, runs)))
 
     def commits(self) -> list[Commit]:
         """Returns the commits since the branch began that have not been reverted, oldest first."""
-        refs = self.follow()
-        return in_effect(read_commits(self.repository, refs.private, f"^{refs.root}")) if refs.private else []
+        return in_effect(self.repository, self._history(self.follow()))
 
     def units(self) -> dict[str, list[Commit]]:
-        return done_units(self.commits(), self.migration())
+        commits = self.commits()
+        return self.migration().units_in(commits)
 
     def lacking(self, commits: Collection[str]) -> set[str]:
         """Returns those of perdure's commits whose work has left the branch. A rebased one is still there."""
         if not commits:
             return set()
         present = self.commits()
-        kept = {each.id for each in present} | {self.base, self.refs().root}
-        # A unit is known by its trailers, which even a squash keeps. Other merges have only their fingerprints.
-        marks = {mark for each in present for mark in each.marks if mark.key is not None}
-        fingerprints = {each.fingerprint for each in present}
-        for commit in set(commits) - kept:
-            for old in read_commits(self.repository, "--no-walk", "--ignore-missing", commit):
-                if old.fingerprint in fingerprints or marks.intersection(old.marks):
-                    kept.add(commit)
-        return set(commits) - kept
+        absent = set(commits) - {each.id for each in present} - {self.base, self.refs().root}
+        fingerprints, listed = fingerprints_of(present), "".join(f"{commit}\n" for commit in absent)
+        found = (
+            read_commits(self.repository, "--no-walk", "--ignore-missing", "--stdin", stdin=listed) if absent else []
+        )
+        return absent - {old.id for old in found if old.fingerprints <= fingerprints}
 
     def advance(self, old: str, new: str) -> bool:
         """Moves the tip from `old` to `new`. Returns False if something else moved it first."""
         if ((refs := self.follow()).private or self.base) != old:
             return False
-        root = refs.root or old
-        moved = replace(refs, private=new, root=root, identity=refs.identity or self.identity(self.new_migration, root))
+        started = replace(refs, root=refs.root or old)
+        moved = replace(started, private=new, identity=refs.identity or self.identity(self.new_migration, started))
         return self.move(refs, moved if self.is_in_use() else replace(moved, public=new, seen=new))
 
     def publish(self) -> str | None:
@@ -107,7 +108,7 @@ class RunBranch:
         messages = []
         for ref in self.repository.git("for-each-ref", "--format=%(refname)", self._displaced).splitlines():
             [commit] = read_commits(self.repository, "--no-walk", ref)
-            if any(mark.key in self.units() for mark in commit.marks):
+            if self._was_redone(commit):
                 self.repository.delete_ref(ref)
             elif any(mark.run_id == run_id for mark in commit.marks):
                 messages.append(
@@ -120,19 +121,22 @@ class RunBranch:
         """Rewrites the branch without some units, and keeps the old tip at a ref. Returns the keys that it had."""
         while True:
             old, migration = self.follow(), self.migration()
-            commits = (
-                read_commits(self.repository, "--first-parent", old.private, f"^{old.root}") if old.private else []
-            )
-            dropped = [each for each in commits if not set(keys).isdisjoint(keys_of(each, migration))]
-            if not dropped:
+            history, line = self._history(old), self._history(old, "--first-parent")
+            units = migration.units_in(in_effect(self.repository, history))
+            if not (had := [key for key in units if key in keys]):
                 return []
-            tip = dropped[0].parents[0]
-            for commit in (each for each in commits[commits.index(dropped[0]) :] if each not in dropped):
-                if (copy := cherry_pick(self.repository, commit, tip)) is None:
-                    raise CallFailed("drop_conflict", f'"{commit.subject}" builds on those units, so they were kept.')
-                tip = copy
+            dropped = {each.id for each in history if any(key in had for key in migration.keys_of(each))}
+            for revert, targets in reverts_in(self.repository, history).items():
+                dropped |= {revert} if targets <= dropped else set()
+            tip = self._without(dropped, line)
+            # A unit may have come in through a person's merge, or share a squashed commit with another.
+            left = migration.units_in(in_effect(self.repository, self._history(replace(old, private=tip))))
+            if tangled := left.keys() ^ (units.keys() - set(had)):
+                raise CallFailed(
+                    "drop_conflict", f"A merge or a squash ties {min(tangled)} to other work, so the units were kept."
+                )
             if self.rewrite(old, replace(old, private=tip)):
-                return list(done_units(dropped, migration))
+                return had
 
     def rewrite(self, old: Refs, new: Refs) -> bool:
         """Replaces the branch's history. Returns False if something else moved the branch first."""
@@ -144,8 +148,10 @@ class RunBranch:
         self.repository.set_ref(f"refs/perdure/before/{self.name}/{old.private}", old.private or self.base)
         return self.move(old, replace(new, public=new.private, seen=new.private))
 
-    def identity(self, migration: str, root: str) -> str:
-        return self.repository.commit(f"{root}^{{tree}}", [root], f"{migration}\n", is_internal=True)
+    def identity(self, migration: str, refs: Refs) -> str:
+        """Makes the commit that names a migration, which the commits of version 0.1 now on the branch belong to."""
+        message = "\n".join([migration, "", *sorted(self._early_runs(refs)), ""])
+        return self.repository.commit(f"{self.base}^{{tree}}", [refs.root or self.base], message, is_internal=True)
 
     def refs(self) -> Refs:
         names = {self._ref(field): field for field in _FOLDERS}
@@ -180,14 +186,40 @@ class RunBranch:
     def has_pointed_to(self, commit: str) -> bool:
         return commit in self.repository.git("rev-list", "--walk-reflogs", self._ref("public"), "--").split()
 
+    def _history(self, refs: Refs, *options: str) -> list[Commit]:
+        return (
+            read_commits(self.repository, *options, refs.private, f"^{refs.root or self.base}") if refs.private else []
+        )
+
+    def _early_runs(self, refs: Refs) -> frozenset[str]:
+        marks = (mark for commit in self._history(refs, "--first-parent") for mark in commit.marks)
+        return frozenset(mark.run_id for mark in marks if mark.migration is None)
+
+    def _was_redone(self, displaced: Commit) -> bool:
+        """Whether the branch has a commit for the same unit, other than one that the displaced commit followed."""
+        before, units = fingerprints_of(self._history(replace(self.refs(), private=displaced.parents[0]))), self.units()
+        commits = (commit for key in self.migration().keys_of(displaced) for commit in units.get(key, ()))
+        return not fingerprints_of(commits) <= before
+
+    def _without(self, dropped: Collection[str], line: list[Commit]) -> str:
+        """Returns the tip of a copy of a line of commits that leaves some out."""
+        if not (rest := list(dropwhile(lambda commit: commit.id not in dropped, line))):
+            return line[-1].id
+        tip = rest[0].parents[0]
+        for commit in (each for each in rest if each.id not in dropped):
+            if (copy := cherry_pick(self.repository, commit, tip)) is None:
+                raise CallFailed("drop_conflict", f'"{commit.subject}" builds on those units, so they were kept.')
+            tip = copy
+        return tip
+
     def _on_top_of(self, public: str, refs: Refs) -> str:
         """Returns the branch with the merges that it has yet to get."""
         if refs.private is None or refs.private == refs.seen or self.has_pointed_to(refs.private):
             return public
-        published = [f"^{each}" for each in (public, refs.seen) if each]
-        taken = {each.fingerprint for each in read_commits(self.repository, public, f"^{refs.private}")}
+        published = [f"^{each}" for each in (public, refs.seen, refs.root) if each]
+        taken = fingerprints_of(read_commits(self.repository, public, f"^{refs.private}"))
         for commit in read_commits(self.repository, "--first-parent", refs.private, *published):
-            if commit.fingerprint in taken:
+            if commit.fingerprints <= taken:
                 continue
             if (copy := cherry_pick(self.repository, commit, public)) is None:
                 self.repository.set_ref(f"{self._displaced}/{commit.id}", commit.id)

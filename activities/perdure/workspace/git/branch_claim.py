@@ -5,7 +5,7 @@ from dataclasses import replace
 from perdure.common.errors import Refused
 from perdure.workspace.git.branch import Refs, RunBranch
 from perdure.workspace.git.repository import Repository
-from perdure.workspace.git.unit_commits import read_commits
+from perdure.workspace.git.unit_commits import Commit, Migration, read_commits
 
 _ANOTHER = "Give another with --branch."
 
@@ -38,20 +38,33 @@ def claim(branch: RunBranch) -> None:
         branch.move(refs, Refs())
         return
     is_known = _is_same_branch(branch, refs)
-    others = [*default_branches(repository), *([refs.root] if is_known and refs.root else [])]
-    marked = read_commits(
-        repository, "--grep=^Perdure-Run: ", "--basic-regexp", "--ignore-missing", refs.public, "--not", *others
-    )
-    if not (marked := [each for each in marked if each.marks]) and not is_known:
-        raise Refused(f"The branch {branch.name} already exists, and holds no work that perdure merged. {_ANOTHER}")
-    migration = marked[-1].marks[-1].migration if marked else None
-    if is_known and migration in (None, branch.migration()):
+    if is_known and any(map(branch.migration().keys_of, _marked(repository, refs.public, f"^{refs.root}"))):
         return
-    if migration:  # some of its units may be in the default branch already
-        marked = read_commits(repository, f"--grep=Perdure-Migration: {migration}", refs.public)
-    root = marked[0].parents[0]
-    identity = branch.identity(migration or branch.new_migration, root)
-    branch.move(refs, replace(refs, private=refs.public, seen=refs.public, root=root, identity=identity))
+    unlanded = [refs.public, "--not", *default_branches(repository), *([refs.root] if is_known and refs.root else [])]
+    # Another migration may have been merged into this one, so the branch's own line of commits comes first.
+    if marked := _marked(repository, "--first-parent", *unlanded) or _marked(repository, *unlanded):
+        _adopt(branch, refs, marked)
+    elif not is_known:
+        raise Refused(f"The branch {branch.name} already exists, and holds no work that perdure merged. {_ANOTHER}")
+
+
+def _adopt(branch: RunBranch, refs: Refs, marked: list[Commit]) -> None:
+    """Makes the branch go on with the migration of the last of these commits."""
+    marks = [mark for commit in marked for mark in commit.marks]
+    early_runs = frozenset(mark.run_id for mark in marks if mark.migration is None)
+    migration = Migration(marks[-1].migration or branch.new_migration, early_runs)
+    # Some of its units may be in the default branch already.
+    history = _marked(branch.repository, f"refs/heads/{branch.name}")
+    first = next(commit for commit in history if any(map(migration.owns, commit.marks)))
+    if not first.parents:
+        raise Refused(f"This clone lacks the start of the branch {branch.name}. Fetch it: git fetch --unshallow")
+    adopted = replace(refs, private=refs.public, seen=refs.public, root=first.parents[0])
+    branch.move(refs, replace(adopted, identity=branch.identity(migration.id, adopted)))
+
+
+def _marked(repository: Repository, *revisions: str) -> list[Commit]:
+    found = read_commits(repository, "--grep=^Perdure-Run: ", "--basic-regexp", "--ignore-missing", *revisions)
+    return [commit for commit in found if commit.marks]
 
 
 def _is_same_branch(branch: RunBranch, refs: Refs) -> bool:
@@ -60,9 +73,10 @@ def _is_same_branch(branch: RunBranch, refs: Refs) -> bool:
         return False
     if refs.public in (refs.seen, refs.private) or branch.has_pointed_to(refs.seen or refs.private):
         return True
-    # Reflogs expire. A branch that was deleted and made again shares only its root with the old one.
+    # Reflogs expire. A branch that was deleted and made again shares with the old one only what others have too.
     shared = branch.repository.git("merge-base", refs.public, refs.private, ok=(0, 1))
-    return bool(shared) and not branch.repository.is_ancestor(shared, refs.root)
+    others = [refs.root, *default_branches(branch.repository)]
+    return bool(shared and branch.repository.git("rev-list", "-1", "--ignore-missing", shared, "--not", *others, "--"))
 
 
 def default_branches(repository: Repository) -> list[str]:

@@ -41,6 +41,8 @@ interface AgentOptions extends CallOptions {
   /** A private clone, whose changes are kept on a branch. */
   isolation?: 'worktree'
   worktree?: Worktree
+  /** Continues the conversation of the last call with this key that succeeded. Only perdure has it. */
+  thread?: string
   disallowedTools?: readonly string[]
   /** The longest silence from the model before a retry. */
   stallMs?: number
@@ -116,13 +118,43 @@ interface Ran {
   stdout: string
   stderr: string
   timedOut: boolean
+  /** With `junit`. `error` says why there is no report. */
+  tests?: { passed: number; failed: number; skipped: number; error: string | null }
 }
+
+interface Checked extends Ran {
+  /** With `junit`, up to 50 tests that newly fail, are newly skipped or are gone. */
+  regressions?: string[]
+  /** True if it passed on the same files that it failed on before. */
+  flaky?: boolean
+}
+
+interface ChangedFile {
+  /** From the workspace. */
+  path: string
+  status: 'added' | 'modified' | 'deleted' | 'renamed'
+  /** The old path of a renamed file. */
+  from: string | null
+  /** In lines, or null for a binary file. */
+  added: number | null
+  removed: number | null
+}
+
+interface Diff {
+  files: ChangedFile[]
+  /** Its paths are from the repository's root. */
+  patch: string
+  /** Whether the patch was too long, and has been cut. */
+  truncated: boolean
+}
+
+type UnitState = 'todo' | 'working' | 'merged' | 'unchanged' | 'failed' | 'blocked' | 'delivered' | 'landed'
 
 interface Merged {
   merged: boolean
   conflicts: string[]
   conflictNotes: string
-  check: Ran | null
+  check: Checked | null
   commit: string | null
 }
 
@@ -130,19 +162,47 @@ interface Merged {
 declare const perdure: {
   /** Where merges land. */
   readonly branch: string
-  /** It needs --allow-exec. Cut off by a crash, it runs again only if `repeatable`. */
-  exec(command: Command, options?: CallOptions & { worktree?: Worktree; timeoutMs?: number; repeatable?: boolean }): Promise<Ran>
-  /** `key` names the unit of work. `setup` runs in the tree first. */
-  worktree(options?: { key?: string; setup?: Command }): Worktree
-  /** Lands the tree as one commit, if `check` passes. */
-  merge(tree: Worktree, options?: CallOptions & { check?: Command; message?: string; timeoutMs?: number }): Promise<Merged>
+  /** Whether the run has --stub. */
+  readonly stub: boolean
+  /** Whether the run has --unattended. */
+  readonly unattended: boolean
+  /** The last checkpoint of the runs that this one resumes, or null. */
+  readonly lastCheckpoint: any
+  /**
+   * It needs --allow-exec. Cut off by a crash, it runs again only if `repeatable`.
+   * `junit` is the path or glob of the report that it writes, and needs a worktree. With `reuse: false`, a resume runs it again.
+   */
+  exec(
+    command: Command,
+    options?: CallOptions & { worktree?: Worktree; timeoutMs?: number; repeatable?: boolean; junit?: string; reuse?: boolean },
+  ): Promise<Ran>
+  /**
+   * `key` names the unit of work. `setup` runs in the tree first. Another `attempt`, which is any JSON, gives a fresh tree.
+   * A `scratch` tree is fresh in every run, and is never kept or merged.
+   */
+  worktree(options?: { key?: string; setup?: Command; attempt?: unknown; scratch?: boolean }): Worktree
+  /** What a merge of the tree would take, whatever an agent has committed or staged. */
+  diff(tree: Worktree, options?: CallOptions): Promise<Diff>
+  /** Lands the tree as one commit, if `check` passes. With `junit`, it passes if no test is worse off than on the branch. */
+  merge(tree: Worktree, options?: CallOptions & { check?: Command; junit?: string; message?: string; timeoutMs?: number }): Promise<Merged>
+  /** The units that are on the branch, each with its last commit. */
+  merged(options: { details: true }): Promise<{ key: string; commit: string; files: ChangedFile[] }[]>
   /** The keys that are on the branch. */
-  merged(): Promise<string[]>
+  merged(options?: { details?: false }): Promise<string[]>
+  /** Rewrites the branch without these units, and gives the keys that it had. It throws drop_conflict or branch_checked_out. */
+  drop(keys: readonly string[]): Promise<string[]>
+  /** Records where a unit stands. A run that returns with a failed or blocked unit is degraded. */
+  unit(key: string, options: { state: UnitState; note?: string; commit?: string | null }): void
+  /** A test for paths. The globs are git's, with braces. */
+  glob(globs: string | readonly string[]): (path: string) => boolean
+  /** With `reuse: false`, a resume asks again. */
   ask<T = any>(
     question: string,
-    options?: CallOptions & { detail?: unknown; schema?: JsonSchema; timeoutMs?: number; default?: T },
+    options?: CallOptions & { detail?: unknown; schema?: JsonSchema; timeoutMs?: number; default?: T; reuse?: boolean },
   ): Promise<T>
-  usage(): { costUsd: number; elapsedMs: number }
+  /** Throws an error that is shown with no file or line, for bad args. */
+  refuse(message: string): never
+  usage(): { costUsd: number; elapsedMs: number; maxCostUsd: number | null }
   /** A partial result, which is delivered even if the run fails. */
   checkpoint(value: unknown): void
 }

@@ -197,6 +197,8 @@ class Interpreter:
     def _on_branch(self, effect: BranchEffect, waiter: Waiter) -> None:
         def done(found: JsonObject) -> None:
             error = RunError(found.get("code", "no_repository"), found["fault"]) if "fault" in found else None
+            keys = (each if isinstance(each, str) else each["key"] for each in found.get("value", ()))
+            self.scheduler.units.note_on_branch(keys)
             self._answer(waiter, rejection(error, recorded=False) if error else found)
 
         effect_id = self._outbox.start_effect(effect, done)

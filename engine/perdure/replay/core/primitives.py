@@ -82,7 +82,9 @@ def _exec_task(request: JsonObject, plan: Plan) -> ExecTask:
     details = details_of(request)
     argv = argv_of(details.get("command"), "perdure.exec()", plan)
     if (junit := _report_path(details)) and not request.get("tree"):
-        raise CallFailed("invalid_option", "The option junit needs a worktree, because any older report is deleted.")
+        raise CallFailed(
+            "invalid_option", "The option junit needs a worktree, because the report is deleted once read."
+        )
     return ExecTask(argv, _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, bool(details.get("repeatable")), junit)
 
 

@@ -39,6 +39,11 @@ class Reuse:
         outcome = self._earlier[identity][1].outcome if identity in self._earlier else None
         return outcome is not None and outcome.status == "succeeded" and outcome.value != value
 
+    def has_landed(self, key: str) -> bool:
+        """Whether the next call with this key is a merge that landed in an earlier run."""
+        found = self._earlier.get(f"{key}#{self._occurrences[key] + 1}")
+        return found is not None and found[1].was_merged
+
     def decide(
         self, identity: str, number: int, reads: str | None, *, is_live: bool = False
     ) -> Reused | WhyLive | None:

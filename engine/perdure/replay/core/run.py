@@ -228,8 +228,10 @@ class Run:
             self._outbox.emit(TreesKept(done.kept, done.bundle))
             for warning in done.warnings:
                 self._outbox.warn_once(warning)
-            for message in done.displaced:
-                self._outbox.emit(ScriptFailed("merge()", RunError("merge_displaced", message)))
+            for message in done.lost:
+                self._outbox.emit(ScriptFailed("merge()", RunError("merge_lost", message)))
+            if done.units is not None:
+                self._calls.units.compare_with_branch(done.units)
 
         options = self.plan.options
         has_trees = options.repo is not None or (self._calls.trees.was_used and not options.stub)

@@ -1,28 +1,28 @@
 """Tracks each call that runs on a worker: numbered, reused or queued, started, held, and settled or cancelled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, digest, from_plain
-from perdure.model.calls import AgentTask, Call, CallFailed, CallId, CallKind, Controls, ExecTask, Outcome, Usage
+from perdure.model.calls import AgentTask, Call, CallFailed, CallId, CallKind, Controls, ExecTask, Outcome
 from perdure.model.commands import CancelCall, RevokeCalls
 from perdure.model.events import CallEnded, CallQueued, CallRequeued, CallRestarted, CallStarted, ScriptFailed, WhyLive
 from perdure.model.plan import Plan, PlanFlag
 from perdure.model.summary import RunError
 from perdure.replay.core.agent_tasks import check_checkout
 from perdure.replay.core.frames import Waiter, rejection
+from perdure.replay.core.ledger import Ledger, OpenCall
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.primitives import task_for
-from perdure.replay.core.problems import problem_of
 from perdure.replay.core.ready_queue import ReadyQueue
 from perdure.replay.core.reuse import Reuse, Reused
 from perdure.replay.core.slot_queue import SlotQueue
 from perdure.replay.core.threads import Threads
-from perdure.replay.core.trees import TreeRegistry, TreeState
+from perdure.replay.core.trees import TreeRegistry
 from perdure.replay.core.units import Units
 
 Answer = Callable[[Waiter, JsonObject], None]
@@ -31,39 +31,19 @@ LABEL_WIDTH = 60
 _GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
 
 
-@dataclass(slots=True)
-class _Open:
-    kind: str
-    call: Call
-    waiter: Waiter
-    tree: TreeState | None
-    thread: str | None = None
-    was_started: bool = False
-    is_restarting: bool = False
-
-    @property
-    def files(self) -> str | None:
-        """The worktree or workspace that the call shares with other calls, or None if it is isolated."""
-        if self.call.tree:
-            return self.call.tree.name
-        return None if isinstance(self.call.task, AgentTask) and self.call.task.isolated else "workspace"
-
-
 class Scheduler:
     def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, ready: ReadyQueue, answer: Answer) -> None:
         self.controls = Controls(max_cost=plan.options.max_cost)
         self.trees, self.units, self._threads = TreeRegistry(plan, reuse), Units(outbox), Threads()
         self._has_units = PlanFlag.UNITS in plan.flags
         self._plan, self._reuse, self._outbox, self._ready, self._answer = plan, reuse, outbox, ready, answer
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, OpenCall] = {}
         self._slots = SlotQueue(plan.options, self._open.__contains__)
         self._running: dict[int, Call] = {}
-        self._to_revoke: list[tuple[_Open, Callable[[Outcome], None]]] = []
+        self._to_revoke: list[tuple[OpenCall, Callable[[Outcome], None]]] = []
         """The calls to revoke, each with the function to call once it has stopped."""
         self._agents_made = self._agents_open = 0
-        self._settled = Usage()
-        self._elapsed_ms = 0
-        self._reused_tokens = 0
+        self._ledger = Ledger(plan, reuse, outbox, self._threads, self.units)
         self._hit_agent_limit = False
 
     @property
@@ -77,11 +57,11 @@ class Scheduler:
     def counters(self) -> JsonObject:
         """Returns the counters that the script sees in `budget` and `perdure.usage()`."""
         return {
-            "spent": self._settled.output_tokens,
-            "lost": self._settled.lost_output_tokens,
-            "totalTokens": self._settled.total_tokens,
-            "costUsd": self._settled.cost_usd,
-            "elapsedMs": self._elapsed_ms,
+            "spent": self._ledger.settled.output_tokens,
+            "lost": self._ledger.settled.lost_output_tokens,
+            "totalTokens": self._ledger.settled.total_tokens,
+            "costUsd": self._ledger.settled.cost_usd,
+            "elapsedMs": self._ledger.elapsed_ms,
             "maxCostUsd": self.controls.max_cost,
             "agentCalls": self._agents_made,
             "activeAgents": self._slots.running["agent"],
@@ -107,6 +87,8 @@ class Scheduler:
                 check_checkout(self._plan, self._outbox.warn_once)
                 tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
                 key, subject = digest((key, spec.name)), subject or f"{kind} {spec.key or spec.name}"
+                if kind == "merge":
+                    self.trees.check_not_dropped(spec, key)
         except CallFailed as error:
             label = request.get("label") or one_line(request.get("prompt") or kind, LABEL_WIDTH)
             self._outbox.emit(CallQueued(kind, call=number, label=label, phase=request.get("phase")))
@@ -115,7 +97,7 @@ class Scheduler:
 
         label = request.get("label") or one_line(subject, LABEL_WIDTH)
         call = Call(CallId(self._plan.key, number), label, request.get("phase"), task, self._reuse.identify(key), spec)
-        self._open[number] = entry = _Open(kind, call, replace(waiter, refusals=0), tree, thread)
+        self._open[number] = entry = OpenCall(kind, call, replace(waiter, refusals=0), tree, thread)
         if thread is not None:
             self._threads.open(thread)
         self._agents_open += kind == "agent"
@@ -158,7 +140,7 @@ class Scheduler:
         if self.controls.paused:
             return
         budget = self._plan.options.budget
-        token_limit = None if budget is None else budget - self._reused_tokens
+        token_limit = None if budget is None else budget - self._ledger.reused_tokens
         for number in self._slots.take():
             entry = self._open[number]
             self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=token_limit)
@@ -174,7 +156,7 @@ class Scheduler:
             self._outbox.emit(CallRequeued(outcome.hold.code if outcome.hold else None, call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
         else:
-            self._record_end(self._close(number), outcome)
+            self._ledger.add_live(self._close(number), outcome)
             self._deliver(entry, outcome)
 
     def skip(self, number: int) -> None:
@@ -192,7 +174,7 @@ class Scheduler:
             self._slots.remove(entry.kind, number)
         self._to_revoke.append((entry, partial(self._queue_restarted, entry)))
 
-    def _queue_restarted(self, entry: _Open, _: Outcome) -> None:
+    def _queue_restarted(self, entry: OpenCall, _: Outcome) -> None:
         if (number := entry.call.id.number) in self._open:
             entry.call, entry.is_restarting = replace(entry.call, restarts=entry.call.restarts + 1), False
             self._outbox.emit(CallRestarted(call=number))
@@ -203,7 +185,7 @@ class Scheduler:
             self._slots.running[self._open[number].kind] -= 1
         return was_running
 
-    def _close(self, number: int) -> _Open:
+    def _close(self, number: int) -> OpenCall:
         entry = self._open.pop(number)
         self._agents_open -= entry.kind == "agent"
         if entry.tree:
@@ -222,59 +204,23 @@ class Scheduler:
         else:
             self._end_cancelled(entry, Outcome("cancelled"), skip=skip)
 
-    def _revoked(self, revoked: list[tuple[_Open, Callable[[Outcome], None]]], result: Json) -> None:
+    def _revoked(self, revoked: list[tuple[OpenCall, Callable[[Outcome], None]]], result: Json) -> None:
         for (_, then), outcome in zip(revoked, from_plain(result, list[Outcome]), strict=True):
             then(outcome)
 
-    def _end_cancelled(self, entry: _Open, outcome: Outcome, *, skip: bool) -> None:
+    def _end_cancelled(self, entry: OpenCall, outcome: Outcome, *, skip: bool) -> None:
         # A call that won the race and succeeded is recorded as such, so that a resume reuses it.
         status = "skipped" if skip else "succeeded" if outcome.status == "succeeded" else "cancelled"
-        self._record_end(entry, msgspec.structs.replace(outcome, status=status, failure=None))
+        self._ledger.add_live(entry, msgspec.structs.replace(outcome, status=status, failure=None))
         if skip:
             self._ready.add_immediate(partial(self._answer, entry.waiter, {"value": None}))
 
     def _settle_reused(self, number: int, reused: Reused) -> None:
         if number in self._open:
-            outcome, entry = reused.outcome, self._close(number)
-            branches, problem = outcome.branches or None, self._problem(entry, outcome)
-            self._outbox.emit(
-                CallEnded("succeeded", call=number, source=reused.source, branches=branches, problem=problem)
-            )
-            self._note_result(entry, outcome, reused.source or entry.call.id)
-            self._settled += outcome.usage
-            self._reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
-            self._deliver(entry, outcome)
+            self._ledger.add_reused(entry := self._close(number), reused)
+            self._deliver(entry, reused.outcome)
 
-    def _record_end(self, entry: _Open, outcome: Outcome) -> None:
-        number = entry.call.id.number
-        self._settled += outcome.usage
-        self._elapsed_ms = round(1000 * (self._outbox.now - self._outbox.began))
-        # A diff that differs shows that the files are not those that the next recorded calls saw.
-        differs = entry.kind == "diff" and self._reuse.has_changed(entry.call.identity, outcome.value)
-        if (outcome.wrote or differs) and entry.files:
-            self._reuse.note_write(entry.files, number)
-        for warning in outcome.warnings:
-            self._outbox.warn_once(warning)
-        assert outcome.status != "held", "a held call is queued again"
-        usage = outcome.usage if outcome.usage.requests else None
-        branches, problem = outcome.branches or None, self._problem(entry, outcome)
-        self._outbox.emit(CallEnded(outcome.status, outcome.failure, usage, branches, call=number, problem=problem))
-        self._note_result(entry, outcome, entry.call.id)
-
-    def _problem(self, entry: _Open, outcome: Outcome) -> str | None:
-        return problem_of(entry.call.task.kind, outcome) if self._has_units else None
-
-    def _note_result(self, entry: _Open, outcome: Outcome, source: CallId) -> None:
-        """Tells the call's thread and unit that it has ended. `source` is where its transcript is stored."""
-        call, task = entry.call, entry.call.task
-        if entry.thread is not None and outcome.status == "succeeded":
-            self._threads.extend(entry.thread, call.identity, source)
-        if call.tree and call.tree.key is not None:
-            edits = isinstance(task, AgentTask) and not self._plan.agent_types[task.agent_type].read_only
-            is_attempt = edits and entry.was_started and call.continues is None
-            self.units.note_call(call.tree.key, task, outcome, is_attempt=is_attempt, is_live=source == call.id)
-
-    def _deliver(self, entry: _Open, outcome: Outcome) -> None:
+    def _deliver(self, entry: OpenCall, outcome: Outcome) -> None:
         failure = outcome.failure
         if failure is None or (failure.code in _GIVE_NULL and not self._is_bb(entry.waiter)):
             self._answer(entry.waiter, {"value": outcome.value})

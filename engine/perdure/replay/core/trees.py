@@ -41,6 +41,15 @@ class TreeRegistry:
         if self._plan.options.resume is not None:
             self._dropped.update(keys)
 
+    def check_not_dropped(self, spec: TreeSpec, merge_key: str) -> None:
+        """Raises CallFailed if the merge is an earlier run's, and `perdure.drop()` has just taken it off the branch."""
+        if spec.key in self._dropped and self._reuse.has_landed(merge_key):
+            raise CallFailed(
+                "merge_failed",
+                f"An earlier run merged this worktree, and perdure.drop() has now dropped {spec.key}. "
+                "Resume again to redo it, and drop a unit before its new worktree is used.",
+            )
+
     def enter(self, tree_id: str, call_key: str, *, to_merge: bool) -> tuple[TreeState, TreeSpec]:
         """Returns the state and spec of a call's worktree. Raises CallFailed if it is unknown, busy or invalid."""
         if (tree := self._trees.get(tree_id)) is None:

@@ -1,5 +1,6 @@
 """Tracks where each unit stands, and what the calls in its worktrees have cost."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from perdure.common.values import JsonObject
@@ -22,6 +23,7 @@ class Units:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._tallies: dict[str, _Tally] = {}
+        self._seen_on_branch: set[str] = set()
 
     def report(self, request: JsonObject) -> None:
         """Takes a request from `perdure.unit()`, which the prelude has checked."""
@@ -35,12 +37,23 @@ class Units:
         tally = self._tallies.setdefault(key, _Tally())
         if task.kind == "merge" and outcome.value and outcome.value["merged"]:
             tally.commit = outcome.value.get("commit")
+            self._seen_on_branch.add(key)
         elif task.kind == "agent" and is_live:
             tally.attempts += is_attempt
             tally.cost_usd = round(tally.cost_usd + outcome.usage.cost_usd, 9)
         else:
             return
         self._emit(key, tally, tally.state)
+
+    def note_on_branch(self, keys: Iterable[str]) -> None:
+        self._seen_on_branch.update(keys)
+
+    def compare_with_branch(self, keys: Iterable[str]) -> None:
+        """Fails the units that have left the branch since the script saw them there. Call it as the run ends."""
+        gone = self._seen_on_branch.difference(keys)
+        for key, tally in self._tallies.items():
+            if key in gone and tally.state == "merged":
+                self.report({"key": key, "state": "failed", "note": "It was merged, and has since left the branch."})
 
     def _emit(self, key: str, tally: _Tally, before: UnitState | None) -> None:
         if tally.state:
