@@ -30,6 +30,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
     "Following runs": (
         status.status,
         status.result,
+        status.units,
         status.list_runs,
         inspect.watch,
         inspect.show_call,

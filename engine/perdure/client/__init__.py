@@ -10,6 +10,7 @@ from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.model.summary import Summary
+from perdure.model.units import Unit
 from perdure.views.detail import CallDetail
 from perdure.views.roster import CallInfo, Roster
 
@@ -30,6 +31,7 @@ __all__ = [
     "Schedule",
     "ScheduleHandle",
     "Summary",
+    "Unit",
     "Unreachable",
     "Update",
 ]

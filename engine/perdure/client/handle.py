@@ -1,6 +1,6 @@
 """`RunHandle`, through which a program reads and controls one run."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +21,9 @@ from perdure.common.errors import PerdureError, Refused
 from perdure.common.values import Json, JsonObject
 from perdure.model.options import MAX_COST, Options
 from perdure.model.summary import Summary
+from perdure.model.units import UNIT_STATES, Unit
 from perdure.planning.requests import read_request
-from perdure.store import inbox, ledger, runs
+from perdure.store import inbox, ledger, runs, units
 from perdure.store.runs import RunRow
 from perdure.views.detail import CallDetail
 from perdure.views.next_steps import needs_of
@@ -83,6 +84,14 @@ class RunHandle:
         await catch_up(self._backend.store, (await self._stored_row()).key, roster := earlier or Roster())
         return roster
 
+    async def units(self, *, state: str | Collection[str] = ()) -> list[Unit]:
+        """Returns the units in the order in which the script first reported them. `state` is one state or several."""
+        wanted = [state] if isinstance(state, str) else state or UNIT_STATES
+        if unknown := [each for each in wanted if each not in UNIT_STATES]:
+            raise Refused(f"{unknown[0]!r} is not a state of a unit. Give one of: {', '.join(UNIT_STATES)}.")
+        found = await self._backend.store.read(units.of_run, (await self._stored_row()).key)
+        return [unit for unit in found if unit.state in wanted]
+
     async def show(self, call: int) -> CallDetail:
         """Returns the details of one call, given its number."""
         return await self._backend.store.read(call_detail, await self._stored_row(), call)
@@ -94,7 +103,7 @@ class RunHandle:
         summary, found, store = await self.status(), await self._stored_row(), self._backend.store
         row = await store.read(runs.by_key, found.key) or found  # it may have ended since it was found
         plan = await store.read(runs.plan_of, row.key)
-        return render(plan, summary, await self.roster(), row.started_at, row.ended_at)
+        return render(plan, summary, await self.roster(), await self.units(), row.started_at, row.ended_at)
 
     async def save(self, *, user: bool = False, force: bool = False) -> Path:
         """Saves the run's recorded script in the project's `.claude/workflows`, or the user's, and returns its path."""

@@ -11,10 +11,11 @@ from perdure.client import Client, RunHandle, Summary
 from perdure.client.reading.details import MAX_PAGE
 from perdure.client.skill import guide
 from perdure.common.errors import Refused
-from perdure.common.text import one_line, within_bytes
-from perdure.common.values import JsonObject, encode, readable_json
+from perdure.common.text import one_line, within_bytes, without_middle
+from perdure.common.values import JsonObject, encode, readable_json, to_plain
 from perdure.model.grants import GRANTS
 from perdure.model.options import Options
+from perdure.model.units import UNFINISHED_STATES
 from perdure.planning.grant_limits import grants_beyond, is_within
 from perdure.planning.requests import plain_request, read_request
 from perdure.script.find import bundled_folder, project_folders
@@ -24,7 +25,7 @@ from perdure.views.abridge import abridged
 MAX_REPLY_BYTES = 24_000
 
 _WAIT_SECONDS = 25
-_LOG_LINES, _LISTED = 8, 25
+_LOG_LINES, _LISTED, _LONGEST_FIELD = 8, 25, 1000
 _SOURCES = {"script": "script", "source": "script", "scriptPath": "file", "name": "name"}
 
 
@@ -110,6 +111,20 @@ class Handlers:
             "length": len(text),
         }
 
+    async def units(self, given: JsonObject) -> JsonObject:
+        units = await (await self._handle(given["runId"])).units(state=given.get("state", ()))
+        start, room, page = int(given.get("offset", 0)), MAX_REPLY_BYTES - 200, []
+        for unit in units[start:]:
+            plain = {
+                name: without_middle(value, _LONGEST_FIELD) if isinstance(value, str) else value
+                for name, value in to_plain(unit).items()
+            }
+            if (room := room - len(readable_json(plain).encode()) - 2) < 0:
+                break
+            page.append(plain)
+        following = start + len(page) if start + len(page) < len(units) else None
+        return {"units": page, "next_offset": following, "total": len(units)}
+
     async def answer(self, given: JsonObject) -> JsonObject:
         handle = await self._handle(given["runId"])
         await self._check_grants(handle, "Only the user can answer it: perdure answer")
@@ -194,5 +209,9 @@ def _shown(summary: Summary, **more: object) -> JsonObject:
     }
     if summary.has_returned and not plain["result_omitted"]:
         kept["result"] = plain["result"]
-    hint = {"hint": "Read the result with the tool result."} if plain["result_omitted"] else {}
-    return kept | {"cost_usd": summary.usage.cost_usd} | more | hint
+    hints = ["Read the result with the tool result."] if plain["result_omitted"] else []
+    if left := " and ".join(state for state in UNFINISHED_STATES if state in summary.units):
+        hints.append(f"List the {left} units with the tool units.")
+        hints += ["The tool resume tries them again."] if summary.has_ended else []
+    first = {name: kept[name] for name in ("run_id", "status", "units") if name in kept}
+    return first | kept | {"cost_usd": summary.usage.cost_usd} | more | ({"hint": " ".join(hints)} if hints else {})

@@ -41,8 +41,8 @@ tools:
       description: { type: string, description: Ignored. Use meta.description }
   follow:
     description: >-
-      Waits until a run ends, pauses or asks, or waitSeconds have passed. Gives its status, calls, cost, questions and
-      result, and the latest of its log.
+      Waits until a run ends, pauses or asks, or waitSeconds have passed. Gives its status, units, calls, cost, questions
+      and result, and the latest of its log.
     readOnly: true
     required: [runId]
     properties:
@@ -56,6 +56,14 @@ tools:
     properties:
       <<: *run
       offset: { type: integer, minimum: 0, description: The next_offset of the piece before }
+  units:
+    description: A run's units, each with its key, state, note, attempts, cost_usd and commit, a page at a time.
+    readOnly: true
+    required: [runId]
+    properties:
+      <<: *run
+      state: { type: string, description: "Only the units in this state, such as failed or blocked" }
+      offset: { type: integer, minimum: 0, description: The next_offset of the page before }
   resume:
     description: >-
       Goes on with a paused run. From an ended run, starts a new one that reuses its finished calls, with its script

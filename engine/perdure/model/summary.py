@@ -39,6 +39,15 @@ class ListedFailure:
 
 
 @dataclass(frozen=True)
+class ListedProblem:
+    """A call that succeeded, but whose result is bad news."""
+
+    call: int
+    label: str
+    problem: str
+
+
+@dataclass(frozen=True)
 class ListedBranch:
     name: str
     commit: str
@@ -118,6 +127,8 @@ class Summary:
     bundle: str | None = None
     """A git bundle of the work that was done in a checkout of `--repo`."""
     failures: tuple[ListedFailure, ...] = ()
+    problems: tuple[ListedProblem, ...] = ()
+    """The latest few, oldest first."""
     totals: dict[str, int] = field(default_factory=dict)
     """The full length of each list above. The lists themselves are cut at MAX_LISTED."""
     calls: CallCounts = field(default_factory=CallCounts)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from perdure.common.values import JsonObject, encode, to_plain
 from perdure.model.summary import Summary
 
-_LISTS = ("phases", "models", "questions", "branches", "trees", "failures")
+_LISTS = ("phases", "models", "questions", "branches", "trees", "failures", "problems")
 _WORDY = (*_LISTS, "name", "reason", "error", "question")
 
 

@@ -41,6 +41,12 @@ class Turn:
     """What happened before the turn, such as retries, reminders, a compaction or a restart."""
 
 
+@dataclass(frozen=True)
+class EarlierCall:
+    run_id: str
+    call: int
+
+
 @dataclass
 class CallDetail:
     """One call in full: its prompt, its turns and its result."""
@@ -54,6 +60,8 @@ class CallDetail:
     result: Json = None
     reused_from: str | None = None
     """The id of the earlier run whose result was reused, if it is known."""
+    follows: EarlierCall | None = None
+    """For an agent in a thread, the call whose conversation it continues."""
 
     def read(self, entries: Sequence[Entry | JsonObject]) -> None:
         """Fills in the prompt and the turns from the call's transcript."""

@@ -4,7 +4,8 @@ from perdure.common.text import within_bytes
 from perdure.model.calls import Call
 from perdure.model.summary import CallCounts, Summary
 from perdure.script.parsed import Meta
-from perdure.views.wording import NO_PHASE, cost_of
+from perdure.views.next_steps import unit_steps
+from perdure.views.wording import NO_PHASE, cost_of, problems_of, units_of
 
 # With the widths below, these keep the details within the UI's 20 KB.
 _MOST_PHASES, _MOST_LISTED = 30, 5
@@ -30,15 +31,18 @@ def arguments(args_json: str | None) -> str:
 
 def details(summary: Summary) -> str:
     calls, why = summary.calls, summary.reason
+    facts = units_of(summary.units), f"{_progress(calls)} calls", f"{calls.failed:,} failed", cost_of(summary.usage)
     parts = [
-        f"**{summary.status}**: {_progress(calls)} calls, {calls.failed:,} failed, {cost_of(summary.usage)}",
+        f"**{summary.status}**: {', '.join(filter(None, facts))}",
         code(why, 600) if why else "",
+        *(code(step, 400) for step in unit_steps(summary)),
         *(f"Question {each['id']}: {code(each['question'], 400)}" for each in summary.questions[:_MOST_LISTED]),
         _phases(summary),
         *(
             f"Failed: {code(f'#{each.call} {each.label}' if each.call else each.label, 100)} {code(each.message, 300)}"
             for each in summary.failures[:_MOST_LISTED]
         ),
+        code(problems_of(summary), 600) if summary.problems else "",
     ]
     return "\n\n".join(filter(None, parts))
 

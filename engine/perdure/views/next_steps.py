@@ -4,6 +4,7 @@ import shlex
 
 from perdure.common.values import JsonObject, readable_json
 from perdure.model.summary import Summary
+from perdure.model.units import UNFINISHED_STATES
 
 _MAX_SHOWN = 10
 _REMEDIES = {
@@ -39,7 +40,17 @@ def needs_of(summary: Summary) -> str:
     for question in summary.questions[:_MAX_SHOWN]:
         which = f" --question {question['id']}" if len(summary.questions) > 1 else ""
         lines += [question_in_words(question), f"To answer: perdure answer {shlex.quote(summary.run_id)} VALUE{which}"]
-    return "\n".join(filter(None, [*lines, _next_step(summary)]))
+    return "\n".join(filter(None, [*lines, *(unit_steps(summary) or [_next_step(summary)])]))
+
+
+def unit_steps(summary: Summary) -> list[str]:
+    """If the run has failed or blocked units, returns the commands that list them, and then the run's next step."""
+    steps = [
+        f"To list the {state} units: perdure units {shlex.quote(summary.run_id)} --state {state}"
+        for state in UNFINISHED_STATES
+        if state in summary.units
+    ]
+    return [*steps, *filter(None, [_next_step(summary)])] if steps else []
 
 
 def _next_step(summary: Summary) -> str:

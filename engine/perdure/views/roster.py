@@ -33,6 +33,15 @@ class CallInfo:
     changed_at: float = 0.0
     usage: Usage = _NOTHING_SPENT
     failure: Failure | None = None
+    problem: str | None = None
+    """For a call that succeeded, why its result is bad news, such as "exit 1" or "conflict"."""
+    unit: str | None = None
+    """The key of the call's worktree."""
+
+    @property
+    def standing(self) -> str:
+        """The status to show to a person, which tells problems and reused calls from plain successes."""
+        return "problem" if self.problem else "reused" if self.reused else self.status
 
     @property
     def is_open(self) -> bool:
@@ -71,7 +80,7 @@ class Roster:
         match event:
             case CallQueued():
                 call = CallInfo(event.call, event.kind, event.label, event.phase, event.model, at)
-                call.changed_at, call.reused = at, event.reused
+                call.changed_at, call.reused, call.unit = at, event.reused, event.unit
                 call.why_live = event.why_live.message if event.why_live else None
                 self.calls[call.call] = call
             case CallStarted():
@@ -81,7 +90,7 @@ class Roster:
                 call.restarts += isinstance(event, CallRestarted)
             case CallEnded():
                 (call := self.calls[event.call]).move(event.status, at)
-                call.usage, call.failure = event.usage or call.usage, event.failure
+                call.usage, call.failure, call.problem = event.usage or call.usage, event.failure, event.problem
             case Logged():
                 self.logs.append(to_plain(event))
 

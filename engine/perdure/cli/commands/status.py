@@ -1,4 +1,4 @@
-"""The commands that report on runs: status, result and list."""
+"""The commands that report on runs: status, result, units and list."""
 
 import time
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from perdure.cli.exit_codes import EXIT_CODES
 from perdure.cli.render.terminal import show_json, show_table, tell
 from perdure.common.quantities import seconds_in
 from perdure.common.text import one_line
+from perdure.model.units import UNIT_STATES
 
 
 @command("status")
@@ -36,6 +37,46 @@ async def result(run: str, wait: bool, as_json: bool) -> int:
     if (summary := await handle.status()).has_ended or not wait:
         return report(summary, as_json=as_json)
     return await follow(handle, as_json=as_json)
+
+
+@command("units")
+@run_argument
+@click.option(
+    "--state",
+    metavar="STATE",
+    multiple=True,
+    shell_complete=lambda _context, _parameter, typed: [each for each in UNIT_STATES if each.startswith(typed)],
+    help=f"List only units in this state: {', '.join(UNIT_STATES)}. This flag can be repeated.",
+)
+async def units(run: str, state: tuple[str, ...], as_json: bool) -> None:
+    """List a run's units, with their state, attempts and cost.
+
+    The table shortens long notes. With --json they are whole.
+    """
+    from perdure.views.wording import dollars
+
+    handle = (await connect()).run(run)
+    listed = await handle.units(state=state)
+    if as_json:
+        return show_json({"run_id": handle.id, "units": listed})
+    if not listed:
+        return tell(
+            f"{handle.id} has no {' or '.join(state)} units."
+            if state
+            else f"{handle.id} has no units. A script reports them with perdure.unit()."
+        )
+    rows = [
+        [
+            one_line(each.key, 200),
+            each.state,
+            str(each.attempts),
+            dollars(each.cost_usd),
+            one_line(each.commit or "", 100)[:12],
+            one_line(each.note or "", 200),
+        ]
+        for each in listed
+    ]
+    return show_table([["Unit", "State", "Attempts", "Cost", "Commit", "Note"], *rows])
 
 
 @command("list")

@@ -1,4 +1,4 @@
-"""The live table of a run's phases in a terminal. All text is passed to Rich as Text, never as markup."""
+"""The live table of a run's units and phases in a terminal. All text is passed to Rich as Text, never as markup."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +14,8 @@ from rich.text import Text
 
 from perdure.client import Update
 from perdure.common.text import one_line, printable
-from perdure.views.wording import NO_PHASE, cost_of, progress_of, troubles_of
+from perdure.model.summary import CallCounts
+from perdure.views.wording import NO_PHASE, cost_of, problems_of, progress_of, states_of, troubles_of, unit_progress
 
 _MAX_PHASES, _MAX_CALLS = 12, 6
 
@@ -34,21 +35,23 @@ def live_table(narrate: Callable[[Update], list[str]]) -> Iterator[Callable[[Upd
 
 def _view(update: Update, seconds: float) -> Group:
     summary, table = update.summary, Table.grid(padding=(0, 2))
-    for phase in summary.phases[-_MAX_PHASES:]:
-        calls = phase.calls
+
+    def add_row(title: str, counts: CallCounts, words: str) -> None:
         table.add_row(
-            Text(
-                one_line(phase.title or NO_PHASE, 30),
-                style="bold" if calls.running else "" if calls.total else "dim",
-            ),
-            ProgressBar(total=max(calls.total, 1), completed=calls.ended, width=20, complete_style="cyan"),
-            Text(progress_of(calls)),
-            Text(troubles_of(calls), style="red" if calls.failed else "dim"),
+            Text(one_line(title, 30), style="bold" if counts.running else "" if counts.total else "dim"),
+            ProgressBar(total=max(counts.total, 1), completed=counts.ended, width=20, complete_style="cyan"),
+            Text(progress_of(counts)),
+            Text(words, style="red" if counts.failed else "dim"),
         )
+
+    if summary.units:
+        add_row("Units", unit_progress(summary.units), states_of(summary.units))
+    for phase in summary.phases[-_MAX_PHASES:]:
+        add_row(phase.title or NO_PHASE, phase.calls, troubles_of(phase.calls))
     running = [
         Text(f"  #{number} {one_line(label, 100)}", style="dim", no_wrap=True, overflow="ellipsis")
         for number, label in islice(update.running.items(), _MAX_CALLS)
     ]
-    waiting = [Text(one_line(summary.reason, 200), style="yellow")] if summary.reason else []
+    notices = [Text(one_line(each, 300), style="yellow") for each in (problems_of(summary), summary.reason) if each]
     footer = Text(f"{timedelta(seconds=int(seconds))}  {cost_of(summary.usage)}", style="dim")
-    return Group(table, *running, *waiting, footer)
+    return Group(table, *running, *notices, footer)

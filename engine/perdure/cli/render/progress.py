@@ -22,7 +22,9 @@ from perdure.model.events import (
     RunStarted,
     RunUnpaused,
     ScriptFailed,
+    UnitChanged,
 )
+from perdure.model.units import UNFINISHED_STATES
 
 _WIDTH = 300
 
@@ -59,12 +61,17 @@ class Narrator:
                 return f"{_call(event)}: runs live. {event.why_live.message}"
             case CallEnded() if event.failure:
                 return f"{_call(event)}: failed. {one_line(event.failure.message, _WIDTH)}"
+            case CallEnded() if event.problem and self._routine:
+                return f"{_call(event)}: {one_line(event.problem, _WIDTH)}{' (reused)' if event.source else ''}"
             case CallEnded() if self._routine:
                 return f"{_call(event)}: {'reused' if event.source else event.status}"
             case CallStarted() if self._routine:
                 return f"{_call(event)}: started"
             case CallRestarted():
                 return f"{_call(event)}: restarted"
+            case UnitChanged(key, state, before, note) if state != (before or "todo"):
+                if self._routine or state in UNFINISHED_STATES:
+                    return f"unit {one_line(key, 200)}: {state}" + (f". {one_line(note, _WIDTH)}" if note else "")
             case RunPaused(reason) if self._routine:
                 return f"paused: {reason}"
             case RunUnpaused() if self._routine:

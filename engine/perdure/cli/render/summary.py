@@ -11,7 +11,7 @@ from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
 from perdure.model.summary import Summary
 from perdure.views.next_steps import needs_of
-from perdure.views.wording import NO_PHASE, cost_of, troubles_of
+from perdure.views.wording import NO_PHASE, cost_of, problems_of, troubles_of, units_of
 
 _MAX_SHOWN = 10
 
@@ -37,7 +37,8 @@ def described(summary: Summary) -> str:
         if summary.stub
         else f"{summary.usage.output_tokens:,} output tokens, {cost_of(summary.usage)}"
     )
-    lines = [f"{summary.run_id} {summary.status}: {counted(summary.calls.total, 'call')}, {spent}"]
+    facts = filter(None, [units_of(summary.units), counted(summary.calls.total, "call"), spent])
+    lines = [f"{summary.run_id} {summary.status}: {', '.join(facts)}"]
     titles = [one_line(phase.title or NO_PHASE, 40) for phase in summary.phases]
     for title, phase in zip(titles, summary.phases, strict=True):
         models = ", ".join(f"{count:,} {one_line(model, 60)}" for model, count in phase.calls_by_model.items())
@@ -64,7 +65,7 @@ def described(summary: Summary) -> str:
         f"Failed: {f'#{each.call} ' if each.call else ''}{one_line(each.label, 60)} ({each.code}): {each.message}"
         for each in summary.failures
     ]
-    lines += _cut(failures, summary, "failures")
+    lines += [*_cut(failures, summary, "failures"), problems_of(summary)]
     if summary.result_omitted:
         lines.append("The result is too large for Temporal. Read it with the workers' PERDURE_STORE.")
     lines += _cut(

@@ -1,12 +1,13 @@
 """Formats one call's transcript for `show` and `watch`."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator
 from typing import Literal
 
 from perdure.client import CallDetail
 from perdure.common.text import counted, one_line, without_middle
-from perdure.common.values import Json, readable_json
+from perdure.common.values import Json, JsonObject, readable_json
 from perdure.views.wording import cost_of, duration
 
 Role = Literal["heading", "text", "tool", "output", "note", "error"]
@@ -16,7 +17,9 @@ _LONGEST_TEXT, _LONGEST_OUTPUT = 20_000, 1200
 def heading_of(detail: CallDetail) -> str:
     call = detail.info
     facts = [
-        f"reused from {detail.reused_from or 'an earlier run'}" if call.reused else call.status,
+        one_line(call.problem, 60) if call.problem else not call.reused and call.status,
+        call.reused and f"reused from {detail.reused_from or 'an earlier run'}",
+        call.unit and f"unit {one_line(call.unit, 60)}",
         call.phase and f"phase {one_line(call.phase, 60)}",
         one_line(call.model or call.kind, 60),
         f"queued {duration(call.queue_seconds)}",
@@ -34,8 +37,10 @@ def passages_of(detail: CallDetail, *, whole: bool = False) -> Iterator[tuple[Ro
     call = detail.info
     if call.why_live:
         yield "note", f"It runs live. {call.why_live}"
+    if earlier := detail.follows:
+        yield "note", f"It continues the conversation of: perdure show {shlex.quote(earlier.run_id)} {earlier.call}"
     if detail.prompt is not None:
-        yield "heading", {"exec": "\nCommand", "ask": "\nQuestion"}.get(call.kind, "\nPrompt")
+        yield "heading", {"agent": "\nPrompt", "ask": "\nQuestion"}.get(call.kind, "\nCommand")
         yield "text", body(detail.prompt)
     elif call.status == "queued":
         yield "note", "\nIt has not begun."
@@ -55,5 +60,22 @@ def passages_of(detail: CallDetail, *, whole: bool = False) -> Iterator[tuple[Ro
         yield "heading", f"\nFailure · {call.failure.code}"
         yield "error", body(call.failure.message)
     elif call.status == "succeeded":
-        yield "heading", "\nResult"
-        yield "text", body(detail.result)
+        yield ("error", f"\nResult · {call.problem}") if call.problem else ("heading", "\nResult")
+        is_record = call.kind != "agent" and detail.result and isinstance(detail.result, dict)
+        yield "text", body("\n".join(_fields(detail.result)) if is_record else detail.result)
+
+
+def _fields(record: JsonObject) -> Iterator[str]:
+    """Yields a record's fields, with text such as a command's output or a patch on lines of its own."""
+    for name, value in record.items():
+        match value:
+            case str() if "\n" in value:
+                block = value.rstrip("\n")
+            case dict() if value:
+                block = "\n".join(_fields(value))
+            case [_, *_]:
+                block = "\n".join(map(readable_json, value))
+            case _:
+                yield f"{name}: {readable_json(value)}"
+                continue
+        yield f"{name}:\n{textwrap.indent(block, '  ')}"

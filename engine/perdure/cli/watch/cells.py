@@ -8,12 +8,14 @@ from rich.text import Text
 from perdure.client import Summary
 from perdure.common.text import one_line
 from perdure.model.summary import CallCounts
-from perdure.views.wording import cost_of, progress_of, troubles_of
+from perdure.views.next_steps import unit_steps
+from perdure.views.wording import cost_of, progress_of, troubles_of, units_of
 
 _COLOURS = {
-    "green": ("completed", "succeeded"),
-    "cyan": ("running",),
-    "yellow": ("paused", "waiting", "degraded", "skipped"),
+    "green": ("completed", "succeeded", "merged", "delivered", "landed"),
+    "cyan": ("running", "working"),
+    "yellow": ("paused", "waiting", "degraded", "skipped", "blocked"),
+    "dark_orange": ("problem",),
     "red": ("failed",),
     "magenta": ("reused",),
 }
@@ -28,8 +30,10 @@ class Column:
     is_figure: bool = False
 
 
-def status_cell(status: str) -> Text:
-    return Text.assemble((status, next((colour for colour, statuses in _COLOURS.items() if status in statuses), "dim")))
+def status_cell(status: str, words: str | None = None) -> Text:
+    """Returns the status in its colour, or `words` in that colour."""
+    colour = next((colour for colour, statuses in _COLOURS.items() if status in statuses), "dim")
+    return Text.assemble((one_line(words or status, 300), colour))
 
 
 def bar(calls: CallCounts) -> Text:
@@ -57,7 +61,9 @@ def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: in
 def status_lines(summary: Summary) -> Text:
     """Returns the lines that show a run's progress and what it needs."""
     spent = "stub answers" if summary.stub else cost_of(summary.usage)
-    facts = filter(None, [f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent])
+    facts = filter(
+        None, [units_of(summary.units), f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent]
+    )
     lines = [
         Text.assemble(
             (one_line(summary.run_id, 80), "bold"), "  ", status_cell(summary.status), "  ", " · ".join(facts)
@@ -65,6 +71,8 @@ def status_lines(summary: Summary) -> Text:
     ]
     if why := summary.error or summary.reason:
         lines.append(Text(one_line(str(why), 300), "red" if summary.error else "yellow"))
+    if summary.has_ended:
+        lines += [Text(one_line(step, 300), "dim") for step in unit_steps(summary)]
     if summary.questions:
         more = f" (and {summary.totals['questions'] - 1:,} more)" if summary.questions[1:] else ""
         lines.append(Text(f"Press a to answer: {one_line(summary.questions[0]['question'], 200)}{more}", "bold yellow"))

@@ -1,9 +1,9 @@
-"""The four pages of the live view: all runs, a run's phases, a phase's calls, and one call."""
+"""The pages of the live view: all runs, a run's phases, its units, the calls of a phase or unit, and one call."""
 
 import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from rich.console import Console
@@ -11,10 +11,21 @@ from rich.text import Text
 
 from perdure.cli.render.transcript import heading_of, passages_of
 from perdure.cli.watch.cells import Column, bar, in_columns, status_cell, status_lines
-from perdure.client import CallDetail, CallInfo, Client, Roster, RunHandle, RunListing, Summary
+from perdure.client import CallDetail, CallInfo, Client, Roster, RunHandle, RunListing, Summary, Unit
 from perdure.common.text import one_line, printable
 from perdure.model.summary import PhaseSummary
-from perdure.views.wording import NO_PHASE, cost_of, duration, progress_of, troubles_of
+from perdure.model.units import UNFINISHED_STATES, UNIT_STATES
+from perdure.views.wording import (
+    NO_PHASE,
+    cost_of,
+    dollars,
+    duration,
+    problems_of,
+    progress_of,
+    states_of,
+    troubles_of,
+    unit_progress,
+)
 
 _MOST_RUNS, _MOST_FAILURES, _MOST_LOGS = 100, 5, 5
 _STYLES = {"heading": "bold", "text": "", "tool": "cyan", "output": "dim", "note": "yellow", "error": "red"}
@@ -110,7 +121,7 @@ class RunsPage(Page):
 
 
 class PhasesPage(Page):
-    columns = (Column("Phase", 22), Column("", 20), Column("Calls", 15, True), Column("Cost", 14, True), Column("", 0))
+    columns = (Column("Phase", 22), Column("", 20), Column("Ended", 15, True), Column("Cost", 14, True), Column("", 0))
     run: Watched
 
     async def load(self) -> None:
@@ -120,11 +131,16 @@ class PhasesPage(Page):
         return status_lines(self.run.summary)
 
     def count(self, width: int) -> int:
-        return 1 + len(self.run.summary.phases)
+        return bool(self.run.summary.units) + 1 + len(self.run.summary.phases)
 
     def row(self, index: int, width: int) -> Text:
         summary = self.run.summary
-        part = summary.phases[index - 1] if index else PhaseSummary("All calls", summary.calls, {}, summary.usage)
+        if summary.units and index == 0:
+            counts = unit_progress(summary.units)
+            return in_columns(
+                self.columns, ("Units", bar(counts), progress_of(counts), "", states_of(summary.units)), width
+            )
+        part = self._phase_at(index) or PhaseSummary("All calls", summary.calls, {}, summary.usage)
         cells = (
             part.title or NO_PHASE,
             bar(part.calls),
@@ -140,29 +156,89 @@ class PhasesPage(Page):
             Text(one_line(f"Failed: {f'#{each.call} ' if each.call else ''}{each.label}: {each.message}", 300), "red")
             for each in summary.failures[:_MOST_FAILURES]
         ]
+        lines += [status_cell("problem", problems_of(summary))] if summary.problems else []
         lines += [Text(one_line(event["message"], 300), "dim") for event in self.run.roster.logs[-_MOST_LOGS:]]
         return Text("\n").join([*lines, Text(one_line(summary.ui_url or "", 300), "dim")])
 
     def opened(self) -> Page:
-        return CallsPage(self.run, self.run.summary.phases[self.cursor - 1] if self.cursor else None)
+        if self.run.summary.units and self.cursor == 0:
+            return UnitsPage(self.run)
+        if phase := self._phase_at(self.cursor):
+            return CallsPage(self.run, phase.title or NO_PHASE, lambda call: (call.phase or None) == phase.title)
+        return CallsPage(self.run, "All calls", lambda _: True)
+
+    def _phase_at(self, index: int) -> PhaseSummary | None:
+        first = 2 if self.run.summary.units else 1
+        return self.run.summary.phases[index - first] if index >= first else None
+
+
+class UnitsPage(Page):
+    columns = (
+        Column("Unit", 0),
+        Column("State", 9),
+        Column("Attempts", 8, True),
+        Column("Cost", 9, True),
+        Column("Commit", 7),
+    )
+    filters = tuple(dict.fromkeys([*UNFINISHED_STATES, *UNIT_STATES]))
+    run: Watched
+
+    def __init__(self, run: Watched) -> None:
+        super().__init__(run)
+        self._units: list[Unit] = []
+        self._made_for: tuple[int, str | None] | None = None
+
+    async def load(self) -> None:
+        await self.run.load()
+        if (state := (self.run.roster.seq, self.filter)) == self._made_for:
+            return
+        fresh = await self.run.handle.units(state=self.filter or ())
+        chosen = self._chosen() if self._made_for and self._made_for[1] == self.filter else None
+        self._made_for, self._units = state, fresh
+        if chosen:
+            self.cursor = next((at for at, unit in enumerate(fresh) if unit.key == chosen.key), self.cursor)
+
+    def heading(self) -> Text:
+        return _list_heading(self.run, "Units", len(self._units), self.filter)
+
+    def count(self, width: int) -> int:
+        return len(self._units)
+
+    def row(self, index: int, width: int) -> Text:
+        unit = self._units[index]
+        name = Text.assemble(one_line(unit.key, 200), (f"  {one_line(unit.note or '', 200)}", "dim"))
+        cost = dollars(unit.cost_usd) if unit.cost_usd else ""
+        cells = name, status_cell(unit.state), f"{unit.attempts or ''}", cost, (unit.commit or "")[:7]
+        return in_columns(self.columns, cells, width)
+
+    def footing(self) -> Text:
+        unit = self._chosen()
+        return status_cell(unit.state, unit.note) if unit and unit.note else Text()
+
+    def opened(self) -> Page | None:
+        unit = self._chosen()
+        return CallsPage(self.run, unit.key, lambda call: call.unit == unit.key) if unit else None
+
+    def _chosen(self) -> Unit | None:
+        return self._units[self.cursor] if self.cursor < len(self._units) else None
 
 
 class CallsPage(Page):
     columns = (
         Column("Call", 7, True),
-        Column("Status", 9),
+        Column("Status", 12),
         Column("Label", 0),
         Column("Model", 18),
         Column("Queue", 7, True),
         Column("Work", 7, True),
         Column("Cost", 14, True),
     )
-    filters = ("running", "failed", "queued", "succeeded", "reused", "skipped", "cancelled")
+    filters = ("running", "failed", "problem", "queued", "succeeded", "reused", "skipped", "cancelled")
     run: Watched
 
-    def __init__(self, run: Watched, phase: PhaseSummary | None) -> None:
+    def __init__(self, run: Watched, title: str, belongs: Callable[[CallInfo], bool]) -> None:
         super().__init__(run)
-        self._phase = phase
+        self._title, self._belongs = title, belongs
         self._calls: list[CallInfo] = []
         self._made_for: tuple[int, str | None, bool] | None = None
 
@@ -171,19 +247,14 @@ class CallsPage(Page):
         if (state := (self.run.roster.seq, self.filter, self.run.summary.has_ended)) == self._made_for:
             return
         chosen = self.chosen_call() if self._made_for and self._made_for[1] == self.filter else None
-        self._made_for, self._calls = state, list(self.run.roster.calls.values())
-        if phase := self._phase:
-            self._calls = [call for call in self._calls if (call.phase or None) == phase.title]
+        self._made_for, self._calls = state, list(filter(self._belongs, self.run.roster.calls.values()))
         if self.filter:
-            self._calls = [call for call in self._calls if _shown_status(call) == self.filter]
+            self._calls = [call for call in self._calls if self.filter in (call.standing, call.reused and "reused")]
         if chosen:  # keeps the same call selected as rows above it come and go
             self.cursor = bisect_left(self._calls, chosen.call, key=lambda call: call.call)
 
     def heading(self) -> Text:
-        title = one_line(self._phase.title or NO_PHASE, 60) if self._phase else "All calls"
-        return Text.assemble(
-            status_lines(self.run.summary), "\n", (title, "bold"), f"  {len(self._calls):,} {self.filter or 'in all'}"
-        )
+        return _list_heading(self.run, self._title, len(self._calls), self.filter)
 
     def count(self, width: int) -> int:
         return len(self._calls)
@@ -196,7 +267,7 @@ class CallsPage(Page):
             label.append(f"  {one_line(call.failure.message, 200)}", "red")
         times = ("", "") if call.reused else (duration(queued), duration(worked) if call.started_at else "")
         cost = cost_of(call.usage) if call.usage.requests else ""
-        cells = f"#{call.call}", status_cell(_shown_status(call)), label, call.model or call.kind, *times, cost
+        cells = f"#{call.call}", status_cell(call.standing, call.problem), label, call.model or call.kind, *times, cost
         return in_columns(self.columns, cells, width)
 
     def footing(self) -> Text:
@@ -253,5 +324,7 @@ class CallPage(Page):
         return self._wrapped[key]
 
 
-def _shown_status(call: CallInfo) -> str:
-    return "reused" if call.reused else call.status
+def _list_heading(run: Watched, title: str, count: int, chosen_filter: str | None) -> Text:
+    return Text.assemble(
+        status_lines(run.summary), "\n", (one_line(title, 60), "bold"), f"  {count:,} {chosen_filter or 'in all'}"
+    )

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from perdure.common.errors import Refused
 from perdure.common.values import JsonObject
 from perdure.model.calls import CallId
+from perdure.model.entries import Opening
 from perdure.model.events import CallEnded, CallQueued, QuestionAsked
 from perdure.store import calls, events, history, runs
 from perdure.store.connection import Connection
 from perdure.store.database import Store
 from perdure.store.runs import RunRow
-from perdure.views.detail import CallDetail
+from perdure.views.detail import CallDetail, EarlierCall
 from perdure.views.roster import Roster
 
 MAX_PAGE = 10_000
@@ -75,7 +76,10 @@ def call_detail(connection: Connection, run: RunRow, number: int) -> CallDetail:
                 detail.prompt = "\n\n".join(filter(None, [question["question"], question["detail"]]))
             case CallEnded(answer={"value": value}):
                 detail.result = value
-    detail.read(calls.transcript_of(connection, source))
+    detail.read(entries := calls.transcript_of(connection, source))
+    follows = next((entry.follows for entry in entries if isinstance(entry, Opening)), None)
+    if follows and (row := runs.by_key(connection, follows.run_key)):
+        detail.follows = EarlierCall(row.run_id, follows.number)
     if info.status == "succeeded" and (outcome := calls.outcome_of(connection, source)):
         detail.result = outcome.value
     return detail

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -16,11 +16,12 @@ from perdure.common.values import Json, readable_json
 from perdure.model.calls import Usage
 from perdure.model.plan import Plan
 from perdure.model.summary import Summary
+from perdure.model.units import UNFINISHED_STATES, UNIT_STATES, Unit
 from perdure.views import wording
 from perdure.views.next_steps import needs_of
 from perdure.views.roster import CallInfo, Roster
 
-_MOST_CAUSES, _MOST_LOGS, _MOST_EXPENSIVE = 100, 200, 10
+_MOST_CAUSES, _MOST_LOGS, _MOST_EXPENSIVE, _MOST_UNITS = 100, 200, 10, 2000
 
 
 @dataclass
@@ -31,12 +32,15 @@ class _Spending:
     usage: Usage = field(default_factory=Usage)
 
 
-def render(plan: Plan, summary: Summary, roster: Roster, started_at: float, ended_at: float | None) -> str:
+def render(
+    plan: Plan, summary: Summary, roster: Roster, units: Sequence[Unit], started_at: float, ended_at: float | None
+) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
         "cost": wording.cost_of,
+        "dollars": wording.dollars,
         "duration": wording.duration,
         "figure": "{:,}".format,
         "line": one_line,
@@ -55,7 +59,16 @@ def render(plan: Plan, summary: Summary, roster: Roster, started_at: float, ende
         needs=needs_of(summary),
         timeline=timeline(calls, started_at, end),
         spending=_spending(calls, end),
-        causes=_causes(calls),
+        unit_progress=wording.unit_progress(summary.units),
+        units={
+            state: members
+            for state in (*UNFINISHED_STATES, *UNIT_STATES)
+            if (members := [unit for unit in units if unit.state == state])
+        },
+        unfinished_states=UNFINISHED_STATES,
+        most_units=_MOST_UNITS,
+        causes=_grouped(calls, lambda call: call.failure),
+        problems=_grouped(calls, lambda call: call.problem),
         most_causes=_MOST_CAUSES,
         dearest=heapq.nlargest(_MOST_EXPENSIVE, paid, key=lambda call: call.usage.cost_usd)
         if len(calls) > _MOST_EXPENSIVE
@@ -81,10 +94,10 @@ def _spending(calls: Iterable[CallInfo], now: float) -> dict[tuple[str, str], _S
     return {(phase, model): group for phase, models in by_phase.items() for model, group in models.items()}
 
 
-def _causes(calls: Iterable[CallInfo]) -> list[list[CallInfo]]:
-    """Returns the failed calls grouped by cause, the most common first."""
+def _grouped(calls: Iterable[CallInfo], cause_of: Callable[[CallInfo], Hashable]) -> list[list[CallInfo]]:
+    """Returns the calls that have a cause, grouped by it, with the most common first."""
     groups = defaultdict(list)
     for call in calls:
-        if call.failure:
-            groups[call.failure].append(call)
+        if cause := cause_of(call):
+            groups[cause].append(call)
     return sorted(groups.values(), key=len, reverse=True)

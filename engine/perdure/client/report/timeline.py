@@ -48,14 +48,13 @@ def timeline(calls: Sequence[CallInfo], start: float, end: float) -> Timeline:
     def bar(call: CallInfo, begin: float, finish: float | None, status: str) -> Bar:
         queued, worked = map(duration, call.seconds_at(end))
         left = min(max(100 * (begin - start) / length, 0), 100 - _THINNEST)
-        title = f"#{call.call} {call.label[:100]}: {call.status}; queued {queued}, worked {worked}"
+        title = f"#{call.call} {call.label[:100]}: {call.problem or call.status}; queued {queued}, worked {worked}"
         return Bar(left, min(100 * ((finish or end) - start) / length, 100), status, title)
 
     def work(call: CallInfo) -> list[Bar]:
         if call.started_at is None and call.kind != "ask" and not (call.reused or call.failure):
             return []
-        status = "reused" if call.reused else call.status
-        return [bar(call, call.started_at or call.queued_at, call.ended_at, status)]
+        return [bar(call, call.started_at or call.queued_at, call.ended_at, call.standing)]
 
     phases = defaultdict(list)
     for call in calls:
@@ -97,7 +96,7 @@ def _in_lanes(bars: list[Bar], *, merge: bool) -> list[Bar]:
 
 
 def _visible(bars: list[Bar]) -> list[Bar]:
-    """Widens the bars that are too thin to see, and sorts failures last so that they are drawn on top."""
+    """Widens the bars that are too thin to see, and sorts problems and failures last so that they are drawn on top."""
     for bar in bars:
         bar.right = max(bar.right, bar.left + _THINNEST)
-    return sorted(bars, key=lambda bar: bar.status == "failed")
+    return sorted(bars, key=lambda bar: (bar.status == "failed", bar.status == "problem"))

@@ -39,6 +39,7 @@ from perdure.model.summary import (
     KeptTree,
     ListedBranch,
     ListedFailure,
+    ListedProblem,
     ModelSummary,
     PhaseSummary,
     Summary,
@@ -46,6 +47,7 @@ from perdure.model.summary import (
 from perdure.model.units import UNIT_STATES
 
 _MAX_LISTED_MESSAGE = 1000
+_LATEST_PROBLEMS = 3
 
 
 @dataclass(eq=False)
@@ -79,6 +81,8 @@ class SummaryFold:
     trees: list[KeptTree] = field(default_factory=list)
     failures: list[ListedFailure] = field(default_factory=list)
     failure_count: int = 0
+    problems: list[ListedProblem] = field(default_factory=list)
+    problem_count: int = 0
     live_reasons: dict[str, int] = field(default_factory=dict)
     units: dict[str, int] = field(default_factory=dict)
 
@@ -164,7 +168,9 @@ class SummaryFold:
             questions=tuple(islice(self.questions.values(), MAX_LISTED)),
             trees=tuple(self.trees[:MAX_LISTED]),
             failures=tuple(self.failures),
-            totals={name: len(getattr(self, name)) for name in lists} | {"failures": self.failure_count},
+            problems=tuple(self.problems),
+            totals={name: len(getattr(self, name)) for name in lists}
+            | {"failures": self.failure_count, "problems": self.problem_count},
             calls=CallCounts(**self.whole.counts),
             live_reasons=dict(self.live_reasons),
             units={state: self.units[state] for state in UNIT_STATES if self.units.get(state)},
@@ -204,6 +210,9 @@ class SummaryFold:
             self.branches[branch.name] = ListedBranch(branch.name, branch.commit, event.call, event.label)
         if event.failure:
             self._fail(ListedFailure(event.call, event.label, event.failure.code, event.failure.message))
+        if event.problem:
+            self.problem_count += 1
+            self.problems = [*self.problems, ListedProblem(event.call, event.label, event.problem)][-_LATEST_PROBLEMS:]
 
     def _fail(self, failure: ListedFailure) -> None:
         self.failure_count += 1
