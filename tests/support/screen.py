@@ -2,6 +2,10 @@
 
 import asyncio
 import time
+from contextlib import closing
+
+from perdure.cli.watch.app import Watch
+from perdure.client import Client
 
 
 class Screen:
@@ -21,3 +25,13 @@ class Screen:
     async def press(self, *keys, then=()):
         await self._pilot.press(*keys)
         await self.shows(*then)
+
+
+def watching(run_id, steps):
+    async def drive():
+        with closing(await Client.connect()) as client:
+            run = client.run(run_id) if run_id else None
+            async with Watch(client, run).run_test(size=(120, 40), notifications=True) as pilot:
+                await steps(Screen(pilot), run)
+
+    asyncio.run(drive())

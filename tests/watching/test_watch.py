@@ -1,30 +1,16 @@
 """`watch`, driven by its keys."""
 
-import asyncio
 import json
 import os
 import pty
-from contextlib import closing
 
 import pytest
 
-from perdure.cli.watch.app import Watch
-from perdure.client import Client
 from support.lab import cached_only, script, until
 from support.model import fail, say, turns, use
-from support.screen import Screen
+from support.screen import watching
 
 HOSTILE = "[bold]x[/] [@click=app.quit]y \x1b]0;title\x07"
-
-
-def watching(run_id, steps):
-    async def drive():
-        with closing(await Client.connect()) as client:
-            run = client.run(run_id) if run_id else None
-            async with Watch(client, run).run_test(size=(120, 40), notifications=True) as pilot:
-                await steps(Screen(pilot), run)
-
-    asyncio.run(drive())
 
 
 @cached_only
@@ -57,7 +43,7 @@ def test_the_keys_filter_skip_and_restart_calls(lab):
         await screen.press("enter", then=["3 in all"])
         await screen.press("f", "f", then=["All calls  1 failed", "scripted failure"])
         assert "stuck" not in screen.text
-        await screen.press(*"fffffff", then=["All calls  2 running"])
+        await screen.press(*"ffffffff", then=["All calls  2 running"])
         await screen.press("k", then=["Skip #2 stuck?"])
         await screen.press("n", "k", then=["Skip #2 stuck?"])
         assert (await run.status()).calls.skipped == 0
