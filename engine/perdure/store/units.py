@@ -1,7 +1,7 @@
 """Reads where a run's units stand."""
 
 from perdure.common.values import decode
-from perdure.model.events import Event, UnitChanged
+from perdure.model.events import UnitChanged
 from perdure.model.units import Unit
 from perdure.store import runs
 from perdure.store.connection import Connection
@@ -24,6 +24,6 @@ def _last_changes(connection: Connection, run_key: str) -> dict[str, tuple[UnitC
     query = "SELECT body FROM events WHERE run_key = ? AND call IS NULL AND body LIKE ? ORDER BY seq"
     found: dict[str, tuple[UnitChanged, bool]] = {}
     for (body,) in connection.rows(query, run_key, '{"type":"unit"%'):
-        if isinstance(event := decode(body, Event), UnitChanged):
-            found[event.key] = event, event.state == "working" or (event.key in found and found[event.key][1])
+        event = decode(body, UnitChanged)  # much quicker than decoding it as any event
+        found[event.key] = event, event.state == "working" or (event.key in found and found[event.key][1])
     return found
