@@ -117,8 +117,6 @@ class Summary:
     """Whether the result has a finding at the `--fail-on` pointer."""
     error: RunError | None = None
     checkpoint: Json = None
-    units: dict[str, int] = field(default_factory=dict)
-    """How many units are in each state. States that no unit is in are left out."""
     phases: tuple[PhaseSummary, ...] = ()
     models: tuple[ModelSummary, ...] = ()
     questions: tuple[JsonObject, ...] = ()
@@ -127,8 +125,6 @@ class Summary:
     bundle: str | None = None
     """A git bundle of the work that was done in a checkout of `--repo`."""
     failures: tuple[ListedFailure, ...] = ()
-    problems: tuple[ListedProblem, ...] = ()
-    """The latest few, oldest first."""
     totals: dict[str, int] = field(default_factory=dict)
     """The full length of each list above. The lists themselves are cut at MAX_LISTED."""
     calls: CallCounts = field(default_factory=CallCounts)
@@ -141,6 +137,10 @@ class Summary:
     schedule: str | None = None
     script_path: str | None = None
     ui_url: str | None = None
+    units: dict[str, int] = field(default_factory=dict)
+    """How many units are in each state. States that no unit is in are left out."""
+    problems: tuple[ListedProblem, ...] = ()
+    """The latest few calls that had a problem, oldest first. `totals` counts them all."""
 
     @property
     def has_ended(self) -> bool:
