@@ -24,7 +24,7 @@ export const meta = {
         description: 'Lint and test commands. Left out, an agent finds them.',
       },
       setup: { type: 'string', minLength: 1, description: 'A shell command that prepares a fresh tree' },
-      pullRequest: { type: 'boolean', description: 'Push to origin and open one. It needs --network --env GH_TOKEN.' },
+      pullRequest: { type: 'boolean', description: 'Push to origin and open one. It needs --trusted-network --trusted-env GH_TOKEN.' },
       base: { type: 'string', minLength: 1, description: "The pull request's base. By default, the repository's main branch." },
     },
     examples: ['The retry settings, for operators', { topic: 'The plugin API', checks: 'mkdocs build --strict' }],
@@ -73,11 +73,14 @@ const tail = ran => `${ran.timedOut ? 'It timed out.\n' : ''}${ran.stdout}\n${ra
 // Values go in as arguments, so the shell never reads them as code.
 const run = (label, tree, command, ...values) =>
   perdure.exec(['bash', '-c', command, 'bash', ...values], { label, worktree: tree, repeatable: true })
+// With --network --env GH_TOKEN in place of the trusted grants, it runs in the workspace.
+const onGitHub = (label, command, ...values) =>
+  perdure.exec(['bash', '-c', command, 'bash', ...values], { label, trusted: perdure.trusted, repeatable: true })
 
 // Before any change, so that no agent picks the checks for its own work.
 async function prepare() {
-  const signedIn = input.pullRequest && (await run('reach GitHub', undefined, 'git remote get-url origin && gh auth status'))
-  if (signedIn?.exitCode) throw new Error(`No pull request could be opened. Start anew with --network --env GH_TOKEN.\n${tail(signedIn)}`)
+  const signedIn = input.pullRequest && (await onGitHub('reach GitHub', 'git remote get-url origin && gh auth status'))
+  if (signedIn?.exitCode) throw new Error(`No pull request could be opened. Start anew with --trusted-network --trusted-env GH_TOKEN.\n${tail(signedIn)}`)
   const start = (await run('note the start', worktree, 'git rev-parse HEAD')).stdout.trim()
   if (input.checks) return { start, checks: [input.checks].flat() }
   const prompt = 'Which commands lint, type-check and test this project? Take them from its CI and build files. Run none, and invent none.'
@@ -146,8 +149,9 @@ async function checkAndReview(start, brief, commands) {
   }
 }
 
-// One command looks and then creates, so it is safe to repeat after a crash.
+// One command looks and then creates, so it is safe to repeat after a crash. A trusted command has no hook to push LFS files.
 const PUSH_AND_OPEN = `set -e
+[ ! -L .git/lfs/objects ] || git lfs push origin "$1" >&2
 git -c credential.helper= -c 'credential.helper=!gh auth git-credential' -c url.https://github.com/.insteadOf=git@github.com: \\
   push --quiet origin "$1:refs/heads/$2" >&2
 open=$(gh pr list --head "$2" --state open --json url --jq '.[].url')
@@ -165,7 +169,7 @@ async function deliver(start, { title, summary }, checks) {
     const body = deleted.length ? [`Deleted files (${deleted.length}):`, '', ...deleted.map(path => `    ${JSON.stringify(path)}`), ''] : []
     body.push(summary, '', ...checks.map(check => `- Passed: ${check.command}`), ...gaps.map(what => `- Not done: ${what}`))
     const values = [merge.commit ?? branch, branch, title, body.join('\n').slice(0, 30000), input.base ?? '']
-    const opened = await run('open the pull request', undefined, PUSH_AND_OPEN, ...values)
+    const opened = await onGitHub('open the pull request', PUSH_AND_OPEN, ...values)
     if (opened.exitCode) problems.push(`No pull request was opened. Push ${branch} and open it yourself.\n${tail(opened)}`)
     else pullRequest = opened.stdout.trim()
   }

@@ -41,12 +41,14 @@ export const meta = {
       hints: { type: 'object', additionalProperties: { type: 'string' }, description: 'Advice for some units, by key' },
       message: { type: 'string', minLength: 1, description: 'The text of each commit. By default, "Migrate {unit}".' },
       signoff: { type: 'boolean', description: 'Whether each commit gets a Signed-off-by line' },
+      upstream: { type: 'string', minLength: 1, description: 'A branch to follow, such as origin/main' },
+      every: { type: 'number', minimum: 0, description: 'Seconds between two syncs with upstream. By default, 3600.' },
     },
     examples: [{ goal: 'Add type annotations', files: 'src/**/*.py', check: 'mypy "$@"', fullCheck: 'pytest -q' }],
   },
 }
 
-const { goal, check, fullCheck, junit, setup, hints = {}, pilot = 3, approve = true, fixRounds = 3, maxFailures = 10 } = args
+const { goal, check, fullCheck, junit, setup, hints = {}, pilot = 3, approve = true, fixRounds = 3, maxFailures = 10, every = 3600 } = args
 const [exclude, protect, forbid, models, redo] = ['exclude', 'protect', 'forbid', 'models', 'redo'].map(name => [args[name] ?? []].flat())
 const MAX_CONFLICTS = 20
 const CYCLE = ' + ' // joins the keys of units that need each other
@@ -54,9 +56,11 @@ const CYCLE = ' + ' // joins the keys of units that need each other
 // ---- What the run knows
 
 // The branch says which units are done. This holds the rest of what a resume needs, and is kept in the checkpoint.
-const memory = { guidance: [], pilot: [], redo: { round: 0, left: [] }, ...perdure.lastCheckpoint?.memory }
+const memory = { guidance: [], pilot: [], redo: { round: 0, left: [] }, changed: [], returns: {}, ...perdure.lastCheckpoint?.memory }
 const units = new Map() // by key: { key, files, needs, state, note, detail }
-const report = { merged: new Set(), flaky: [], examples: '', signature: '' }
+const report = { merged: new Set(), dropped: [], flaky: [], examples: '', signature: '' }
+const upstream = { commit: null, syncedAt: 0, isDeclined: false, moved: new Map(), landed: new Set(), stale: new Map() }
+let scratch // a worktree at the branch's tip, as of the last survey
 const inState = (...states) => [...units.values()].filter(unit => states.includes(unit.state))
 
 function setState(unit, state, note, more) {
@@ -117,7 +121,7 @@ const isProtected = refusingErrors('protect', () => perdure.glob(protect))
 const forbidden = forbid.map(pattern => refusingErrors(`forbid has the bad pattern ${pattern}`, () => new RegExp(pattern)))
 
 // Returns the files that match, under the names that they had before any unit merged.
-async function matching(name, glob, scratch, merged) {
+async function matching(name, glob, merged) {
   const matches = refusingErrors(name, () => perdure.glob(glob))
   if (perdure.stub) return [glob]
   const loosely = plain(glob).replace(/([*?[{\\].*[*?\]}\\]|[*?\\])\/?/s, '*')
@@ -140,20 +144,25 @@ async function askForFiles() {
   return found?.files ?? perdure.refuse('No agent could find the files. Give them with --arg files=GLOB.')
 }
 
-async function findUnits(scratch, merged) {
-  for (const [name, globs] of Object.entries({ exclude, protect })) for (const glob of globs) await matching(name, glob, scratch, merged)
+async function findUnits(merged) {
+  for (const [name, globs] of Object.entries({ exclude, protect })) for (const glob of globs) await matching(name, glob, merged)
   const isWanted = file => !isExcluded(plain(file))
+  const ownMoves = new Set(merged.flatMap(unit => unit.files.flatMap(({ path, from, status }) => from ?? (status === 'deleted' ? path : []))))
+  // A file that upstream has renamed keeps its unit, and one that it has deleted is left out.
+  const now = file => (upstream.moved.has(plain(file)) && !ownMoves.has(plain(file)) ? (upstream.moved.get(plain(file)) ?? []) : file)
   if (Array.isArray(args.files)) {
     const found = args.files.map(unit => [unit].flat().filter(isWanted)).filter(files => files.length)
     if (new Set(found.map(files => files[0])).size < found.length) perdure.refuse('files: Two units begin with the same file.')
-    return found.map(files => ({ key: files[0], files }))
+    return found.map(files => ({ key: files[0], files: files.flatMap(now) })).filter(unit => unit.files.length)
   }
-  const files = args.files ? await matching('files', args.files, scratch, merged) : (report.found ??= await askForFiles())
-  const keyOf = file => (args.group === 'folder' ? file.replace(/[^/]*$/, '') || './' : file)
+  const files = args.files ? await matching('files', args.files, merged) : (report.found ??= await askForFiles()).flatMap(now)
+  const begun = new Set([...merged.map(unit => unit.key), ...upstream.stale.keys()].flatMap(key => key.split(CYCLE)))
+  const formerNames = new Map([...upstream.moved].filter(([from]) => begun.has(from) && !files.includes(from)).map(([from, path]) => [path, from]))
+  const keyOf = file => (args.group === 'folder' ? file.replace(/[^/]*$/, '') || './' : (formerNames.get(file) ?? file))
   return [...Map.groupBy(new Set(files.filter(isWanted)), keyOf)].map(([key, files]) => ({ key, files }))
 }
 
-async function readGraph(scratch, files) {
+async function readGraph(files) {
   const printed = await run('find the order', scratch, args.order)
   if (printed.exitCode) perdure.refuse(`order fails:\n${tail(printed)}`)
   if (perdure.stub) return new Map()
@@ -197,27 +206,37 @@ function inOrder(found, graph) {
   })
 }
 
-// Brings `units` into line with the branch, and returns a scratch worktree at its tip.
+// Brings `units` into line with the branch.
 async function survey() {
-  const scratch = perdure.worktree({ scratch: true, setup })
+  if (scratch) await perdure.discard(scratch)
+  scratch = perdure.worktree({ scratch: true, setup })
   const merged = await perdure.merged({ details: true })
   const commits = new Map(merged.flatMap(unit => [unit.key, ...unit.key.split(CYCLE)].map(key => [key, unit])))
-  const found = await findUnits(scratch, merged)
+  const found = await findUnits(merged)
   const [done, open] = [found.filter(unit => commits.has(unit.key)), found.filter(unit => !commits.has(unit.key))]
-  const ordered = args.order && open.length ? inOrder(open, await readGraph(scratch, open.flatMap(unit => unit.files))) : open
+  const ordered = args.order && open.length ? inOrder(open, await readGraph(open.flatMap(unit => unit.files))) : open
   const joined = [...Map.groupBy(done, unit => commits.get(unit.key)?.key)].map(([key, parts]) => ({ key, files: parts.flatMap(part => part.files) }))
 
   const isFirst = !units.size
   for (const each of [...joined, ...ordered]) units.set(each.key, Object.assign(units.get(each.key) ?? {}, { needs: [] }, each))
   if (isFirst) takeRequests()
+  const current = new Set([...joined, ...ordered].map(unit => unit.key))
+  for (const unit of [...units.values()].filter(unit => !current.has(unit.key) && !commits.has(unit.key))) {
+    setState(unit, 'unchanged', 'Its files have been deleted, renamed or regrouped.')
+    report.dropped.push(unit.key)
+    report.merged.delete(unit.key)
+    units.delete(unit.key)
+  }
+  await takeUpstreamChanges(joined.map(unit => units.get(unit.key)), commits)
   for (const unit of units.values()) {
     const [commit, isRedo] = [commits.get(unit.key), memory.redo.left.includes(unit.key)]
     if (commit && isRedo) unit.files = afterRenames(unit.files, commit.files)
     if (commit && !isRedo) noteMerged(unit, commit.commit, commit.files, unit.note)
     else if (!unit.state || unit.commit) reopen(unit)
   }
-  await Promise.all(inState('todo').map(unit => skipIfUnchanged(unit, scratch)))
-  return scratch
+  await Promise.all(inState('todo', 'unchanged').map(skipIfUnchanged))
+  const files = Object.fromEntries([...units.values()].filter(unit => `${unit.files}` !== unit.key).map(unit => [unit.key, unit.files]))
+  if (inState('todo').length) await perdure.about({ goal, check, fullCheck, junit, protect, forbid, files }) // for deliver
 }
 
 function takeRequests() {
@@ -236,19 +255,19 @@ function reopen(unit) {
 function noteMerged(unit, commit, changes, note) {
   const own = [...unit.files, ...afterRenames(unit.files, changes)]
   const outside = changes.filter(change => !holds(own, change.path))
-  setState(unit, changes.length || perdure.stub ? 'merged' : 'unchanged', note, { commit: commit ?? 'stub', outside })
+  setState(unit, upstream.landed.has(unit.key) ? 'landed' : changes.length || perdure.stub ? 'merged' : 'unchanged', note, { commit: commit ?? 'stub', outside })
 }
 
-async function skipIfUnchanged(unit, scratch) {
-  if (!args.skipIf || unit.needsChange || memory.redo.left.includes(unit.key)) return
+async function skipIfUnchanged(unit) {
+  if (!args.skipIf || unit.commit || unit.needsChange !== undefined || memory.redo.left.includes(unit.key)) return
   const ran = await run(`skip? ${unit.key}`, scratch, args.skipIf, unit.files)
   if ([126, 127].includes(ran.exitCode)) perdure.refuse(`skipIf cannot be run:\n${tail(ran)}`)
   unit.needsChange = ran.exitCode !== 0 || perdure.stub
-  if (!unit.needsChange) setState(unit, 'unchanged', 'It passes skipIf.')
+  setState(unit, unit.needsChange ? 'todo' : 'unchanged', unit.needsChange ? undefined : 'It passes skipIf.')
 }
 
 // A check that passes whatever the code is would let every mistake through.
-async function proveChecks(scratch) {
+async function proveChecks() {
   const checkAll = label => run(label, scratch, fullCheck, [], { junit }).catch(error => perdure.refuse(error.message))
   let baseline = await checkAll('baseline')
   if (baseline.exitCode && !junit && !(baseline = await checkAll('baseline again')).exitCode) report.flaky.push({ unit: null, check: 'fullCheck' })
@@ -273,6 +292,66 @@ async function proveChecks(scratch) {
   }
   if (!tried.length) perdure.refuse(`${inState('todo')[0].files[0]} is not a committed file.`)
   perdure.refuse(`${[...unproven][0]} passes with ${tried.join(' or ')} broken. Give one that covers the units' files.`)
+}
+
+// ---- Following upstream
+
+const isSyncDue = () => args.upstream && perdure.usage().elapsedMs - upstream.syncedAt >= every * 1000
+
+// Returns whether upstream has moved. A sync that fails leaves the run degraded, unless a later one succeeds.
+async function sync({ isNeeded }) {
+  while (args.upstream) {
+    const synced = await perdure.sync({ onto: args.upstream, check: fullCheck, setup, junit }).catch(error => error)
+    upstream.syncedAt = perdure.usage().elapsedMs
+    if (synced instanceof Error && (await shouldSyncAgain(synced, isNeeded))) continue
+    if (!synced?.upstream) break
+    const hasMoved = synced.upstream !== upstream.commit
+    upstream.commit = synced.upstream
+    upstream.moved = new Map(synced.moved.map(({ from, path }) => (from ? [from, path] : [path, null])))
+    upstream.landed = new Set(synced.landed)
+    upstream.stale = new Map(synced.stale.map(unit => [unit.key, unit]))
+    memory.changed = [...memory.changed, ...synced.files.map(({ path, status }) => ({ path, status }))]
+    save()
+    if (hasMoved) log(`Synced with ${args.upstream}: ${synced.landed.length} units have landed, and ${synced.stale.length} no longer fit`)
+    return hasMoved
+  }
+  return false
+}
+
+async function shouldSyncAgain({ code, message }, isNeeded) {
+  if (code === 'no_upstream' && !units.size) perdure.refuse(`upstream: ${message}`)
+  const needsPerson = ['sync_conflict', 'branch_checked_out'].includes(code)
+  if (upstream.isDeclined || !(needsPerson || isNeeded)) return false
+  const detail = `${message}\nAnswer yes to try again, or no to go on from where the branch is.`
+  const options = { detail, schema: { type: 'boolean' }, timeoutMs: needsPerson ? undefined : 600_000, default: !perdure.unattended, reuse: false }
+  upstream.isDeclined = !(await perdure.ask(`${perdure.branch} cannot follow ${args.upstream}. Try again?`, options))
+  return !upstream.isDeclined
+}
+
+// A unit that is done goes back to an agent if upstream has given it a new file, or has made it fail its check.
+async function takeUpstreamChanges(done, commits) {
+  const changed = new Map(memory.changed.map(({ path, status }) => [path, status]))
+  for (const unit of units.values()) if (unit.files.some(file => changed.has(plain(file)))) unit.needsChange = undefined
+  const recheck = async unit => {
+    const own = commits.get(unit.key).files
+    const files = afterRenames(unit.files, own)
+    const added = files.filter(file => files.length > 1 && changed.get(file) === 'added' && !own.some(change => change.path === file))
+    const isTouched = !upstream.landed.has(unit.key) && files.some(file => changed.has(plain(file)))
+    const ran = !added.length && isTouched && (await twice(unit, 'check', () => run(`check ${unit.key}`, scratch, check, files), ran => ran.exitCode))
+    if (!(added.length || ran?.exitCode) || earlierWork(unit)) return
+    const why = added.length ? `it has new files: ${added.join(', ')}` : `it fails its check:\n${tail(ran)}`
+    memory.returns[unit.key] = { count: (memory.returns[unit.key]?.count ?? 0) + 1, why: cut(why, 2000) }
+  }
+  await Promise.all(done.map(recheck))
+  const returned = done.filter(earlierWork).map(unit => unit.key) // a stale one is among them if its first change has landed
+  Object.assign(memory, { changed: [], redo: { ...memory.redo, left: [...new Set([...memory.redo.left, ...returned])] } })
+}
+
+function earlierWork({ key }) {
+  const [stale, returned] = [upstream.stale.get(key), memory.returns[key]?.why]
+  if (!stale) return returned && `This unit was migrated before. Since then ${args.upstream} has moved on, and ${returned}`
+  const fault = stale.why === 'check' ? `makes the full check fail:\n${stale.detail}` : `no longer applies. ${stale.detail}`
+  return `This unit was migrated before, but ${args.upstream} has moved on, and that change ${fault}\nDo it again on today's files. It was:\n${stale.patch}`
 }
 
 // ---- Migrating one unit
@@ -366,6 +445,8 @@ async function attemptMerge(unit, worktree, accounts) {
   if (merge.check?.flaky && !report.flaky.some(each => each.unit === unit.key)) report.flaky.push({ unit: unit.key, check: 'fullCheck' })
   report.merged.add(unit.key)
   memory.redo.left = memory.redo.left.filter(key => key !== unit.key)
+  for (const past of [upstream.landed, upstream.stale]) past.delete(unit.key)
+  delete memory.returns[unit.key]?.why
   noteMerged(unit, merge.commit, diff.files, accounts.at(-1) ?? 'The codemod changed it.')
   if (unit.outside.length) log(`${unit.key} also changes ${unit.outside.map(change => change.path).join(', ')}`)
 }
@@ -374,7 +455,7 @@ async function attemptMerge(unit, worktree, accounts) {
 const turns = new Map()
 const takeTurn = file => (turns.get(file) ?? turns.set(file, semaphore(1)).get(file))()
 
-function nextJob(fault, isFirst) {
+function nextJob(unit, fault, isFirst) {
   const again = fault?.conflicts
     ? `Other units have landed, and conflict with this one. Keep what both sides meant, and leave no conflict markers. A deleted or binary file has none: see each side with git show COMMIT:PATH.\n\n${fault.detail}`
     : fault && `The change in your working directory was not accepted. ${fault.why}\n\n${fault.detail}`
@@ -382,14 +463,14 @@ function nextJob(fault, isFirst) {
   const start =
     `Migrate this unit. It will be checked with this command, where "$@" is its files under their new names: ${check}\n` +
     `Before it merges, the whole project is checked with this one, which you need not run: ${fullCheck}`
-  return { verb: 'migrate', text: [start, again && `A codemod has been tried on it. ${again}`, report.examples].filter(Boolean).join('\n\n') }
+  return { verb: 'migrate', text: [start, earlierWork(unit), again && `A codemod has been tried on it. ${again}`, report.examples].filter(Boolean).join('\n\n') }
 }
 
 // Returns why the unit has not merged, if it has not.
 async function migrate(unit, turn) {
   const redoRound = memory.redo.left.includes(unit.key) ? memory.redo.round : 0
-  const attempt = memory.guidance.length || redoRound ? [memory.guidance.length, redoRound] : undefined
-  const worktree = perdure.worktree({ key: unit.key, setup, attempt })
+  const attempt = [memory.guidance.length, redoRound, memory.returns[unit.key]?.count, upstream.stale.get(unit.key)?.commit]
+  const worktree = perdure.worktree({ key: unit.key, setup, attempt: attempt.some(Boolean) ? attempt : undefined })
   const accounts = []
   /** @type {any} */
   let fault
@@ -401,7 +482,7 @@ async function migrate(unit, turn) {
   }
   while (await gate.isOpen) {
     if (fault?.conflicts) turn.end ??= await takeTurn(fault.conflicts[0])
-    const { verb, text } = nextJob(fault, !accounts.length)
+    const { verb, text } = nextJob(unit, fault, !accounts.length)
     const options = { label: `${verb} ${unit.key}`, worktree, thread: worktree.worktree, model: models[fixes] ?? models.at(-1) }
     const account = await agent([briefFor(unit), text, RULES].join('\n\n'), options)
     if (account === null) throw new Error('Its agent failed.')
@@ -426,7 +507,7 @@ function countFailure(unit) {
 }
 
 async function settle(unit) {
-  const unmet = unit.needs.map(key => units.get(key)).filter(needed => !['merged', 'unchanged'].includes(needed.state))
+  const unmet = unit.needs.map(key => units.get(key)).filter(needed => needed && !['merged', 'unchanged', 'landed'].includes(needed.state))
   const failed = unmet.find(needed => needed.state !== 'todo')
   if (failed) return setState(unit, 'blocked', 'A unit that it needs did not merge.', { detail: failed.key })
   if (unmet.length || !(await gate.isOpen)) return
@@ -442,14 +523,14 @@ async function settle(unit) {
   save()
 }
 
-async function migrateAll(batch) {
+async function migrateAll(batch, shouldWait = () => false) {
   const takeLane = semaphore(2 * budget().maxConcurrentAgents)
   const ends = new Map(batch.map(unit => [unit.key, Promise.withResolvers()]))
   await Promise.all(
     batch.map(async unit => {
       await Promise.all(unit.needs.map(key => ends.get(key)?.promise))
       const leave = await takeLane()
-      await settle(unit)
+      if (!shouldWait()) await settle(unit)
       leave()
       ends.get(unit.key).resolve()
     }),
@@ -459,7 +540,7 @@ async function migrateAll(batch) {
 // ---- The pilot
 
 // Takes one unit from each range of sizes, and from a new folder where it can.
-async function sample(scratch) {
+async function sample() {
   const ready = spread(inState('todo').filter(unit => unit.needs.every(key => units.get(key).state !== 'todo')), Math.max(200, pilot))
   const measured = await run('measure the units', scratch, 'for file; do cat -- "$file" | wc -c; done', ready.map(unit => unit.files[0]))
   const sizes = measured.stdout.split('\n').map(Number)
@@ -510,8 +591,8 @@ async function dropPilot() {
 }
 
 // Returns whether the rest may be migrated.
-async function runPilot(scratch) {
-  if (!memory.pilot.length && pilot) memory.pilot = await sample(scratch)
+async function runPilot() {
+  if (!memory.pilot.length && pilot) memory.pilot = await sample()
   while (!memory.isApproved) {
     const tried = memory.pilot.flatMap(key => units.get(key) ?? [])
     const [batch, before] = [tried.filter(unit => unit.state === 'todo'), spending()]
@@ -532,7 +613,7 @@ async function runPilot(scratch) {
   return true
 }
 
-async function approvedExamples(scratch) {
+async function approvedExamples() {
   const shown = memory.pilot.map(key => units.get(key)).filter(unit => memory.isApproved && unit?.state === 'merged').slice(0, 3)
   const patches = await Promise.all(shown.map(unit => run(`read ${unit.key}`, scratch, 'git show --format= --find-renames "$1"', [unit.commit])))
   return patches.map(ran => `The team approved this change to another unit. Follow its style:\n${cut(ran.stdout, 4000)}`).join('\n\n')
@@ -542,7 +623,7 @@ async function approvedExamples(scratch) {
 
 async function result(whyLeft) {
   const onBranch = new Set(await perdure.merged())
-  for (const unit of inState('merged', 'unchanged').filter(unit => unit.commit && !onBranch.has(unit.key) && !perdure.stub)) {
+  for (const unit of inState('merged', 'unchanged', 'landed').filter(unit => unit.commit && !onBranch.has(unit.key) && !perdure.stub)) {
     reopen(unit)
     setState(unit, 'blocked', 'It was taken off the branch during the run. A resume does it again.')
   }
@@ -554,6 +635,7 @@ async function result(whyLeft) {
     merged: [...report.merged],
     mergedEarlier: [...units.values()].filter(unit => unit.commit && !report.merged.has(unit.key)).length,
     unchanged: inState('unchanged').map(unit => unit.key),
+    ...(args.upstream && { upstream: upstream.commit, landed: inState('landed').map(unit => unit.key), dropped: report.dropped }),
     notMerged,
     causes: causes.sort((a, b) => b.count - a.count),
     outside: inState('merged').flatMap(unit => unit.outside.map(({ path, status }) => ({ unit: unit.key, path, status }))),
@@ -563,16 +645,27 @@ async function result(whyLeft) {
 
 phase('Survey')
 if (memory.isRejected) await dropPilot()
-const scratch = await survey()
+await sync({ isNeeded: true })
+await survey()
 log(`${units.size} units, of which ${inState('todo').length} have yet to be migrated on ${perdure.branch}`)
 if (!inState('todo').length) return await result()
-await proveChecks(scratch)
+await proveChecks()
 if (args.signoff) report.signature = `\n\nSigned-off-by: ${(await run('find the author', scratch, 'git var GIT_AUTHOR_IDENT')).stdout.replace(/>.*/s, '>')}`
 
 phase('Pilot')
-if (!(await runPilot(scratch))) return await result('It was not approved. A resume asks again.')
+if (!(await runPilot())) return await result('It was not approved. A resume asks again.')
 
 phase('Migrate')
-report.examples = await approvedExamples(scratch)
-await migrateAll(inState('todo'))
+report.examples = await approvedExamples()
+while (await gate.isOpen) {
+  // Units that have begun finish before a sync. Some always begin, however short the interval is.
+  let begun = 0
+  await migrateAll(inState('todo'), () => ++begun > 2 * budget().maxConcurrentAgents && isSyncDue())
+  const isLast = !inState('todo').length
+  if (await sync({ isNeeded: isLast })) {
+    if (isLast) for (const unit of units.values()) unit.needsChange = undefined
+    await survey()
+  }
+  if (!inState('todo').length) break
+}
 return await result('The run was told not to go on. A resume goes on.')

@@ -148,6 +148,31 @@ def with_units(lab):
     return lab.resume(lab.run(body, allow_exec=True)).run_id
 
 
+def with_delivery(lab):
+    """It covers the plan flag DELIVERY, across a rollover that follows `continueWith`."""
+    lab.home.config_file.write_text("history_events = 100\n")
+    lab.workspace.commit(a="a")
+    body = """
+        const scratch = perdure.worktree({ scratch: true })
+        await perdure.exec('true', { worktree: scratch })
+        if (args < 3) {
+          const worktree = perdure.worktree({ key: `u${args}` })
+          await perdure.exec(`echo x > u${args}`, { worktree })
+          await perdure.merge(worktree)
+          perdure.unit(`u${args}`, { state: 'merged' })
+          await agent('go on')
+          await perdure.continueWith(args + 1)
+        }
+        await perdure.discard(scratch)
+        const { stale } = await perdure.sync({ onto: 'main', check: 'true' })
+        const { upstream, commits } = await perdure.commits({ upstream: 'main' })
+        const picked = await perdure.pick({ onto: upstream, commits: [commits[1].commit], branch: `${perdure.branch}-1` })
+        await perdure.commit(perdure.worktree({ from: picked.commit }), { amend: true })
+        const { exitCode } = await perdure.exec('git rev-parse main', { trusted: true })
+        return [stale, picked.picked, exitCode, await perdure.about({ goal: 'g' })]"""
+    return lab.run(body, args=0, allow_exec=True, timeout=3600).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -159,6 +184,7 @@ SCENARIOS = (
     cloned_and_notified,
     answered_twice,
     with_units,
+    with_delivery,
 )
 
 

@@ -39,7 +39,7 @@ def test_a_pull_request_is_opened_when_asked_for_and_says_what_ran(name):
 @each_workflow
 def test_nothing_is_paid_for_if_github_is_out_of_reach(name):
     run = run_script(name=name, args={SUBJECTS[name]: "it", "pullRequest": True}, answers={"reach GitHub": FAILS})
-    assert ("--env GH_TOKEN" in run.error.message, len(run.calls)) == (True, 1)
+    assert ("--trusted-env GH_TOKEN" in run.error.message, len(run.calls)) == (True, 1)
 
 
 @each_workflow

@@ -35,6 +35,7 @@ from perdure.workspace.merges import MergeQueue
 from perdure.workspace.run_workspace import RunWorkspace
 from perdure.workspace.sandbox.launcher import Sandbox
 from perdure.workspace.sandbox.probe import working_sandbox
+from perdure.workspace.trusted import TrustedCommands
 from perdure.workspace.worktrees import Worktrees
 
 _CACHED_RUNS = 200
@@ -51,6 +52,7 @@ class RunContext:
     worktrees: Worktrees
     agents: AgentRunner
     merges: MergeQueue
+    trusted: TrustedCommands
 
 
 class WorkerContext:
@@ -120,7 +122,8 @@ class WorkerContext:
             plan = await self.store.read(runs.plan_of, run_key)
             worktrees, slot = Worktrees(RunWorkspace(plan, self.paths)), RunSlot(self.store, run_key)
             agents = AgentRunner(worktrees, self.servers_for(plan), self.models, partial(self._provider_for, plan))
-            self._runs.setdefault(run_key, RunContext(plan, slot, worktrees, agents, MergeQueue(worktrees)))
+            merges, trusted = MergeQueue(worktrees), TrustedCommands(worktrees.workspace)
+            self._runs.setdefault(run_key, RunContext(plan, slot, worktrees, agents, merges, trusted))
             if len(self._runs) > _CACHED_RUNS:
                 self._runs.popitem(last=False)
         return self._runs[run_key]
@@ -150,7 +153,8 @@ class WorkerContext:
             return CallContext(
                 self._sandbox,
                 self._ripgrep,
-                self.variables.for_agents(plan),
+                self.variables.named(plan, plan.options.env),
                 self.variables.logins(plan),
                 self.own_ports,
+                self.variables.named(plan, plan.options.trusted_env),
             )

@@ -1,7 +1,7 @@
 """What one call's commands and tools are given when it starts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.workspace.sandbox.launcher import Sandbox
@@ -19,3 +19,5 @@ class CallContext:
     """The caller's login folders, which are hidden from agents."""
     closed_ports: tuple[int, ...] = ()
     """The ports of Temporal and the store, which commands may not reach without `--network`."""
+    trusted: Mapping[str, str] = field(default_factory=dict)
+    """The values of the variables that `--trusted-env` names."""

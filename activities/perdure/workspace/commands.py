@@ -1,5 +1,6 @@
 """`perdure.exec`: one command, recorded, with no model."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from perdure.common.text import one_line
@@ -43,8 +44,15 @@ async def run_tests(
     return result | {"tests": report.counts()}, report
 
 
-async def execute(task: ExecTask, shell: Shell, record: CallRecord, folder: Path) -> JsonObject:
+async def run_task(task: ExecTask, shell: Shell, folder: Path) -> JsonObject:
     """`folder` is where the command's files are, as the worker sees them."""
+    if task.junit:
+        return (await run_tests(shell, task.argv, task.timeout_seconds, folder, task.junit))[0]
+    return await run_command(shell, task.argv, task.timeout_seconds)
+
+
+async def execute(task: ExecTask, record: CallRecord, run: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+    """Runs a command, unless its transcript shows that it has run or may not run again."""
     if finished := record.latest(CommandFinished):
         return finished.result
     if not task.repeatable and unreported_command(record.entries):
@@ -53,12 +61,8 @@ async def execute(task: ExecTask, shell: Shell, record: CallRecord, folder: Path
             "This command was cut off by a stop or a crash, so its outcome is unknown. Check what it did, and "
             "any other that was cut off: the next resume runs them again. If that is harmless, mark them repeatable.",
         )
-    await record.begin(CommandStarted(task.argv, writes=True, repeatable=task.repeatable))
-    if task.junit:
-        result, _ = await run_tests(shell, task.argv, task.timeout_seconds, folder, task.junit)
-    else:
-        result = await run_command(shell, task.argv, task.timeout_seconds)
-    record.add(CommandFinished(result))
+    await record.begin(CommandStarted(task.argv, writes=not task.trusted, repeatable=task.repeatable))
+    record.add(CommandFinished(result := await run()))
     await record.flush()
     return result
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject
-from perdure.model.calls import Argv, CallFailed
+from perdure.model.calls import CallFailed, Check
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import run_command, run_tests
 from perdure.workspace.junit import Report, regressions
@@ -13,14 +13,6 @@ from perdure.workspace.worktrees import Worktrees
 
 _KEPT_BYTES = 60_000
 _MOST_REGRESSIONS = 50
-
-
-@dataclass(frozen=True)
-class Check:
-    argv: Argv
-    timeout_seconds: float
-    setup: Argv | None
-    junit: str | None
 
 
 @dataclass(frozen=True)

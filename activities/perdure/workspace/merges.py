@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject, digest
-from perdure.model.calls import Branch, CallFailed, CallHeld, MergeTask, TreeSpec
+from perdure.model.calls import Branch, CallFailed, CallHeld, Check, MergeTask, TreeSpec
 from perdure.model.entries import MergeLanding, MergeStarted, MergeVerdict
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
@@ -23,7 +23,7 @@ from perdure.workspace.git.tree_checkout import move_to
 from perdure.workspace.git.tree_work import take_snapshot
 from perdure.workspace.git.trees import Notes, Tree
 from perdure.workspace.git.unit_commits import Mark, message_for
-from perdure.workspace.merge_checks import Check, Checker
+from perdure.workspace.merge_checks import Checker
 from perdure.workspace.worktrees import Worktrees
 
 _MARKER = re.compile(r"^(<{7}|>{7}) ", re.M)
@@ -65,6 +65,8 @@ class MergeQueue:
         self._waiting: list[_Waiting] = []
         self._draining: asyncio.Task[None] | None = None
         self._publishing = asyncio.Lock()
+        self.moving = asyncio.Lock()
+        """Held by whatever is about to move the branch, so that a sync and a merge do not undo each other's checks."""
 
     async def merge(self, task: MergeTask, spec: TreeSpec, record: CallRecord, context: CallContext) -> JsonObject:
         if (verdict := record.latest(MergeVerdict)) is None:
@@ -118,14 +120,7 @@ class MergeQueue:
 
     def _commit_work(self, tree: Tree) -> tuple[str, list[str]]:
         """Commits a worktree's files. Returns the commit, and the files that still hold earlier conflict markers."""
-        notes, snapshot = tree.notes, take_snapshot(tree)
-        if snapshot.left_out:
-            raise CallFailed(
-                "merge_failed",
-                f"The worktree has changes that a merge cannot hold: {snapshot.omissions}. "
-                f"Undo them, or make them in your checkout. They are kept: {tree.path}",
-            )
-        pin(tree, "work", work := tree.origin.commit(snapshot.content, [notes.base], "Work\n", is_internal=True))
+        notes, work = tree.notes, commit_work(tree)
         if not notes.conflicts:
             return work, []
         with tree.converting() as git:
@@ -136,7 +131,8 @@ class MergeQueue:
         while undecided := [each for each in self._waiting if not each.verdict.done()]:
             batch = [each for each in undecided if each.check == undecided[0].check]
             try:
-                await self._land(batch)
+                async with self.moving:
+                    await self._land(batch)
             except Exception as error:
                 for each in self._waiting if isinstance(error, CallHeld | Draining) else batch:
                     if not each.verdict.done():
@@ -195,6 +191,18 @@ class MergeQueue:
         if await in_thread(self._worktrees.branch.advance, tip, stack[-1].commit):
             for each, value in zip(stack, values, strict=True):
                 _decide(each.waiting, MergeVerdict(value))
+
+
+def commit_work(tree: Tree) -> str:
+    """Commits a worktree's files on top of its base."""
+    if (snapshot := take_snapshot(tree)).left_out:
+        raise CallFailed(
+            "merge_failed",
+            f"The worktree has changes that a merge cannot hold: {snapshot.omissions}. "
+            f"Undo them, or make them in your checkout. They are kept: {tree.path}",
+        )
+    pin(tree, "work", work := tree.origin.commit(snapshot.content, [tree.notes.base], "Work\n", is_internal=True))
+    return work
 
 
 def _result(

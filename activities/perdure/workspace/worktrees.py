@@ -72,7 +72,10 @@ class Worktrees:
     def unit_commits(self) -> list[JsonObject]:
         """Returns each unit on the branch, with its last commit and the files that all of its commits change."""
         units = self.branch.units()
-        files = self.workspace.changes.of_commits([each.id for commits in units.values() for each in commits])
+        sources = {each.id: each.landed for commits in units.values() for each in commits}
+        sources = {commit: landed and self.workspace.repository.commit_of(landed) for commit, landed in sources.items()}
+        changed = self.workspace.changes.of_commits([source or commit for commit, source in sources.items()])
+        files = {commit: changed[source or commit] for commit, source in sources.items()}
         return [
             {"key": key, "commit": commits[-1].id, "files": [file for each in commits for file in files[each.id]]}
             for key, commits in units.items()
@@ -126,8 +129,10 @@ class Worktrees:
         if kept := repository.commit_of(f"{self._refs}/{spec.name}"):
             base, _, body = repository.git("log", "--no-show-signature", "-1", "--format=%P %b", kept).partition(" ")
             notes = Notes(base, spec.key, tuple(json.loads(body)["conflicts"]))
+        elif isinstance(spec.start, str) and not repository.commit_of(spec.start):
+            raise CallFailed("invalid_option", f"A worktree cannot start from {spec.start}. There is no such commit.")
         else:
-            notes = Notes(self.branch.tip(), spec.key)
+            notes = Notes(spec.start if isinstance(spec.start, str) else self.branch.tip(), spec.key)
         self.workspace.make(tree, notes.base, kept or notes.base)
         return notes
 

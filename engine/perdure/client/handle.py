@@ -18,12 +18,12 @@ from perdure.client.resume import resuming_request
 from perdure.client.save import save_script
 from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
-from perdure.common.values import Json, JsonObject
+from perdure.common.values import Json, JsonObject, parse_json
 from perdure.model.options import MAX_COST, Options
 from perdure.model.summary import Summary
 from perdure.model.units import UNIT_STATES, Unit
 from perdure.planning.requests import read_request
-from perdure.store import inbox, ledger, runs, units
+from perdure.store import events, inbox, ledger, runs, units
 from perdure.store.runs import RunRow
 from perdure.views.detail import CallDetail
 from perdure.views.next_steps import needs_of
@@ -169,6 +169,14 @@ class RunHandle:
         request: JsonObject = await self._backend.store.read(runs.request_of, await self._stored_row())
         return request
 
+    async def latest_request(self) -> JsonObject:
+        """Returns the input that started the run, with the args of its last `perdure.continueWith`."""
+        request = await self.request()
+        if restart := await self._backend.store.read(events.last_restart, (await self._stored_row()).key):
+            request.pop("args", None)
+            request |= {} if restart.args_json is None else {"args": parse_json(restart.args_json)}
+        return request
+
     async def options(self) -> Options:
         """Returns the options as the worker resolved them, with defaults filled in and the current `max_cost`."""
         plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
@@ -186,7 +194,7 @@ class RunHandle:
                 f"{self.id} is still {summary.status}. Continue: {next_command}\nOr end it first: perdure stop {self.id}"
             )
         plan, max_cost = await store.read(runs.plan_of, row.key), await self._max_cost()
-        given = resuming_request(plan, await self.request() | {"max_cost": max_cost}, options)
+        given = resuming_request(plan, await self.latest_request() | {"max_cost": max_cost}, options)
         return RunHandle(self._backend, await start_run(self._backend, given, id))
 
     async def _max_cost(self) -> float | None:

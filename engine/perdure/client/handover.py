@@ -7,9 +7,10 @@ from perdure.client.backend import Backend
 from perdure.client.requests import Checked
 from perdure.common.errors import Refused
 from perdure.local.services import hand_over
+from perdure.model.grants import VARIABLE_GRANTS
 from perdure.model.plan import shell_variables
 from perdure.planning.checks import needs_anthropic_key
-from perdure.planning.requests import Request
+from perdure.planning.requests import Request, flag
 from perdure.settings.config import NOTIFY_SECRET
 from perdure.settings.credentials import other_provider_variables
 from perdure.settings.programs import RIPGREP
@@ -28,15 +29,15 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
         await RIPGREP.ensure()
         if options.permissions != "full-access":
             await sandbox_program()
-    for name in options.env:
-        if name not in os.environ:
-            raise Refused(f"--env {name}: there is no such variable here. Export it first.")
+    for grant in VARIABLE_GRANTS:
+        for name in set(getattr(options, grant)) - os.environ.keys():
+            raise Refused(f"{flag(grant)} {name}: there is no such variable here. Export it first.")
     await workers.up_to_date_worker(backend, needs_key=not options.stub)
     await hand_over_variables(backend, holder, ready.request)
 
 
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
-    wanted = [*request.options.env, *([NOTIFY_SECRET] if request.options.notify else [])]
+    wanted = [*request.options.env, *request.options.trusted_env, *([NOTIFY_SECRET] if request.options.notify else [])]
     if not request.options.stub:
         wanted += other_provider_variables(os.environ)
     if request.options.mcp_config and not request.options.stub:

@@ -6,7 +6,7 @@ that the last one had.
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -67,10 +67,10 @@ class CallerVariables:
         given = self.given_to(plan)
         return tuple(Path(given[name]) for name in LOGIN_FOLDER_VARIABLES if given.get(name))
 
-    def for_agents(self, plan: Plan) -> dict[str, str]:
-        """Returns the values of the variables that `--env` names."""
-        known = self.all_for(plan) if plan.options.env else {}
-        return {name: known[name] for name in plan.options.env if name in known}
+    def named(self, plan: Plan, names: Collection[str]) -> dict[str, str]:
+        """Returns the values of the variables that a grant names."""
+        known = self.all_for(plan) if names else {}
+        return {name: known[name] for name in names if name in known}
 
     def _values(self, holder: str) -> Mapping[str, str]:
         return held.values if (held := self.by_holder.get(holder)) else {}

@@ -10,7 +10,7 @@ from perdure.common.values import Json
 from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
-CallKind = Literal["agent", "exec", "merge", "diff"]
+CallKind = Literal["agent", "exec", "merge", "diff", "sync", "pick", "commit"]
 """The kinds of call that run on a worker. Each has a task class below, and an activity named after it."""
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 OUTCOME_UNKNOWN = "outcome_unknown"
@@ -94,6 +94,7 @@ class ExecTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="exec", tag_
     repeatable: bool
     junit: str | None = None
     """The path of the test report that the command writes."""
+    trusted: bool = False
 
     def __str__(self) -> str:
         return command_in_words(self.argv)
@@ -118,7 +119,57 @@ class DiffTask(msgspec.Struct, frozen=True, tag="diff", tag_field="kind"):
         return ""
 
 
-Task = AgentTask | ExecTask | MergeTask | DiffTask
+@dataclass(frozen=True)
+class Check:
+    """A command that judges a commit, in a fresh worktree."""
+
+    argv: Argv
+    timeout_seconds: float
+    setup: Argv | None
+    junit: str | None
+
+
+class SyncTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="sync", tag_field="kind"):
+    kind: ClassVar[CallKind] = "sync"
+    onto: str
+    check: Check | None = None
+
+    def __str__(self) -> str:
+        return self.onto
+
+
+class PickTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="pick", tag_field="kind"):
+    kind: ClassVar[CallKind] = "pick"
+    onto: str
+    commits: tuple[str, ...] = ()
+    check: Check | None = None
+    baseline: str | None = None
+    """The commit whose test report the check's is compared with. By default it is `onto`."""
+    branch: str | None = None
+    replace: str | None = None
+    """Where the branch must be if it already exists."""
+    merging: str | None = None
+    """A commit to merge into the result."""
+    message: str | None = None
+
+    def __str__(self) -> str:
+        return f"{' '.join(self.commits)} onto {self.onto}".lstrip()
+
+
+class CommitTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="commit", tag_field="kind"):
+    kind: ClassVar[CallKind] = "commit"
+    message: str | None = None
+    """Without one, it amends the commit that the worktree began from."""
+
+    def __str__(self) -> str:
+        return self.message or ""
+
+
+Task = AgentTask | ExecTask | MergeTask | DiffTask | SyncTask | PickTask | CommitTask
+ALWAYS_LIVE: tuple[CallKind, ...] = ("diff", "sync", "pick")
+"""The kinds of call that look at the present, which a resume makes again."""
+TAKES_TREE: tuple[CallKind, ...] = ("merge", "commit")
+"""The kinds of call that need a worktree to themselves, and release it."""
 SCRATCH_PREFIX = ".scratch-"
 """The start of the name of a worktree whose files are not kept."""
 
@@ -129,6 +180,8 @@ class TreeSpec:
     """The worktree's name, which is the same in every run of a chain of resumes."""
     key: str | None = None
     setup: Argv | None = None
+    start: str | msgspec.UnsetType = msgspec.UNSET
+    """The commit that it starts from, if that is not the branch's tip."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,33 @@ class DropUnits:
 
 
 @dataclass(frozen=True)
+class ListCommits:
+    """Lists the commits that the run's branch adds to an upstream, and their copies. The result is {value} or {fault}."""
+
+    activity: ClassVar[str] = names.LIST_COMMITS
+    run_key: str
+    upstream: str
+
+
+@dataclass(frozen=True)
+class AboutMigration:
+    """Reads the description of the branch's migration, after replacing it if JSON is given. The result is {value}."""
+
+    activity: ClassVar[str] = names.ABOUT_MIGRATION
+    run_key: str
+    value_json: str | None
+
+
+@dataclass(frozen=True)
+class DiscardTrees:
+    """Releases scratch worktrees, by their names. The result is {} or {fault}."""
+
+    activity: ClassVar[str] = names.DISCARD_TREES
+    run_key: str
+    trees: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ArchiveTrees:
     """Archives the run's worktrees. The result is an ArchivedTrees."""
 
@@ -108,7 +135,7 @@ class ArchivedTrees:
     """The keys that are on the branch, if that is known."""
 
 
-BranchEffect = ListMerged | ListUnitCommits | DropUnits
+BranchEffect = ListMerged | ListUnitCommits | DropUnits | ListCommits | AboutMigration | DiscardTrees
 Effect = Sleep | LoadChild | CheckValue | RevokeCalls | YieldTask | CheckQuestion | BranchEffect | ArchiveTrees
 
 

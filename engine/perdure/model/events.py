@@ -139,6 +139,14 @@ class Checkpointed(_Event, tag="checkpoint"):
     value: Json = None
 
 
+class ScriptRestarted(_Event, tag="script_restarted"):
+    """The script called `continueWith`. A resume starts from these args, and reuses only the later calls."""
+
+    args_json: str | None
+    calls: int
+    """The number of the last call before it."""
+
+
 class UnitChanged(_Event, tag="unit"):
     """Where a unit stands. Its attempts and cost count this run alone."""
 
@@ -177,6 +185,7 @@ Event = (
     | Logged
     | ScriptFailed
     | Checkpointed
+    | ScriptRestarted
     | UnitChanged
     | TimerFired
     | TreesKept

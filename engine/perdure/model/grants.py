@@ -76,6 +76,22 @@ class Grants:
             "Allow runs that ask for the MCP servers in this file.",
         ),
     )
+    trusted_network: bool = field(
+        default=False,
+        metadata=_described(
+            "switch",
+            "Let the script's trusted commands, and no agent, use the network and push.",
+            "Allow runs that ask for the network for trusted commands.",
+        ),
+    )
+    trusted_env: tuple[str, ...] = field(
+        default=(),
+        metadata=_described(
+            "names",
+            "Let the script's trusted commands, and no agent, see this environment variable.",
+            "Allow runs that ask to show this variable to trusted commands.",
+        ),
+    )
 
 
 class GrantOptions(TypedDict, total=False):
@@ -88,9 +104,13 @@ class GrantOptions(TypedDict, total=False):
     writable: Iterable[AnyPath] | None
     env: Iterable[str] | None
     mcp_config: AnyPath | Iterable[AnyPath] | None
+    trusted_network: bool | None
+    trusted_env: Iterable[str] | None
 
 
 GRANTS: dict[str, GrantInfo] = {each.name: each.metadata["info"] for each in fields(Grants)}
+VARIABLE_GRANTS = ("env", "trusted_env")
+"""The grants that name environment variables."""
 
 
 def grants_of_kind(*kinds: GrantKind) -> list[str]:

@@ -81,6 +81,8 @@ class PlanFlag(StrEnum):
     """Cancellations do not wait behind calls that have no room to start."""
     UNITS = "units"
     """Scripts have units, threads, diffs and test reports, and events name a call's unit and problem."""
+    DELIVERY = "delivery"
+    """Scripts have trusted commands, `sync`, `continueWith`, and the means to build other branches."""
 
 
 @dataclass(frozen=True)
@@ -127,3 +129,5 @@ class Plan:
     """The worktrees of earlier runs whose units failed or have left the branch. A resume takes fresh ones instead."""
     last_checkpoint: Json = None
     """The last checkpoint of the runs that this one resumes."""
+    continuations: int = 0
+    """How often the runs that this one resumes have called `continueWith`."""

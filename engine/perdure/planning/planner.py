@@ -152,7 +152,7 @@ def may_use_branch(plan: Plan) -> bool:
 
 def may_change_branch(plan: Plan) -> bool:
     """Whether a script may merge into the run's branch or rewrite it."""
-    return may_use_branch(plan) and _mentions(plan, r"\b(merge|drop)\b")
+    return may_use_branch(plan) and _mentions(plan, r"""[.{,\[]\s*['"]?(merge|drop|sync)['"]?\s*[(,}:\]]""")
 
 
 def _editable_copy(plan: Plan, home: Home) -> str:

@@ -12,7 +12,7 @@ from perdure.common.errors import Refused
 from perdure.common.quantities import seconds_in, tokens_in
 from perdure.common.text import byte_size, size_in_words, suggestion
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
-from perdure.model.grants import GRANTS, grants_of_kind
+from perdure.model.grants import GRANTS, VARIABLE_GRANTS, grants_of_kind
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
 from perdure.model.providers import provider_fault
 from perdure.planning.addresses import check_host, check_notify_url, check_pointer, check_ref, check_repo, repo_folder
@@ -78,9 +78,7 @@ def _options(given: JsonObject) -> Options:
     ):
         if (value := getattr(options, name)) is not None and not lowest <= value <= highest:
             raise Refused(f"{flag(name)} is {value}. Give a value from {lowest} to {highest:,}.")
-    for name in options.env:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise Refused("--env takes a variable's name alone. Export its value first; values are never recorded.")
+    _check_variables(options)
     for host in options.allow_host:
         check_host(flag("allow_host"), host)
     if options.provider is not None and (fault := provider_fault(options.provider, PROVIDERS)):
@@ -93,6 +91,20 @@ def _options(given: JsonObject) -> Options:
         if (value := getattr(options, name)) is not None:
             check(flag(name), value)
     return options
+
+
+def _check_variables(options: Options) -> None:
+    for grant in VARIABLE_GRANTS:
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in getattr(options, grant)):
+            raise Refused(
+                f"{flag(grant)} takes a variable's name alone. Export its value first; values are never recorded."
+            )
+    for name in set(options.env) & set(options.trusted_env):
+        raise Refused(f"--env {name} would show agents what --trusted-env keeps from them. Leave out one of the two.")
+    if options.trusted_env and options.permissions == "full-access":
+        raise Refused(
+            "--trusted-env cannot keep a variable from agents that have full-access. Leave out one of the two."
+        )
 
 
 def _args_json(args: Json) -> str:

@@ -13,6 +13,7 @@ from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject, to_plain
 from perdure.model.calls import AgentTask, AskTask, Call, CallFailed, Earlier, Failure, Outcome, Usage
 from perdure.model.commands import (
+    AboutMigration,
     ArchivedTrees,
     ArchiveTrees,
     CancelCall,
@@ -20,8 +21,10 @@ from perdure.model.commands import (
     CheckQuestion,
     CheckValue,
     Command,
+    DiscardTrees,
     DropUnits,
     Effect,
+    ListCommits,
     ListMerged,
     ListUnitCommits,
     LoadChild,
@@ -197,6 +200,8 @@ class Simulation:
                 return {"value": list(self._merged.values())}
             case DropUnits(_, keys):
                 return {"value": [key for key in keys if self._merged.pop(key, None)]}
+            case ListCommits() | AboutMigration() | DiscardTrees():
+                return {"value": stubs.stub_value(effect)}
             case ArchiveTrees():
                 return ArchivedTrees()
             case RevokeCalls(_, numbers):

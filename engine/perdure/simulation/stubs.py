@@ -3,9 +3,23 @@
 from typing import assert_never
 
 from perdure.agent.output import structured_output
-from perdure.common.values import Json
-from perdure.model.calls import AgentTask, Call, DiffTask, ExecTask, MergeTask
+from perdure.common.values import Json, parse_json
+from perdure.model.calls import AgentTask, Call, CommitTask, DiffTask, ExecTask, MergeTask, PickTask, SyncTask
+from perdure.model.commands import AboutMigration, BranchEffect, ListCommits
 from perdure.script.sample import sample
+
+STUB_COMMIT = "0" * 40
+
+
+def stub_value(effect: BranchEffect) -> Json:
+    """Returns what an effect finds on a branch that has no commits."""
+    match effect:
+        case ListCommits():
+            return {"upstream": STUB_COMMIT, "base": STUB_COMMIT, "commits": [], "copies": []}
+        case AboutMigration(_, value_json):
+            return parse_json(value_json or "null")
+        case _:
+            return []
 
 
 def stub_answer(call: Call) -> Json:
@@ -19,6 +33,14 @@ def stub_answer(call: Call) -> Json:
         case MergeTask(check=check, junit=junit):
             checked = check and (ran | tests | {"regressions": []} if junit else ran)
             return {"merged": True, "conflicts": [], "conflictNotes": "", "check": checked, "commit": None}
+        case SyncTask():
+            commits = dict.fromkeys(("commit", "upstream"), STUB_COMMIT)
+            return {**commits, "before": None, "files": [], "moved": [], "landed": [], "stale": []}
+        case PickTask(check=judge):
+            judged = judge and (ran | tests | {"regressions": []} if judge.junit else ran)
+            return {"picked": True, "commit": STUB_COMMIT, "skipped": [], "conflict": None, "check": judged}
+        case CommitTask():
+            return {"commit": STUB_COMMIT}
         case AgentTask(schema=schema):
             return (
                 f"(stub answer to call {call.id.number})"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from perdure.common.values import Json, decode
-from perdure.model.calls import CallId, Earlier, Outcome
+from perdure.model.calls import TAKES_TREE, CallId, Earlier, Outcome
 from perdure.model.entries import MergeVerdict
-from perdure.model.events import CallEnded, CallQueued, Checkpointed, TimerFired, UnitChanged
+from perdure.model.events import CallEnded, CallQueued, Checkpointed, ScriptRestarted, TimerFired, UnitChanged
 from perdure.model.units import UNFINISHED_STATES
 from perdure.store import calls, continuation, events, runs
 from perdure.store.connection import Connection
@@ -22,19 +22,22 @@ class Inheritance:
     failed_trees: set[str] = field(default_factory=set)
     """The worktrees of the units that ended as failed or blocked."""
     checkpoint: Json = None
+    continuations: int = 0
 
 
 @dataclass
 class _Log:
-    """What one run's events say."""
+    """What one run's events say. The calls before its last `continueWith` are left out."""
 
     records: list[Earlier] = field(default_factory=list)
     """In event order. Calls that never reported back come last."""
     queued: dict[int, CallQueued] = field(default_factory=dict)
     unit_states: dict[str | None, str] = field(default_factory=dict)
+    unit_trees: set[tuple[str, str]] = field(default_factory=set)
+    continuations: int = 0
     checkpoint: Json = None
     merges: list[tuple[CallQueued, str | None]] = field(default_factory=list)
-    """Each merge that landed, with its commit."""
+    """Each call that has released its worktree: a merge that landed, or a commit."""
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
@@ -58,15 +61,18 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
         diffs = (each for each in queued.values() if each.kind == "diff")
         merged |= {each.identity for each, _ in log.merges}
         merged |= {each.identity for each in diffs if each.call < last_merges.get(each.files, 0)}
+        if log.continuations:
+            break
     return tuple(replace(each, was_merged=True) if each.identity in merged else each for each in records.values())
 
 
 def inheritance(connection: Connection, run_key: str) -> Inheritance:
     reader, found = _Reader(connection), Inheritance()
     for log in map(reader.log, reversed(runs.lineage(connection, run_key))):
-        found.merges |= {(each.files, commit) for each, commit in log.merges if each.files and commit}
-        failed = (each for each in log.queued.values() if log.unit_states.get(each.unit) in UNFINISHED_STATES)
-        found.failed_trees |= {each.files for each in failed if each.files}
+        merges = {(each.files, commit) for each, commit in log.merges if each.kind == "merge" and each.files and commit}
+        found.merges = merges if log.continuations else found.merges | merges
+        found.failed_trees |= {tree for unit, tree in log.unit_trees if log.unit_states.get(unit) in UNFINISHED_STATES}
+        found.continuations += log.continuations
         found.checkpoint = found.checkpoint if log.checkpoint is None else log.checkpoint
     return found
 
@@ -79,10 +85,11 @@ class _Reader:
     def rows(self, run_key: str) -> dict[int, tuple[str, Outcome | None]]:
         """Returns the identity and outcome of each call that a worker started."""
         if run_key not in self._rows:
-            query = "SELECT number, identity, outcome FROM calls WHERE run_key = ? ORDER BY number"
+            query = "SELECT number, identity, outcome FROM calls WHERE run_key = ? AND number > ? ORDER BY number"
+            restart = events.last_restart(self._connection, run_key)
             self._rows[run_key] = rows = {
                 number: (identity, decode(outcome, Outcome) if outcome else None)
-                for number, identity, outcome in self._connection.rows(query, run_key)
+                for number, identity, outcome in self._connection.rows(query, run_key, restart.calls if restart else 0)
                 if identity
             }
             for number in continuation.pending_restarts(self._connection, run_key) & rows.keys():
@@ -94,14 +101,21 @@ class _Reader:
         log = _Log()
         queued, settled = log.queued, log.records
         identities: dict[int, str] = {}
+        restart = events.last_restart(self._connection, run_key)
         for event in events.all_after(self._connection, run_key):
+            if isinstance(event, CallQueued) and event.unit is not None and event.files:
+                log.unit_trees.add((event.unit, event.files))
             match event:
-                case TimerFired(identity):
-                    settled.append(Earlier(identity))
                 case UnitChanged(key, state):
                     log.unit_states[key] = state
                 case Checkpointed(value):
                     log.checkpoint = value
+                case ScriptRestarted():
+                    log.continuations += 1
+                case _ if restart and event.seq < restart.seq:
+                    pass
+                case TimerFired(identity):
+                    settled.append(Earlier(identity))
                 case CallQueued(identity=str(identity)):
                     queued[event.call], identities[event.call] = event, identity
                 case CallEnded(status="skipped") if event.call in queued:
@@ -118,7 +132,8 @@ class _Reader:
         settled += [*started, *continued]
         results = {record.identity: record for record in reversed(settled) if record.source}
         for each in queued.values():
-            if each.kind == "merge" and (value := self._verdict(results.get(each.identity or ""))) and value["merged"]:
+            value = self._verdict(results.get(each.identity or "")) if each.kind in TAKES_TREE else None
+            if value and value.get("merged", True):
                 log.merges.append((each, value["commit"]))
         return log
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from perdure.common.values import decode, encode
 from perdure.model.commands import EventBatch
-from perdure.model.events import Event, call_of
+from perdure.model.events import Event, ScriptRestarted, call_of
 from perdure.model.summary import Summary
 from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store import ledger, runs, summary_folds
@@ -40,6 +40,12 @@ def all_after(connection: Connection, run_key: str, cursor: int = 0) -> Iterator
 def of_call(connection: Connection, run_key: str, number: int) -> list[Event]:
     query = "SELECT body FROM events WHERE run_key = ? AND call = ? ORDER BY seq"
     return [decode(body, Event) for (body,) in connection.rows(query, run_key, number)]
+
+
+def last_restart(connection: Connection, run_key: str) -> ScriptRestarted | None:
+    query = "SELECT body FROM events WHERE run_key = ? AND call IS NULL AND body LIKE ? ORDER BY seq DESC LIMIT 1"
+    body = connection.value(query, run_key, '{"type":"script_restarted"%')
+    return decode(body, ScriptRestarted) if body else None
 
 
 def fold(connection: Connection, run_key: str) -> SummaryFold:

@@ -17,12 +17,12 @@ from perdure.simulation.in_process import Question, stub_outcome
 
 @dataclass(frozen=True)
 class Call:
-    """One call that the script made: an agent, a command, a merge, a diff or a question."""
+    """One call that the script made: an agent, a command, a merge or a question, for example."""
 
     number: int
     """The call's number, counted from 1."""
     kind: Literal[CallKind, "ask"]
-    """One of "agent", "exec", "merge", "diff" or "ask"."""
+    """It is "agent", or the name of the member of `perdure` that was called, such as "exec" or "ask"."""
     label: str
     """The label that the keys of `answers` are matched against."""
     phase: str | None

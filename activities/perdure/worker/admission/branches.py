@@ -49,7 +49,8 @@ async def with_inheritance(plan: Plan, resumed_key: str, store: Store) -> Plan:
     lacking = await in_thread(branch.lacking, {commit for _, commit in found.merges}) if branch else set()
     retired = found.failed_trees | {tree for tree, commit in found.merges if commit in lacking}
     before = (await store.read(runs.plan_of, resumed_key)).retired_trees
-    return replace(plan, retired_trees=tuple(sorted({*before, *retired})), last_checkpoint=found.checkpoint)
+    trees = tuple(sorted({*before, *retired}))
+    return replace(plan, retired_trees=trees, last_checkpoint=found.checkpoint, continuations=found.continuations)
 
 
 def _branch(plan: Plan) -> RunBranch | None:

@@ -1,5 +1,6 @@
 """Runs one call, and turns its result or error into an outcome."""
 
+from functools import partial
 from typing import assert_never
 
 import msgspec
@@ -11,19 +12,34 @@ from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.threads import in_thread
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
-from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, DiffTask, ExecTask, Failure, MergeTask, Outcome
+from perdure.model.calls import (
+    AgentTask,
+    Call,
+    CallFailed,
+    CallHeld,
+    CommitTask,
+    DiffTask,
+    ExecTask,
+    Failure,
+    MergeTask,
+    Outcome,
+    PickTask,
+    SyncTask,
+)
 from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened, may_have_written
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
-from perdure.workspace.commands import cut_off_warnings, execute
+from perdure.workspace.commands import cut_off_warnings, execute, run_task
 from perdure.workspace.git.differences import has_later_commits
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.isolation import save_isolated
+from perdure.workspace.parts import Parts
 from perdure.workspace.run_workspace import failing_as
 from perdure.workspace.sandbox.bounds import CAN_REMAP
+from perdure.workspace.syncs import Sync
 
 log = structlog.get_logger()
 
@@ -42,11 +58,14 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
         context = await worker.call_context(plan)
         warnings += _warnings(call, worker, run, context)
-        if isinstance(task, AgentTask | ExecTask) and (call.tree or (isinstance(task, AgentTask) and task.isolated)):
+        starts_on_branch = call.tree is not None and not isinstance(call.tree.start, str)
+        if isinstance(task, AgentTask | ExecTask) and (
+            starts_on_branch or (isinstance(task, AgentTask) and task.isolated)
+        ):
             warnings += await in_thread(_later_commits, run, call.tree is not None)
         run.worktrees.workspace.filter_sandbox.context = context
         try:
-            value = await _value(call, record, run, context)
+            value = await _value(call, record, run, context, warnings)
         finally:
             warnings += await run.worktrees.workspace.warnings()
     except CallHeld as held:
@@ -87,12 +106,17 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
     return await record.release(outcome) or outcome
 
 
-async def _value(call: Call, record: CallRecord, run: RunContext, context: CallContext) -> Json:
+async def _value(call: Call, record: CallRecord, run: RunContext, context: CallContext, warnings: list[str]) -> Json:
     match call.task:
+        case ExecTask(trusted=True) as command:
+            run.trusted.check_variables(context, call.controls.version)
+            return await execute(
+                command, record, partial(run.trusted.run, command.argv, command.timeout_seconds, context)
+            )
         case ExecTask() as command:
             workspace, shell = run.worktrees.workspace, await run.worktrees.shell(call.tree, context)
             tree = workspace.tree(call.tree.name) if call.tree else None
-            return await execute(command, shell, record, workspace.folder_in(tree))
+            return await execute(command, record, partial(run_task, command, shell, workspace.folder_in(tree)))
         case DiffTask():
             assert call.tree is not None, "the core makes no diff without a tree"
             with failing_as("worktree_failed"):
@@ -101,6 +125,15 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             assert call.tree is not None, "the core makes no merge without a tree"
             with failing_as("merge_failed"):
                 return await run.merges.merge(merge, call.tree, record, context)
+        case SyncTask() as task:
+            sync = Sync(task, run.worktrees, run.merges, context, warnings.append)
+            return await sync.run(record, run.trusted, call.controls.version)
+        case PickTask() as pick:
+            return await Parts(run.worktrees).pick(pick, record, run.merges.checker, context)
+        case CommitTask() as commit:
+            assert call.tree is not None, "the core makes no commit without a tree"
+            with failing_as("merge_failed"):
+                return await Parts(run.worktrees).commit(commit, call.tree, record, context)
         case AgentTask() as agent:
             value = await run.agents.run(call, agent, record, context)
         case _:

@@ -28,6 +28,8 @@ class Refs:
     """Where the branch began, which may be before a later run's base commit."""
     identity: str | None = None
     """A commit whose message names the branch's migration: its id, and then its early runs."""
+    upstream: str | None = None
+    """The commit that the branch was last synced with."""
 
 
 _FOLDERS = {
@@ -36,6 +38,7 @@ _FOLDERS = {
     "seen": "perdure/seen",
     "root": "perdure/roots",
     "identity": "perdure/migrations",
+    "upstream": "perdure/upstreams",
 }
 
 
@@ -59,6 +62,11 @@ class RunBranch:
             return Migration(self.new_migration, self._early_runs(refs))
         name, *runs = read_commits(self.repository, "--no-walk", refs.identity)[0].message.splitlines()
         return Migration(name, frozenset(filter(None, runs)))
+
+    def start(self) -> str:
+        """Returns the commit at which the migration began."""
+        refs = self.refs()
+        return self.repository.git("rev-parse", f"{refs.identity}^") if refs.identity else refs.root or self.base
 
     def commits(self) -> list[Commit]:
         """Returns the commits since the branch began that have not been reverted, oldest first."""
@@ -140,13 +148,26 @@ class RunBranch:
 
     def rewrite(self, old: Refs, new: Refs) -> bool:
         """Replaces the branch's history. Returns False if something else moved the branch first."""
+        self.check_not_in_use()
+        self.repository.set_ref(self.ref_before(tip := old.private or self.base), tip)
+        return self.move(old, replace(new, public=new.private, seen=new.private))
+
+    def ref_before(self, tip: str) -> str:
+        return f"refs/perdure/before/{self.name}/{tip}"
+
+    def check_not_in_use(self) -> None:
         if self.is_in_use():
             raise CallFailed(
                 "branch_checked_out",
                 f"{self.name} is checked out, so it cannot be rewritten. Switch to another branch.",
             )
-        self.repository.set_ref(f"refs/perdure/before/{self.name}/{old.private}", old.private or self.base)
-        return self.move(old, replace(new, public=new.private, seen=new.private))
+
+    def about(self, value_json: str | None) -> str:
+        """Returns the JSON that describes the branch's migration, after replacing it if some is given."""
+        git, ref = self.repository.git, f"refs/perdure/about/{self.migration().id}"
+        if value_json is not None:
+            self.repository.set_ref(ref, git("hash-object", "-w", "--stdin", stdin=value_json))
+        return git("cat-file", "blob", ref, ok=(0, 128)) or "null"
 
     def identity(self, migration: str, refs: Refs) -> str:
         """Makes the commit that names a migration, which the commits of version 0.1 now on the branch belong to."""

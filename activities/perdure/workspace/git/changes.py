@@ -28,14 +28,26 @@ class Changes:
 
     def between(self, old: str, new: str) -> JsonObject:
         with self._git() as git:
-            files = self._files(iter(git(*_DIFF, "--raw", "--numstat", "-z", old, new).split("\0")))
+            files = self._between(git, old, new)
             patch = git("-c", "core.quotePath=false", *_DIFF, "--patch", old, new, exact=True) if files else ""
         return {"files": files, "patch": well_formed(patch[:_MOST_PATCH]), "truncated": len(patch) > _MOST_PATCH}
+
+    def files_between(self, old: str, new: str) -> list[JsonObject]:
+        with self._git() as git:
+            return self._between(git, old, new)
 
     def of_commits(self, commits: Sequence[str]) -> dict[str, list[JsonObject]]:
         """Returns the files that each commit changes."""
         with self._git() as git:
-            options = "--raw", "--numstat", "-z", "--stdin", "--always", "--format=%x00%x00%H"
+            options = (
+                "--raw",
+                "--numstat",
+                "-z",
+                "--stdin",
+                "--always",
+                "--diff-merges=first-parent",
+                "--format=%x00%x00%H",
+            )
             listed = git(*_DIFF, *options, stdin="".join(f"{commit}\n" for commit in commits))
         parts = re.split(r"\0\0([0-9a-f]{40,64})\0\n?", listed)[1:]
         return {
@@ -50,13 +62,16 @@ class Changes:
         ):
             yield git
 
+    def _between(self, git: Git, old: str, new: str) -> list[JsonObject]:
+        return self._files(iter(git(*_DIFF, "--raw", "--numstat", "-z", old, new).split("\0")))
+
     def _files(self, fields: Iterator[str]) -> list[JsonObject]:
         files: dict[str, JsonObject] = {}
         for field in filter(None, fields):
             if field.startswith(":"):
                 status = _STATUSES.get(field.split()[4][0], "modified")
                 old, path = next(fields) if status == "renamed" else None, next(fields)
-                files[path] = {"path": self._shown(path), "status": status, "from": old and self._shown(old)}
+                files[path] = {"path": self.shown(path), "status": status, "from": old and self.shown(old)}
             else:
                 added, removed, path = field.split("\t", 2)
                 counts = {"added": added, "removed": removed}  # they are "-" for a binary file
@@ -65,5 +80,5 @@ class Changes:
                 }
         return list(files.values())
 
-    def _shown(self, path: str) -> str:
+    def shown(self, path: str) -> str:
         return well_formed(os.path.relpath(self.repository.root / path, self.workspace))

@@ -39,7 +39,7 @@ def make_own_git_dir(origin: Repository, own: Path, included: Sequence[str]) -> 
     for name, content in files.items():
         (own / "info" / name).write_bytes(content)
     conversion = [(key, value) for _, key, value in origin.configuration if _CONVERSION.fullmatch(key)]
-    _configure(own, [("core.bare", "false"), *conversion, *_users_files_in(str(own))])
+    configure(own, [("core.bare", "false"), *conversion, *_users_files_in(str(own))])
     return digest([conversion, [content.hex() for content in files.values()]])
 
 
@@ -54,12 +54,18 @@ def make_agents_git_dir(origin: Repository, own: Path, git_dir: Path, files: Pat
     if git_dir.parent != files:
         inherited.append(("core.worktree", os.path.relpath(files, git_dir)))
         (files / ".git").write_bytes(os.fsencode(f"gitdir: {from_files}\n"))
-    _configure(git_dir, [*origin.author.items(), *inherited, *_users_files_in(from_files)])
+    configure(git_dir, [*origin.author.items(), *inherited, *_users_files_in(from_files)])
+    return share_history(origin, git_dir)
+
+
+def share_history(origin: Repository, git_dir: Path, *more_refs: str) -> str:
+    """Lends a git folder the checkout's objects, and copies its refs. Returns those as lines of `packed-refs`."""
     (git_dir / "objects/info/alternates").write_bytes(bytes(origin.common_dir / "objects") + b"\n")
     if shallow := _read(origin.common_dir / "shallow"):
         (git_dir / "shallow").write_bytes(shallow)
     # The refs are copied, so that `main` and `origin/main` mean here what they do in the checkout.
-    refs = origin.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags")
+    folders = "refs/heads", "refs/remotes", "refs/tags", *more_refs
+    refs = origin.git("for-each-ref", "--format=%(objectname) %(refname)", *folders)
     (git_dir / "packed-refs").write_bytes(os.fsencode(refs + "\n" if refs else ""))
     return refs
 
@@ -69,7 +75,7 @@ def install_filters(origin: Repository, git_dir: Path, filters: Filters) -> list
     words = words_of(filters) - _GITS_OWN
     sections = (*(f"{word}." for word in words), *(f"filter.{name}." for name in filters))
     settings = [(key, value) for _, key, value in origin.configuration if key.startswith(sections)]
-    _configure(
+    configure(
         git_dir, [*settings, *filter_settings(filters).items(), *(lfs.SETTINGS if LFS in filters else {}).items()]
     )
     kept = {each.name: each for folder in (origin.common_dir, origin.git_dir) for each in folder.iterdir()}
@@ -83,7 +89,7 @@ def install_filters(origin: Repository, git_dir: Path, filters: Filters) -> list
 
 
 def switch_off_filters(git_dir: Path, names: Collection[str]) -> None:
-    _configure(git_dir, filter_settings({}, off=names).items())
+    configure(git_dir, filter_settings({}, off=names).items())
 
 
 def _users_files_in(git_dir: str) -> list[tuple[str, str]]:
@@ -102,7 +108,7 @@ def _read(file: Path) -> bytes:
     return file.read_bytes() if is_plain(file) and file.is_file() else b""
 
 
-def _configure(git_dir: Path, settings: Iterable[tuple[str, str]]) -> None:
+def configure(git_dir: Path, settings: Iterable[tuple[str, str]]) -> None:
     """Appends settings to the configuration file, which is much quicker than running `git config` for each."""
 
     def quoted(text: str) -> str:

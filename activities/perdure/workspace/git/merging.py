@@ -7,6 +7,8 @@ from functools import partial
 from perdure.workspace.git.repository import INERT, GitError, Repository
 from perdure.workspace.git.unit_commits import Commit
 
+_NOBODY = "perdure", "perdure@localhost", "@1 +0000"
+
 
 @dataclass(frozen=True)
 class Merged:
@@ -20,7 +22,15 @@ class Merged:
 
 
 def apply_change(repository: Repository, onto: str, base: str, work: str) -> Merged:
-    """Applies what `work` changes from its parent `base`. git's own driver replaces the user's, which are programs."""
+    """Applies what `work` changes from its ancestor `base`."""
+    # `--merge-base` needs git 2.40, so the target is given `base` as its parent instead.
+    make = partial(repository.commit, is_internal=True, author=_NOBODY, made_at=1)  # its id shows in markers
+    ours = onto if onto == base else make(f"{onto}^{{tree}}", [base], "The branch\n")
+    return merge_commits(repository, ours, work)
+
+
+def merge_commits(repository: Repository, ours: str, work: str) -> Merged:
+    """git's own driver replaces the user's, which are programs."""
     drivers = {
         key: "git merge-file %A %O %B"
         for _, key, _ in repository.configuration
@@ -28,8 +38,6 @@ def apply_change(repository: Repository, onto: str, base: str, work: str) -> Mer
     }
     settings = INERT | drivers | {"merge.renormalize": "false"}
     merge_tree = partial(repository.git, "merge-tree", "--write-tree", settings=settings, ok=(0, 1))
-    # `--merge-base` needs git 2.40, so the target is given `base` as its parent instead.
-    ours = onto if onto == base else repository.commit(f"{onto}^{{tree}}", [base], "The branch\n", is_internal=True)
     try:
         said = merge_tree("--no-messages", "-z", ours, work)
     except GitError as error:

@@ -108,7 +108,11 @@ def _is_inside(path: Path, folders: Sequence[Path]) -> bool:
 
 def _search_path(writable: Sequence[Path]) -> str:
     """Returns the PATH without the folders in which an agent could plant a `git` or a `gpg`."""
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and not _is_inside(Path(each), writable)]
+    return without_folders(os.get_exec_path(), writable)
+
+
+def without_folders(search_path: Sequence[str], writable: Sequence[Path]) -> str:
+    folders = [each for each in search_path if os.path.isabs(each) and not _is_inside(Path(each), writable)]
     return os.pathsep.join(folders) or os.defpath
 
 
@@ -240,6 +244,7 @@ class Repository:
         *,
         is_internal: bool = False,
         author: Sequence[str] = (),
+        made_at: int | None = None,
     ) -> str:
         """Makes a commit, and signs it if the run asks for that and the user will ever see it.
 
@@ -248,6 +253,7 @@ class Repository:
         signs = self.signs and not is_internal
         options = [*(["-S"] if signs else []), *(part for parent in parents for part in ("-p", parent))]
         env = {f"GIT_AUTHOR_{name}": value for name, value in zip(("NAME", "EMAIL", "DATE"), author, strict=False)}
+        env |= {} if made_at is None else {"GIT_COMMITTER_DATE": f"@{made_at} +0000"}
         settings = INERT | self.author
         return self.git("commit-tree", content, *options, stdin=message, settings=settings, may_prompt=signs, env=env)
 

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from perdure.common.values import digest
 from perdure.workspace.git.repository import Repository
 
 _TRAILERS = re.compile(
     r"^(?:Perdure-Key: (.*)\n)?Perdure-Run: (.*)(?:\nPerdure-Migration: (\w+)(?:\nPerdure-Merge: (\w+))?)?$", re.M
 )
 _PLAIN_KEY = re.compile(r"[^\"\s\x00-\x1f]([^\x00-\x1f\x85\u2028\u2029]*[^\s\x00-\x1f])?")
-_ENDS_IN_TRAILER = re.compile(r"\n\n([\w-]+-by: .+\n?)+\Z", re.I)
-_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%s", "%B")
+_ENDS_IN_TRAILER = re.compile(r"\n\n(([\w-]+-by|Perdure-\w+): .+\n?)+\Z", re.I)
+_LANDED = re.compile(r"^Perdure-Landed: ([0-9a-f]{40,64})\s*\Z", re.M)
+_PART = re.compile(r"^Perdure-Part: (\S+)((?: \w+)+)\r?$", re.M)
+_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%s", "%B", "%ct")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,25 @@ class Commit:
     """The name, the address and the date."""
     subject: str
     message: str
+    made_at: int
+    """When this commit was made, in seconds. For a copy, that is later than when it was written."""
+
+    @property
+    def written_at(self) -> int:
+        return int(self.author[2].partition(" ")[0] or 0)
+
+    @property
+    def landed(self) -> str | None:
+        """For the empty commit of a unit that has landed upstream, the commit that had its change."""
+        return found[1] if (found := _LANDED.search(self.message)) else None
+
+    @property
+    def parts(self) -> dict[str, set[str]]:
+        """The branches for which `perdure.pick` made this copy, with the fingerprints. A squash has several."""
+        parts: dict[str, set[str]] = {}
+        for branch, fingerprints in _PART.findall(self.message):
+            parts.setdefault(branch, set()).update(fingerprints.split())
+        return parts
 
     @property
     def marks(self) -> list[Mark]:
@@ -44,9 +66,11 @@ class Commit:
         return [mark for mark in found[:-1] if mark.migration] + found[-1:]  # 0.1 let a message imitate trailers
 
     @property
-    def fingerprints(self) -> set[object]:
+    def fingerprints(self) -> set[str]:
         """What a copy of this commit shares with it, after a rebase, a cherry-pick or a squash."""
-        return {mark.merge for mark in self.marks if mark.merge} or {(self.author, self.subject, *self.marks)}
+        return {mark.merge for mark in self.marks if mark.merge} or {
+            digest((self.author, self.subject, self.marks))[:12]
+        }
 
 
 @dataclass(frozen=True)
@@ -70,19 +94,29 @@ class Migration:
         return units
 
 
-def fingerprints_of(commits: Iterable[Commit]) -> set[object]:
+def fingerprints_of(commits: Iterable[Commit]) -> set[str]:
     return {fingerprint for commit in commits for fingerprint in commit.fingerprints}
 
 
 def message_for(text: str, mark: Mark) -> str:
-    text = re.sub(r"^(?=Perdure-|This reverts commit )", " ", text.replace("\0", "").strip(), flags=re.M)
+    message = without_trailers(text) or "The work of one tree"
     trailers = {"Run": " ".join(mark.run_id.split()), "Migration": mark.migration, "Merge": mark.merge}
     if mark.key is not None:
         trailers = {"Key": mark.key if _PLAIN_KEY.fullmatch(mark.key) else json.dumps(mark.key)} | trailers
+    for name, value in trailers.items():
+        message = with_trailer(message, name, str(value))
+    return message
+
+
+def without_trailers(text: str) -> str:
+    """Indents the lines of a script's text that could pass for perdure's trailers, or for a revert."""
+    return re.sub(r"^(?=Perdure-|This reverts commit )", " ", text.replace("\0", "").strip(), flags=re.M)
+
+
+def with_trailer(message: str, name: str, value: str) -> str:
+    text = message.rstrip("\n")
     gap = "\n" if _ENDS_IN_TRAILER.search(text) else "\n\n"  # git reads only the last paragraph for trailers
-    return (
-        (text or "Merge a worktree") + gap + "".join(f"Perdure-{name}: {value}\n" for name, value in trailers.items())
-    )
+    return f"{text}{gap}Perdure-{name}: {value}\n"
 
 
 def read_commits(repository: Repository, *revisions: str, stdin: str = "") -> list[Commit]:
@@ -91,7 +125,9 @@ def read_commits(repository: Repository, *revisions: str, stdin: str = "") -> li
     layout = f"--format={'%x00'.join(_FIELDS)}"
     fields = repository.git("log", *options.split(), layout, *revisions, "--", stdin=stdin).split("\0")
     rows = (fields[start : start + len(_FIELDS)] for start in range(0, len(fields) - 1, len(_FIELDS)))
-    return [Commit(row[0], row[1], tuple(row[2].split()), tuple(row[3:6]), row[6], row[7]) for row in rows]
+    return [
+        Commit(row[0], row[1], tuple(row[2].split()), tuple(row[3:6]), row[6], row[7], int(row[8] or 0)) for row in rows
+    ]
 
 
 def _key_in(written: str) -> str | None:

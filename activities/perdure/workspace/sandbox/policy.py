@@ -52,6 +52,7 @@ _UNSIGNED = {"GIT_CONFIG_COUNT": "2"} | {
 }
 # uv rebuilds a project in each new worktree, and fails if it cannot ask the index whether its cache is up to date.
 _OFFLINE = {"UV_OFFLINE": "1"}
+UNATTENDED = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
 _BORROWED_OBJECTS = Path("/run/perdure/objects")
 
 
@@ -98,17 +99,16 @@ def bounds_for(
 
     access: Access = "read" if read_only else "write"
     seen_temp = Path("/tmp") if CAN_REMAP else temp
-    rules = [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
-    rules += [Rule(path, "write") for path in _shared_temp_folders()]
+    rules = [*masking_rules(), *(Rule(path, "write") for path in shared_temp_folders())]
     rules += [Rule(repository.root, "read")] if repository and not is_remapped else []  # it may be in /tmp
-    rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in _needed(plan, paths))]
+    rules += [Rule(seen_temp, "write", temp), *(Rule(path, "read") for path in needed_paths(plan, paths))]
     rules += [Rule(Path(path), access) for path in options.writable]
     rules += (
         _tree_rules(view, access, _BORROWED_OBJECTS, has_overlays)
         if view
         else _workspace_rules(workspace, repository, access)
     )
-    rules += [Rule(path, "hidden") for path in _secrets(paths)]
+    rules += [Rule(path, "hidden") for path in secret_paths(paths)]
     rules += _mcp_config_rules(plan, repository, view)
     network = options.network or options.permissions == "full-access"
     bounded = partial(
@@ -125,17 +125,26 @@ def caches_folder(plan: Plan, paths: WorkerPaths, tree: Tree | None) -> Path:
 
 def environment_for(plan: Plan, bounds: Bounds, granted: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables for an agent's commands. `granted` holds the values of `--env`."""
+    inherited = inherited_variables(bounds)
     if bounds.confined:
-        names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
-        inherited = {name: os.environ[name] for name in names if name in os.environ} | {"TMPDIR": str(bounds.temp)}
-        inherited |= cache_variables(bounds) | _UNSIGNED | ({} if bounds.network or bounds.hosts else _OFFLINE)
-    else:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
-    unattended = {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
-    return {**inherited, **plan.shell, **unattended, **granted}
+        inherited |= {"TMPDIR": str(bounds.temp)} | cache_variables(bounds) | _UNSIGNED
+        inherited |= {} if bounds.network or bounds.hosts else _OFFLINE
+    return {**inherited, **plan.shell, **UNATTENDED, **granted}
 
 
-def _shared_temp_folders() -> list[Path]:
+def inherited_variables(bounds: Bounds) -> dict[str, str]:
+    """Returns those of the worker's variables that a command within these bounds gets."""
+    if not bounds.confined:
+        return {name: value for name, value in os.environ.items() if not name.startswith(_KEY_VARIABLES)}
+    names = (*_PLAIN_VARIABLES, *(_NETWORK_VARIABLES if bounds.network else ()))
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def masking_rules() -> list[Rule]:
+    return [Rule(Path(path), "hidden") for path in _MASKED if Path(path).is_dir()]
+
+
+def shared_temp_folders() -> list[Path]:
     """Returns the machine's /tmp where it cannot be replaced, unless the engine keeps its own temporary files there."""
     shared = Path(os.path.realpath("/tmp"))
     return [] if CAN_REMAP or Path(os.path.realpath(tempfile.gettempdir())) == shared else [shared]
@@ -177,7 +186,7 @@ def is_secret(path: Path) -> bool:
     return any(path.is_relative_to(os.path.realpath(Path.home() / name)) for name in _SECRETS_IN_HOME)
 
 
-def _needed(plan: Plan, paths: WorkerPaths) -> list[Path]:
+def needed_paths(plan: Plan, paths: WorkerPaths) -> list[Path]:
     """Returns the paths that commands need and that a masked folder would otherwise hide."""
     listed = [
         *plan.shell.get("PATH", "").split(os.pathsep),
@@ -194,7 +203,7 @@ def _needed(plan: Plan, paths: WorkerPaths) -> list[Path]:
     return [path for path in (*outside, paths.programs.resolve()) if path.exists()]
 
 
-def _secrets(paths: WorkerPaths) -> list[Path]:
+def secret_paths(paths: WorkerPaths) -> list[Path]:
     named = [Path(os.environ[name]) for name in _SECRET_PATH_VARIABLES if os.environ.get(name)]
     secrets = (*(Path.home() / name for name in _SECRETS_IN_HOME), *named, *paths.private)
     return [Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)]

@@ -48,7 +48,7 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
             starting, clones = client.start(id=run_id, **given), "repo" in given
         else:
             before = client.run(earlier or "")
-            request = await before.request()
+            request = await before.latest_request()
             given = plain_input(flags, earlier_args=request.get("args"), needs_source=False)
             starting, clones = before.resume(id=run_id, **given), "repo" in request
         # Only a clone is slow enough to interrupt. Any other start finishes first, so there is a summary to show.

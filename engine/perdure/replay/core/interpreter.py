@@ -1,16 +1,19 @@
 """Steps a run's scripts and routes their requests: calls, timers, children and progress."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from perdure.common.text import size_in_words
 from perdure.common.values import Json, JsonObject, from_plain, parse_json, parse_value
-from perdure.model.calls import CALL_KINDS
+from perdure.model.calls import CALL_KINDS, CallFailed
 from perdure.model.commands import (
+    AboutMigration,
     BranchEffect,
     CheckValue,
+    DiscardTrees,
     DropUnits,
+    ListCommits,
     ListMerged,
     ListUnitCommits,
     LoadChild,
@@ -31,7 +34,7 @@ from perdure.replay.core.scheduler import Scheduler
 from perdure.script.parsed import Reference, Script
 from perdure.script.vm import CPU_SECONDS, MEMORY_BYTES, CpuAllowance, OutOfMemory, OutOfTime, Vm
 
-_QUEUED_REQUESTS = (*CALL_KINDS, "merged", "drop", "ask", "timer", "workflow")
+_QUEUED_REQUESTS = (*CALL_KINDS, "merged", "drop", "commits", "about", "discard", "ask", "timer", "workflow")
 
 _OUT_OF_TIME = RunError(
     "cpu_limit",
@@ -44,6 +47,11 @@ _OUT_OF_MEMORY = RunError(
 _STUCK = RunError(
     "stuck", "The script awaits a promise that nothing can settle. Look for a Promise that is never resolved."
 )
+
+
+@dataclass(frozen=True)
+class Continuation:
+    args_json: str | None
 
 
 class Interpreter:
@@ -63,11 +71,12 @@ class Interpreter:
         self._frames: dict[Frame, None] = {}
         self._children = {child.reference: child.script for child in plan.children}
         self._loading: dict[Reference, list[Callable[[LoadedChild], None]]] = {}
-        self._steps = 0
-        self._frames_made = 0
+        self._totals = outbox.totals
+        self.continuation: Continuation | None = None
+        """What the script has asked of `continueWith`, once its args have been checked."""
 
     def begin(self) -> None:
-        self._start(Frame(self._plan.script, caller=None), self._plan.args_json, phase=None, place=())
+        self._start(Frame(self._plan.script, caller=None), self._totals.args_json, phase=None, place=())
 
     def close(self) -> None:
         for frame in list(self._frames):
@@ -85,9 +94,10 @@ class Interpreter:
 
     def _start(self, frame: Frame, args_json: str | None, phase: str | None, place: Place) -> None:
         options = self._plan.options
-        self._frames_made += 1
+        self._totals.frames += 1
+        checkpoint = self._totals.fold.head.checkpoint if self._totals.continuations else None
         config = {
-            "frame": self._frames_made,
+            "frame": self._totals.frames,
             "branch": options.branch,
             "phase": phase,
             "budget": options.budget,
@@ -98,7 +108,9 @@ class Interpreter:
             "flags": self._plan.flags,
             "stub": options.stub,
             "unattended": options.unattended,
-            "lastCheckpoint": self._plan.last_checkpoint,
+            "trusted": bool(options.trusted_network or options.trusted_env),
+            "isChild": frame.caller is not None,
+            "lastCheckpoint": self._plan.last_checkpoint if checkpoint is None else checkpoint,
             "unitStates": UNIT_STATES,
         }
         frame.vm = Vm(frame.script, config)
@@ -120,11 +132,13 @@ class Interpreter:
     def _step(
         self, cause: Waiter, enter: Callable[[JsonObject, CpuAllowance], list[JsonObject]], message: JsonObject
     ) -> None:
-        self._steps += 1
+        self._totals.steps += 1
         try:
-            requests = enter({**message, "counters": self.scheduler.counters()}, self._guard.allowance(self._steps))
+            requests = enter(
+                {**message, "counters": self.scheduler.counters()}, self._guard.allowance(self._totals.steps)
+            )
         except (OutOfTime, OutOfMemory) as limit:
-            self._guard.overran(self._steps, limit)
+            self._guard.overran(self._totals.steps, limit)
             error = _OUT_OF_TIME if isinstance(limit, OutOfTime) else _OUT_OF_MEMORY
             return self._end(None, replace(error, message=f"{cause.frame.script.path}: {error.message}"))
 
@@ -155,6 +169,14 @@ class Interpreter:
             case "drop":
                 self.scheduler.trees.note_dropped(request["keys"])
                 self._on_branch(DropUnits(self._plan.key, tuple(request["keys"])), waiter)
+            case "commits":
+                self._on_branch(ListCommits(self._plan.key, request["upstream"]), waiter)
+            case "about":
+                self._on_branch(AboutMigration(self._plan.key, request.get("value")), waiter)
+            case "discard":
+                self._discard(request["tree"], waiter)
+            case "continue":
+                self._continue(frame, request.get("args"))
             case "unit":
                 self.scheduler.units.report(request)
             case "checkpoint":
@@ -197,14 +219,38 @@ class Interpreter:
     def _on_branch(self, effect: BranchEffect, waiter: Waiter) -> None:
         def done(found: JsonObject) -> None:
             error = RunError(found.get("code", "no_repository"), found["fault"]) if "fault" in found else None
-            keys = (each if isinstance(each, str) else each["key"] for each in found.get("value", ()))
-            self.scheduler.units.note_on_branch(keys)
+            if isinstance(effect, ListMerged | ListUnitCommits | DropUnits):
+                keys = (each if isinstance(each, str) else each["key"] for each in found.get("value", ()))
+                self.scheduler.units.note_on_branch(keys)
             self._answer(waiter, rejection(error, recorded=False) if error else found)
 
         effect_id = self._outbox.start_effect(effect, done)
         waiter.frame.cancellers[waiter.request_id] = partial(self._outbox.cancel_effect, effect_id)
 
+    def _discard(self, tree_id: str, waiter: Waiter) -> None:
+        try:
+            self._on_branch(DiscardTrees(self._plan.key, self.scheduler.trees.forget_scratch(tree_id)), waiter)
+        except CallFailed as error:
+            refusal = rejection(RunError(error.failure.code, error.failure.message), recorded=False)
+            self._ready.add_immediate(partial(self._answer, waiter, refusal))
+
     # Ending
+
+    def _continue(self, frame: Frame, args_json: str | None) -> None:
+        def checked(fault: RunError | None) -> None:
+            if fault:
+                return self._end(None, fault)
+            self.continuation = Continuation(args_json)
+            if scratch := self.scheduler.trees.forget_scratch():
+                self._outbox.start_effect(DiscardTrees(self._plan.key, scratch), lambda _: None)
+            return None
+
+        try:
+            args = {} if args_json is None else parse_value(args_json)
+        except ValueError as error:
+            return self._finish(frame, RunError("invalid_args", f"continueWith() cannot pass this on: {error}."))
+        self._close(frame)
+        return self._check("args", frame.script.meta.input_schema, args, checked)
 
     def _returned(self, frame: Frame, value_json: str | None) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from perdure.model.calls import AgentTask, Call, CallId, Outcome, Usage
+from perdure.model.calls import AgentTask, Call, CallId, ExecTask, Outcome
 from perdure.model.events import CallEnded
 from perdure.model.plan import Plan, PlanFlag
 from perdure.replay.core.frames import Waiter
@@ -26,31 +26,33 @@ class OpenCall:
 
     @property
     def files(self) -> str | None:
-        """The worktree or workspace that the call shares with other calls, or None if it is isolated."""
-        if self.call.tree:
-            return self.call.tree.name
-        return None if isinstance(self.call.task, AgentTask) and self.call.task.isolated else "workspace"
+        """The worktree or workspace that the call shares with other calls, or None if it works in neither."""
+        match self.call.task:
+            case _ if self.call.tree:
+                return self.call.tree.name
+            case AgentTask(isolated=False) | ExecTask(trusted=False):
+                return "workspace"
+            case _:
+                return None
 
 
 class Ledger:
     def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, threads: Threads, units: Units) -> None:
         self._plan, self._reuse, self._outbox, self._threads, self._units = plan, reuse, outbox, threads, units
-        self.settled = Usage()
-        self.elapsed_ms = 0
-        self.reused_tokens = 0
+        self._totals = outbox.totals
 
     def add_reused(self, entry: OpenCall, reused: Reused) -> None:
         outcome, number = reused.outcome, entry.call.id.number
         branches, problem = outcome.branches or None, self._problem(entry, outcome)
         self._outbox.emit(CallEnded("succeeded", call=number, source=reused.source, branches=branches, problem=problem))
         self._note_result(entry, outcome, reused.source or entry.call.id)
-        self.settled += outcome.usage
-        self.reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
+        self._totals.settled += outcome.usage
+        self._totals.reused_tokens += outcome.usage.output_tokens + outcome.usage.lost_output_tokens
 
     def add_live(self, entry: OpenCall, outcome: Outcome) -> None:
         number = entry.call.id.number
-        self.settled += outcome.usage
-        self.elapsed_ms = round(1000 * (self._outbox.now - self._outbox.began))
+        self._totals.settled += outcome.usage
+        self._totals.elapsed_ms = round(1000 * (self._outbox.now - self._totals.began))
         # A diff that differs shows that the files are not those that the next recorded calls saw.
         differs = entry.kind == "diff" and self._reuse.has_changed(entry.call.identity, outcome.value)
         if (outcome.wrote or differs) and entry.files:

@@ -5,33 +5,26 @@ from collections.abc import Callable
 from perdure.common.values import Json
 from perdure.model.commands import CancelEffect, Command, Effect, StartEffect
 from perdure.model.events import CallEnded, CallEvent, CallQueued, Event, Logged, ScriptFailed
-from perdure.replay.core.failure_log import FailureLog
-from perdure.replay.core.summary_fold import SummaryFold
+from perdure.replay.core.totals import Totals
 
 MAX_LOG_LINES = 100_000
 
 
 class Outbox:
-    def __init__(self, fold: SummaryFold) -> None:
+    def __init__(self, totals: Totals) -> None:
+        self.totals = totals
         self.now = 0.0
         """The time at which the current input arrived, in seconds since the epoch."""
-        self.began = 0.0
         self.commands: list[Command] = []
         self.events: list[Event] = []
-        self.failures = FailureLog()
-        self._fold = fold
         self._queued: dict[int, CallQueued] = {}
         self._effects: dict[int, tuple[StartEffect, Callable[[Json], None]]] = {}
-        self._effects_made = 0
-        self._events_made = 0
-        self._calls_made = 0
         self._log_lines = 0
-        self._warned: set[str] = set()
 
     def emit(self, event: Event) -> None:
         """Sets the event's number and time, and adds it to the run's summary."""
-        self._events_made += 1
-        event.seq, event.at = self._events_made, self.now
+        self.totals.events += 1
+        event.seq, event.at = self.totals.events, self.now
         if isinstance(event, CallQueued):
             self._queued[event.call] = event
         elif isinstance(event, CallEvent):
@@ -39,15 +32,17 @@ class Outbox:
             event.label, event.phase, event.model = queued.label, queued.phase, queued.model
             if isinstance(event, CallEnded):
                 del self._queued[event.call]
-                self.failures.note(queued.identity and queued.identity.partition("#")[0], event.call, event.status)
+                self.totals.failures.note(
+                    queued.identity and queued.identity.partition("#")[0], event.call, event.status
+                )
         elif isinstance(event, ScriptFailed):
-            self.failures.note(None, 0, "failed")
-        self._fold.add(event)
+            self.totals.failures.note(None, 0, "failed")
+        self.totals.fold.add(event)
         self.events.append(event)
 
     def next_call_number(self) -> int:
-        self._calls_made += 1
-        return self._calls_made
+        self.totals.calls += 1
+        return self.totals.calls
 
     def log(self, level: str, message: str) -> None:
         self._log_lines += 1
@@ -57,16 +52,19 @@ class Outbox:
             self.emit(Logged("warning", f"Log lines past the first {MAX_LOG_LINES:,} are left out."))
 
     def warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.totals.warned:
+            self.totals.warned.add(message)
             self.log("warning", message)
 
     def start_effect(self, effect: Effect, then: Callable[[Json], None]) -> int:
-        self._effects_made += 1
-        command = StartEffect(self._effects_made, effect)
-        self._effects[command.id] = command, then
+        self.totals.effects += 1
+        self.expect(command := StartEffect(self.totals.effects, effect), then)
         self.commands.append(command)
         return command.id
+
+    def expect(self, command: StartEffect, then: Callable[[Json], None]) -> None:
+        """Waits for an effect that has already been started."""
+        self._effects[command.id] = command, then
 
     def cancel_effect(self, effect_id: int) -> None:
         if self._effects.pop(effect_id, None):

@@ -3,24 +3,35 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from perdure.common.text import well_formed
-from perdure.common.values import Json, JsonObject, digest
+from perdure.common.values import JsonObject, digest
 from perdure.model.calls import (
-    Argv,
     AskTask,
     CallFailed,
     CallKind,
+    CommitTask,
     DiffTask,
     ExecTask,
     MergeTask,
+    PickTask,
+    SyncTask,
     Task,
     command_in_words,
 )
-from perdure.model.options import MAX_CONCURRENCY, MAX_WAIT_SECONDS, Options
+from perdure.model.options import MAX_CONCURRENCY, Options
 from perdure.model.plan import Plan
-from perdure.replay.core.agent_tasks import agent_key, agent_task, parsed, text_option
+from perdure.replay.core.agent_tasks import agent_key, agent_task, text_option
+from perdure.replay.core.details import (
+    DEFAULT_TIMEOUT_SECONDS,
+    argv_of,
+    check_of,
+    commit_id,
+    commit_ids,
+    details_of,
+    optional_commit,
+    report_path,
+    seconds_of,
+)
 
-_DEFAULT_TIMEOUT_SECONDS = 3600.0
 _MAX_QUESTION, _MAX_DETAIL = 2000, 20_000
 
 
@@ -37,13 +48,22 @@ def task_for(
             return agent, agent_key(agent, plan), agent.prompt or " "
         case "exec":
             command = _exec_task(request, plan)
-            key = digest(("exec", command.argv, plan.options.stub, *filter(None, [command.junit])))
+            key = digest(("exec", command.argv, plan.options.stub, *filter(None, [command.junit, command.trusted])))
             return command, key, command_in_words(command.argv)
         case "merge":
-            merge = _merge_task(request, plan)
+            merge = _merge_task(_details_of_write(kind, request, plan), plan)
             return merge, digest(("merge", merge.check, plan.options.stub, *filter(None, [merge.junit]))), ""
         case "diff":
             return DiffTask(), digest(("diff", plan.options.stub)), ""
+        case "sync":
+            sync = _sync_task(_details_of_write(kind, request, plan), plan)
+            return sync, digest(("sync", sync.onto)), f"sync with {sync.onto}"
+        case "pick":
+            pick = _pick_task(_details_of_write(kind, request, plan), plan)
+            return pick, digest(("pick", pick.branch, pick.commits)), f"pick {pick.branch or pick.onto[:12]}"
+        case "commit":
+            commit = _commit_task(_details_of_write(kind, request, plan))
+            return commit, digest(("commit", commit.message, plan.options.stub)), ""
         case _:
             assert_never(kind)
 
@@ -53,56 +73,68 @@ def slots_for(kind: CallKind, options: Options) -> int:
     match kind:
         case "agent":
             return options.concurrency
-        case "exec" | "diff":
+        case "exec" | "diff" | "pick" | "commit":
             return options.exec_concurrency
+        case "sync":
+            return 1
         case "merge":
             return 2 * MAX_CONCURRENCY
         case _:
             assert_never(kind)
 
 
-def details_of(request: JsonObject) -> JsonObject:
-    details: JsonObject = parsed(request["details"], "invalid_option", "An option")
-    return details
-
-
-def argv_of(command: Json, what: str, plan: Plan) -> Argv:
-    """Returns a command's argv. A string runs in a shell, and an array's items reach the program unchanged."""
-    if not (plan.options.allow_exec or plan.options.stub):
-        raise CallFailed("no_grant", f"{what} runs a command. Start the run with --allow-exec.")
-    argv = ["bash", "-c", command] if isinstance(command, str) and command.strip() else command
-    if not (
-        isinstance(argv, list) and argv and all(type(part) in (str, int) and "\0" not in str(part) for part in argv)
-    ):
-        raise CallFailed("invalid_option", f"{what} needs a command: an array of strings, or text for a shell.")
-    return tuple(well_formed(str(part)) for part in argv)
-
-
 def _exec_task(request: JsonObject, plan: Plan) -> ExecTask:
     details = details_of(request)
     argv = argv_of(details.get("command"), "perdure.exec()", plan)
-    if (junit := _report_path(details)) and not request.get("tree"):
+    if (junit := report_path(details)) and not request.get("tree"):
         raise CallFailed(
             "invalid_option", "The option junit needs a worktree, because the report is deleted once read."
         )
-    return ExecTask(argv, _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, bool(details.get("repeatable")), junit)
+    if (is_trusted := bool(details.get("trusted"))) and request.get("tree"):
+        raise CallFailed("invalid_option", "A trusted command takes no worktree, because agents can change its files.")
+    seconds = seconds_of(details) or DEFAULT_TIMEOUT_SECONDS
+    return ExecTask(argv, seconds, bool(details.get("repeatable")), junit, is_trusted)
 
 
-def _merge_task(request: JsonObject, plan: Plan) -> MergeTask:
+def _details_of_write(kind: CallKind, request: JsonObject, plan: Plan) -> JsonObject:
     details = details_of(request)
     if plan.options.permissions == "read-only":
-        raise CallFailed("no_grant", "perdure.merge() writes to the repository. Leave out --permissions read-only.")
-    check = argv_of(details["check"], "A merge's check", plan) if "check" in details else None
-    if (junit := _report_path(details)) and not check:
-        raise CallFailed("invalid_option", "The option junit needs a check that writes the report.")
-    return MergeTask(check, text_option(details, "message"), _seconds(details) or _DEFAULT_TIMEOUT_SECONDS, junit)
+        raise CallFailed("no_grant", f"perdure.{kind}() writes to the repository. Leave out --permissions read-only.")
+    return details
 
 
-def _report_path(details: JsonObject) -> str | None:
-    path = text_option(details, "junit")
-    if path and (path.startswith("/") or "\0" in path or ".." in path.split("/") or not path.endswith(".xml")):
-        raise CallFailed("invalid_option", f"junit is {path!r}. Give the path of an .xml file from the workspace.")
-    return path or None
+def _merge_task(details: JsonObject, plan: Plan) -> MergeTask:
+    check, message = check_of(details, "A merge", plan), text_option(details, "message")
+    seconds = seconds_of(details) or DEFAULT_TIMEOUT_SECONDS
+    return MergeTask(check.argv, message, seconds, check.junit) if check else MergeTask(None, message, seconds)
+
+
+def _sync_task(details: JsonObject, plan: Plan) -> SyncTask:
+    if not (onto := text_option(details, "onto")):
+        raise CallFailed("invalid_option", "perdure.sync() needs onto, such as origin/main.")
+    return SyncTask(onto, check_of(details, "A sync", plan))
+
+
+def _pick_task(details: JsonObject, plan: Plan) -> PickTask:
+    branch, start = text_option(details, "branch"), f"{plan.options.branch}-"
+    if branch is not None and not branch.startswith(start):
+        raise CallFailed("invalid_option", f"perdure.pick() makes only branches whose names begin with {start}")
+    return PickTask(
+        commit_id(details.get("onto"), "onto"),
+        commit_ids(details, "commits"),
+        check_of(details, "A pick", plan),
+        optional_commit(details, "baseline"),
+        branch,
+        optional_commit(details, "replace"),
+        optional_commit(details, "with"),
+        text_option(details, "message"),
+    )
+
+
+def _commit_task(details: JsonObject) -> CommitTask:
+    if bool(message := text_option(details, "message")) == bool(details.get("amend")):
+        raise CallFailed("invalid_option", "perdure.commit() needs either message or amend.")
+    return CommitTask(message)
 
 
 def ask_task(request: JsonObject) -> AskTask:
@@ -113,12 +145,4 @@ def ask_task(request: JsonObject) -> AskTask:
     if detail and len(detail) > _MAX_DETAIL:
         detail = f"{detail[:_MAX_DETAIL]}\n[{len(detail) - _MAX_DETAIL:,} more characters]"
     default = (details["default"],) if "default" in details else ()
-    return AskTask(details["question"], detail, details.get("schema"), _seconds(details), default)
-
-
-def _seconds(details: JsonObject) -> float | None:
-    if (ms := details.get("timeoutMs")) is None:
-        return None
-    if type(ms) not in (int, float) or ms <= 0:
-        raise CallFailed("invalid_option", "timeoutMs must be a number above 0.")
-    return float(min(ms / 1000, MAX_WAIT_SECONDS))
+    return AskTask(details["question"], detail, details.get("schema"), seconds_of(details), default)

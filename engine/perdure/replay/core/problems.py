@@ -11,4 +11,6 @@ def problem_of(kind: CallKind, outcome: Outcome) -> str | None:
         return "timed out" if value["timedOut"] else f"exit {value['exitCode']}"
     if kind == "merge" and not value["merged"]:
         return "conflict" if value["conflicts"] else "check failed"
+    if kind == "pick" and not value["picked"]:
+        return "conflict" if value["conflict"] else "check failed"
     return None

@@ -18,9 +18,9 @@ class Reused:
 
 
 class Reuse:
-    def __init__(self, earlier: Sequence[Earlier], options: Options) -> None:
+    def __init__(self, earlier: Sequence[Earlier], options: Options, *, is_resumed: bool) -> None:
         self._earlier = {record.identity: (order, record) for order, record in enumerate(earlier)}
-        self._is_resumed = options.resume is not None
+        self._is_resumed = is_resumed
         self._stops_at_change = options.reuse == "prefix"
         self._occurrences: Counter[str] = Counter()
         self._first_change: int | None = None

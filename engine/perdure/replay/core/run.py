@@ -9,7 +9,7 @@ from typing import assert_never
 from perdure.common.text import counted
 from perdure.common.values import Json, from_plain
 from perdure.model.calls import Controls, Earlier, Hold
-from perdure.model.commands import ArchivedTrees, ArchiveTrees, Command, RevokeCalls, Sleep, YieldTask
+from perdure.model.commands import ArchivedTrees, ArchiveTrees, Command, RevokeCalls, Sleep, StartEffect, YieldTask
 from perdure.model.events import (
     Event,
     RunContinued,
@@ -19,6 +19,7 @@ from perdure.model.events import (
     RunUnpaused,
     RunWaiting,
     ScriptFailed,
+    ScriptRestarted,
     TreesKept,
 )
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Pause, Restart, Skip, Stop, Unpause
@@ -31,7 +32,7 @@ from perdure.replay.core.interpreter import Interpreter
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.ready_queue import ReadyQueue
 from perdure.replay.core.reuse import Reuse
-from perdure.replay.core.summary_fold import SummaryFold
+from perdure.replay.core.totals import Totals
 
 _ACTIONS_BETWEEN_YIELDS = 500
 
@@ -44,27 +45,37 @@ class _Ending:
 
 
 class Run:
-    def __init__(self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None) -> None:
+    def __init__(
+        self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None, carried: Totals | None = None
+    ) -> None:
         self.plan = plan
         self.has_ended = False
-        self._fold = SummaryFold(Summary(plan.run_id))
-        self._outbox = Outbox(self._fold)
-        self._ready = ReadyQueue()
-        reuse = Reuse(earlier, plan.options)
+        self.carried = carried
+        """The totals as of the last `continueWith`. With them, a rebuild needs only the inputs that came later."""
         self._guard = guard or UnrecordedGuard()
-        self._actions = 0
-        self._scripts = Interpreter(plan, reuse, self._outbox, self._ready, self._guard, self._returned)
-        self._calls = self._scripts.scheduler
-        self.questions = self._scripts.questions
         self._is_waiting = False
         self._has_archived_trees = False
         self._ending: _Ending | None = None
         self._yielding: int | None = None
-        self._deadline: int | None = None
+        self._set_up(earlier)
+
+    def _set_up(self, earlier: Sequence[Earlier] = ()) -> None:
+        """Makes every part that lasts only as long as the script."""
+        plan, carried = self.plan, self.carried
+        self._totals = carried.copy() if carried else Totals.at_start(plan)
+        self._fold, self._outbox, self._ready = self._totals.fold, Outbox(self._totals), ReadyQueue()
+        reuse = Reuse(earlier, plan.options, is_resumed=plan.options.resume is not None and carried is None)
+        self._scripts = Interpreter(plan, reuse, self._outbox, self._ready, self._guard, self._returned)
+        self._calls, self.questions = self._scripts.scheduler, self._scripts.questions
+        if carried:
+            if carried.deadline is not None:
+                self._outbox.expect(StartEffect(carried.deadline, self._until_timeout()), self._time_out)
+            self._ready.add_immediate(self._begin_script)
+            self._yield_task()  # or a script that only continues would never end its workflow task
 
     @property
     def controls(self) -> Controls:
-        return self._calls.controls
+        return self._totals.controls
 
     @property
     def is_ending(self) -> bool:
@@ -99,7 +110,7 @@ class Run:
                 self._ready.add_live(partial(self._calls.returned, number, outcome))
                 if outcome.hold:
                     self._held(outcome.hold)
-            case EffectDone(effect_id, result) if effect_id in (self._yielding, self._deadline):
+            case EffectDone(effect_id, result) if effect_id in (self._yielding, self._totals.deadline):
                 self._outbox.finish_effect(effect_id, result)
             case EffectDone(effect_id, result):
                 self._ready.add_live(partial(self._outbox.finish_effect, effect_id, result))
@@ -124,18 +135,21 @@ class Run:
             if not self._ready or self._yielding is not None:
                 break
             self._ready.pop()()
-            self._actions += 1
-            if self._guard.should_yield(self._actions):
+            self._totals.actions += 1
+            if self._guard.should_yield(self._totals.actions):
                 self._yield_task()
         if self._ready:
             self._yield_task()
             return
         self._calls.dispatch()
         is_idle = (
-            not self._calls.has_open_calls and self._outbox.count_effects(but=self._deadline) == self.questions.timers
+            not self._calls.has_open_calls
+            and self._outbox.count_effects(but=self._totals.deadline) == self.questions.timers
         )
         self._set_waiting(is_idle and bool(self.questions.posted))
-        if is_idle and not self.questions.posted:
+        if is_idle and (continuation := self._scripts.continuation) and self._ending is None:
+            self._continue(continuation.args_json)
+        elif is_idle and not self.questions.posted:
             if self._ending is None:
                 self._returned(None, self._scripts.stuck_error())
             self._finish()
@@ -156,7 +170,7 @@ class Run:
 
     def _begin(self) -> None:
         plan, meta = self.plan, self.plan.script.meta
-        self._outbox.began = self._outbox.now
+        self._totals.began = self._outbox.now
         self._outbox.emit(
             RunStarted(
                 name=meta.name,
@@ -173,12 +187,28 @@ class Run:
             self._outbox.warn_once(warning)
         if plan.refusal is not None:
             return self._returned(None, RunError("refused", plan.refusal))
-        if (timeout := plan.options.timeout) is not None:
-            error = RunError("timeout", f"The run reached its limit of {timeout:g} s. Raise it with --timeout.")
-            self._deadline = self._outbox.start_effect(
-                Sleep(self._outbox.now + timeout), lambda _: self._returned(None, error)
-            )
-        return self._ready.add_immediate(self._scripts.begin)
+        if plan.options.timeout is not None:
+            self._totals.deadline = self._outbox.start_effect(self._until_timeout(), self._time_out)
+        return self._ready.add_immediate(self._begin_script)
+
+    def _begin_script(self) -> None:
+        if self._ending is None:
+            self._scripts.begin()
+
+    def _until_timeout(self) -> Sleep:
+        return Sleep(self._totals.began + (self.plan.options.timeout or 0))
+
+    def _time_out(self, _: Json) -> None:
+        message = f"The run reached its limit of {self.plan.options.timeout:g} s. Raise it with --timeout."
+        self._returned(None, RunError("timeout", message))
+
+    def _continue(self, args_json: str | None) -> None:
+        before, totals = self._outbox, self._totals
+        before.emit(ScriptRestarted(args_json, totals.calls))
+        failures, continuations = totals.failures.remaining(), totals.continuations + 1
+        self.carried = replace(totals, args_json=args_json, failures=failures, continuations=continuations)
+        self._set_up()
+        self._outbox.commands[:0], self._outbox.events[:0] = before.commands, before.events
 
     # Pausing
 
@@ -194,7 +224,7 @@ class Run:
 
     def _pause(self, reason: str, cause: str = "paused") -> None:
         if not self.controls.paused and self._ending is None:
-            self._calls.controls = replace(self.controls, version=self.controls.version + 1, paused=True)
+            self._totals.controls = replace(self.controls, version=self.controls.version + 1, paused=True)
             self._outbox.emit(RunPaused(reason, cause))
 
     def _unpause(self, max_cost: float | None) -> None:
@@ -203,7 +233,7 @@ class Run:
             if cap is not None and (most := self.plan.cost_ceiling) is not None and cap > most:
                 cap = most
                 self._outbox.log("warning", f"The worker allows a run no more than --max-cost {most:g}.")
-            self._calls.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
+            self._totals.controls = Controls(self.controls.version + 1, paused=False, max_cost=cap)
             self._is_waiting = False
             self._outbox.emit(RunUnpaused(cap))
 
@@ -234,7 +264,7 @@ class Run:
                 self._calls.units.compare_with_branch(done.units)
 
         options = self.plan.options
-        has_trees = options.repo is not None or (self._calls.trees.was_used and not options.stub)
+        has_trees = options.repo is not None or (self._totals.used_trees and not options.stub)
         if has_trees and not self._has_archived_trees:
             self._has_archived_trees = True
             self._outbox.start_effect(ArchiveTrees(self.plan.key), archive)
@@ -247,7 +277,7 @@ class Run:
         left = [counted(count, f"{state} unit") for state in UNFINISHED_STATES if (count := units.get(state))]
         if status == "completed" and left:
             status, reason = "degraded", f"The script returned, and left {' and '.join(left)}."
-        elif status == "completed" and self._outbox.failures.remain:
+        elif status == "completed" and self._totals.failures.remain:
             failures = self._fold.failure_count
             status, reason = "degraded", f"The script returned, after {counted(failures, 'failure')}."
         elif status == "stopped":

@@ -8,7 +8,17 @@ import msgspec
 
 from perdure.common.text import one_line
 from perdure.common.values import Json, JsonObject, digest, from_plain
-from perdure.model.calls import AgentTask, Call, CallFailed, CallId, CallKind, Controls, ExecTask, Outcome
+from perdure.model.calls import (
+    ALWAYS_LIVE,
+    TAKES_TREE,
+    AgentTask,
+    Call,
+    CallFailed,
+    CallId,
+    CallKind,
+    ExecTask,
+    Outcome,
+)
 from perdure.model.commands import CancelCall, RevokeCalls
 from perdure.model.events import CallEnded, CallQueued, CallRequeued, CallRestarted, CallStarted, ScriptFailed, WhyLive
 from perdure.model.plan import Plan, PlanFlag
@@ -33,8 +43,8 @@ _GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
 
 class Scheduler:
     def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, ready: ReadyQueue, answer: Answer) -> None:
-        self.controls = Controls(max_cost=plan.options.max_cost)
-        self.trees, self.units, self._threads = TreeRegistry(plan, reuse), Units(outbox), Threads()
+        self._totals = outbox.totals
+        self.trees, self.units, self._threads = TreeRegistry(plan, reuse, outbox.totals), Units(outbox), Threads()
         self._has_units = PlanFlag.UNITS in plan.flags
         self._plan, self._reuse, self._outbox, self._ready, self._answer = plan, reuse, outbox, ready, answer
         self._open: dict[int, OpenCall] = {}
@@ -42,9 +52,8 @@ class Scheduler:
         self._running: dict[int, Call] = {}
         self._to_revoke: list[tuple[OpenCall, Callable[[Outcome], None]]] = []
         """The calls to revoke, each with the function to call once it has stopped."""
-        self._agents_made = self._agents_open = 0
+        self._agents_open = 0
         self._ledger = Ledger(plan, reuse, outbox, self._threads, self.units)
-        self._hit_agent_limit = False
 
     @property
     def running_calls(self) -> list[Call]:
@@ -57,13 +66,13 @@ class Scheduler:
     def counters(self) -> JsonObject:
         """Returns the counters that the script sees in `budget` and `perdure.usage()`."""
         return {
-            "spent": self._ledger.settled.output_tokens,
-            "lost": self._ledger.settled.lost_output_tokens,
-            "totalTokens": self._ledger.settled.total_tokens,
-            "costUsd": self._ledger.settled.cost_usd,
-            "elapsedMs": self._ledger.elapsed_ms,
-            "maxCostUsd": self.controls.max_cost,
-            "agentCalls": self._agents_made,
+            "spent": self._totals.settled.output_tokens,
+            "lost": self._totals.settled.lost_output_tokens,
+            "totalTokens": self._totals.settled.total_tokens,
+            "costUsd": self._totals.settled.cost_usd,
+            "elapsedMs": self._totals.elapsed_ms,
+            "maxCostUsd": self._totals.controls.max_cost,
+            "agentCalls": self._totals.agent_calls,
             "activeAgents": self._slots.running["agent"],
             "queuedAgents": self._agents_open - self._slots.running["agent"],
         }
@@ -75,9 +84,9 @@ class Scheduler:
         )
 
     def submit(self, kind: CallKind, request: JsonObject, waiter: Waiter) -> None:
-        if kind == "agent" and self._agents_made >= self._plan.options.max_agents:
+        if kind == "agent" and self._totals.agent_calls >= self._plan.options.max_agents:
             return self._refuse_at_limit(waiter)
-        self._agents_made += kind == "agent"
+        self._totals.agent_calls += kind == "agent"
         number, tree, spec = self._outbox.next_call_number(), None, None
         try:
             task, key, subject = task_for(kind, request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
@@ -85,7 +94,7 @@ class Scheduler:
                 task, key = self._threads.continued(thread, task, key)
             if request.get("tree"):
                 check_checkout(self._plan, self._outbox.warn_once)
-                tree, spec = self.trees.enter(request["tree"], key, to_merge=kind == "merge")
+                tree, spec = self.trees.enter(request["tree"], key, to_merge=kind in TAKES_TREE)
                 key, subject = digest((key, spec.name)), subject or f"{kind} {spec.key or spec.name}"
                 if kind == "merge":
                     self.trees.check_not_dropped(spec, key)
@@ -107,7 +116,7 @@ class Scheduler:
 
         # A command that may not be repeated stays reused, whatever has changed around it.
         is_final = isinstance(task, ExecTask) and not task.repeatable
-        is_live = kind == "diff" or bool(request.get("live"))
+        is_live = kind in ALWAYS_LIVE or bool(request.get("live"))
         decision = self._reuse.decide(call.identity, number, None if is_final else entry.files, is_live=is_live)
         why_live = decision if isinstance(decision, WhyLive) else None
         model = task.model if isinstance(task, AgentTask) else None
@@ -137,13 +146,15 @@ class Scheduler:
             revoked, self._to_revoke = self._to_revoke, []
             numbers = tuple(entry.call.id.number for entry, _ in revoked)
             self._outbox.start_effect(RevokeCalls(self._plan.key, numbers), partial(self._revoked, revoked))
-        if self.controls.paused:
+        if self._totals.controls.paused:
             return
         budget = self._plan.options.budget
-        token_limit = None if budget is None else budget - self._ledger.reused_tokens
+        token_limit = None if budget is None else budget - self._totals.reused_tokens
         for number in self._slots.take():
             entry = self._open[number]
-            self._running[number] = call = replace(entry.call, controls=self.controls, token_ceiling=token_limit)
+            self._running[number] = call = replace(
+                entry.call, controls=self._totals.controls, token_ceiling=token_limit
+            )
             entry.was_started = True
             self._outbox.emit(CallStarted(call=number))
             self._outbox.commands.append(call)
@@ -157,6 +168,8 @@ class Scheduler:
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
         else:
             self._ledger.add_live(self._close(number), outcome)
+            if entry.kind == "sync" and outcome.status == "succeeded":
+                self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each["isNew"]])
             self._deliver(entry, outcome)
 
     def skip(self, number: int) -> None:
@@ -233,8 +246,8 @@ class Scheduler:
         return self._plan.options.dialect == "bb" or (frame.caller is not None and frame.script.is_under_bb)
 
     def _refuse_at_limit(self, waiter: Waiter) -> None:
-        if not self._hit_agent_limit:
-            self._hit_agent_limit = True
+        if not self._totals.hit_agent_limit:
+            self._totals.hit_agent_limit = True
             self._outbox.emit(ScriptFailed("agent()", self._agent_limit_error()))
         self._refuse(waiter, self._agent_limit_error())
 

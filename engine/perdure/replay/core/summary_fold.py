@@ -29,6 +29,7 @@ from perdure.model.events import (
     RunUnpaused,
     RunWaiting,
     ScriptFailed,
+    ScriptRestarted,
     TimerFired,
     TreesKept,
     UnitChanged,
@@ -125,7 +126,7 @@ class SummaryFold:
                 self.head = replace(
                     self.head, status=event.status, reason=event.reason, error=event.error, found=event.found
                 )
-            case Logged() | TimerFired():
+            case Logged() | TimerFired() | ScriptRestarted():
                 pass
             case _:
                 assert_never(event)

@@ -1,40 +1,35 @@
 """Tracks where each unit stands, and what the calls in its worktrees have cost."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from perdure.common.values import JsonObject
 from perdure.model.calls import Outcome, Task
 from perdure.model.events import UnitChanged
 from perdure.model.units import UnitState
 from perdure.replay.core.outbox import Outbox
-
-
-@dataclass(slots=True)
-class _Tally:
-    state: UnitState | None = None
-    note: str | None = None
-    attempts: int = 0
-    cost_usd: float = 0.0
-    commit: str | None = None
+from perdure.replay.core.totals import UnitTally
 
 
 class Units:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._tallies: dict[str, _Tally] = {}
-        self._seen_on_branch: set[str] = set()
+        self._tallies, self._seen_on_branch = outbox.totals.units, outbox.totals.seen_on_branch
 
     def report(self, request: JsonObject) -> None:
         """Takes a request from `perdure.unit()`, which the prelude has checked."""
-        tally = self._tallies.setdefault(request["key"], _Tally())
+        tally = self._tallies.setdefault(request["key"], UnitTally())
+        known = replace(tally)
         before, tally.state, tally.note = tally.state, request["state"], request.get("note")
         holds_commit = tally.state in ("merged", "unchanged", "delivered", "landed")
         tally.commit = (request.get("commit") or tally.commit) if holds_commit else None
-        self._emit(request["key"], tally, before)
+        if (
+            tally != known or not self._outbox.totals.continuations
+        ):  # a script that starts afresh reports them all again
+            self._emit(request["key"], tally, before)
 
     def note_call(self, key: str, task: Task, outcome: Outcome, *, is_attempt: bool, is_live: bool) -> None:
-        tally = self._tallies.setdefault(key, _Tally())
+        tally = self._tallies.setdefault(key, UnitTally())
         if task.kind == "merge" and outcome.value and outcome.value["merged"]:
             tally.commit = outcome.value.get("commit")
             self._seen_on_branch.add(key)
@@ -55,7 +50,7 @@ class Units:
             if key in gone and tally.state == "merged":
                 self.report({"key": key, "state": "failed", "note": "It was merged, and has since left the branch."})
 
-    def _emit(self, key: str, tally: _Tally, before: UnitState | None) -> None:
+    def _emit(self, key: str, tally: UnitTally, before: UnitState | None) -> None:
         if tally.state:
             self._outbox.emit(
                 UnitChanged(key, tally.state, before, tally.note, tally.attempts, tally.cost_usd, tally.commit)

@@ -25,7 +25,7 @@ from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
 from perdure.replay.workflow.guard import RecordedGuard
 from perdure.replay.workflow.journal import Journal, discard_parked
-from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Rollover, pack, unpack
+from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Prepared, Rollover, pack, unpack
 from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
 from perdure.views import markdown
@@ -53,7 +53,7 @@ def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
 
 def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
     guard = RecordedGuard(state.breaths)
-    run = Run(state.prepared.plan, state.prepared.earlier, guard)
+    run = Run(state.prepared.plan, state.prepared.earlier, guard, state.carried)
     guard.is_rebuilding = True
     for at, message in journal:
         run.apply(message, at)
@@ -67,7 +67,8 @@ class Driver:
         discard_parked(workflow.info().run_id)
         if workflow.info().continued_run_id:
             release_garbage()  # earlier executions each hold a copy of the journal, and Python rarely collects them
-        self.run, self._guard = journal.take_parked(workflow.info().continued_run_id or "") or _rebuilt(state, journal)
+        parked = journal.take_parked(workflow.info().continued_run_id or "", state.carried)
+        self.run, self._guard = parked or _rebuilt(state, journal)
         self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
         self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
         self._commands.add(self.run.open_commands())
@@ -78,7 +79,7 @@ class Driver:
         """The history length that identifies this workflow task, and the bytes of the commands issued in it."""
         self._changed = False
         self._inputs_at_start = journal.length
-        if not journal.length:
+        if not (journal.length or state.carried):
             inbox.appendleft(Began())
 
     async def drive(self) -> Rollover | None:
@@ -101,9 +102,7 @@ class Driver:
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
                 if self._can_roll_over():
-                    if not workflow.unsafe.is_replaying():
-                        self._journal.park(workflow.info().run_id, self.run, self._guard)
-                    return Rollover(self._prepared, self._guard.yields)
+                    return self._rollover()
                 continue
             self._carry_out()
             # If commands are left, even an empty batch is sent, because it triggers the next workflow task.
@@ -112,17 +111,30 @@ class Driver:
             self._changed = False
             await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
 
+    def _rollover(self) -> Rollover:
+        if carried := self.run.carried:
+            self._guard.yields = {
+                action: each for action, each in self._guard.yields.items() if action > carried.actions
+            }
+        if not workflow.unsafe.is_replaying():
+            self._journal.park(workflow.info().run_id, self.run, self._guard)
+        return Rollover(self._prepared, self._guard.yields, carried=carried)
+
     def _take_inbox(self) -> None:
         while self._inbox:
             self._apply(self._inbox.popleft(), workflow.time())
 
     def _apply(self, message: Input, at: float) -> None:
+        carried = self.run.carried
         try:
             commands, events = self.run.apply(message, at)
         except Crowded as error:
             self._guard.crowded(error)
             raise
         self._journal.add(at, message)
+        if self.run.carried is not carried:
+            self._journal.clear()
+            self._prepared = Prepared(self._prepared.plan)
         self._commands.add(commands)
         self._batcher.add(events)
         self._webhooks.note(events)

@@ -13,6 +13,7 @@ from temporalio.common import RawValue
 from perdure.common.values import decode, encode
 from perdure.model.inputs import Input
 from perdure.replay.core.run import Run
+from perdure.replay.core.totals import Totals
 from perdure.replay.workflow.guard import RecordedGuard
 from perdure.replay.workflow.payloads import pack_bytes
 
@@ -46,6 +47,9 @@ class Journal:
         if len(self._open) > _CHUNK_BYTES:
             self._close_chunk()
 
+    def clear(self) -> None:
+        self._closed, self._open, self.length = [], bytearray(), 0
+
     def __iter__(self) -> Iterator[tuple[float, Input]]:
         return (decode(line, tuple[float, Input]) for chunk in self._closed for line in chunk.splitlines())
 
@@ -54,21 +58,22 @@ class Journal:
         return [pack_bytes(chunk) for chunk in self._closed]
 
     def park(self, execution: str, run: Run, guard: RecordedGuard) -> None:
-        _parked[key := self._key(execution)] = run, guard
+        _parked[key := self._key(execution, run.carried)] = run, guard
         expiry = threading.Timer(_PARKED_SECONDS, _parked.pop, (key, None))  # another worker may get the run
         expiry.daemon = True
         expiry.start()
 
-    def take_parked(self, execution: str) -> tuple[Run, RecordedGuard] | None:
-        return _parked.pop(self._key(execution), None)
+    def take_parked(self, execution: str, carried: Totals | None) -> tuple[Run, RecordedGuard] | None:
+        return _parked.pop(self._key(execution, carried), None)
 
-    def _key(self, execution: str) -> tuple[str, bytes]:
+    def _key(self, execution: str, carried: Totals | None) -> tuple[str, bytes]:
         """Returns the key under which a run is parked.
 
         It covers the inputs, because a rollover that was rejected for a new result or signal parked a run with fewer.
         """
         self._close_chunk()
-        return execution, hashlib.sha256(b"%d" % self.length + b"".join(self._closed[-1:])).digest()
+        position = b"%d %d" % (carried.continuations if carried else 0, self.length)
+        return execution, hashlib.sha256(position + b"".join(self._closed[-1:])).digest()
 
     def _close_chunk(self) -> None:
         if self._open:

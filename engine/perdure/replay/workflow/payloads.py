@@ -12,6 +12,7 @@ from perdure.model.commands import EventBatch
 from perdure.model.inputs import Input
 from perdure.model.plan import Plan
 from perdure.model.summary import Summary
+from perdure.replay.core.totals import Totals
 
 T = TypeVar("T")
 
@@ -63,6 +64,8 @@ class Rollover:
     breaths: dict[int, int] = field(default_factory=dict)
     """The run's yields so far, as in `RecordedGuard.yields`."""
     inbox: tuple[Input, ...] = ()
+    carried: Totals | None = None
+    """The totals as of the last `continueWith`, which is then where the journal begins."""
 
 
 def pack(value: object) -> RawValue:

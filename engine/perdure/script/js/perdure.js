@@ -15,7 +15,7 @@ const labelOf = options => (options?.label == null ? null : shortened(options.la
 
 function request(type, details, options, names, tree) {
   const described = { label: labelOf(options), phase: phaseOf(options), tree: treeIdOf(tree) }
-  if (hasUnits && options?.reuse === false && type !== 'merge') described.live = true
+  if (hasUnits && options?.reuse === false && ['exec', 'ask'].includes(type)) described.live = true
   return ask({ type, ...described, details: detailsOf(details, options, names) })
 }
 
@@ -25,12 +25,13 @@ globalThis.perdure = {
   worktree(options) {
     const id = `${config.frame}.${++treesMade}`
     const key = options?.key == null ? null : String(options.key).toWellFormed()
-    send({ type: 'worktree', tree: id, key, details: detailsOf({}, options, ['setup', ...since('units', 'scratch', 'attempt')]) })
+    send({ type: 'worktree', tree: id, key, details: detailsOf({}, options, ['setup', ...since('units', 'scratch', 'attempt'), ...since('delivery', 'from')]) })
     return { worktree: id, key }
   },
 
   async exec(command, options) {
-    return await request('exec', { command }, options, ['timeoutMs', 'repeatable', ...since('units', 'junit')], options?.worktree)
+    const names = ['timeoutMs', 'repeatable', ...since('units', 'junit'), ...since('delivery', 'trusted')]
+    return await request('exec', { command }, options, names, options?.worktree)
   },
 
   async merge(tree, options) {

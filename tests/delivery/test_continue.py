@@ -1,0 +1,84 @@
+"""`perdure.continueWith`: the script starts afresh, and the run goes on."""
+
+import os
+import signal
+
+import pytest
+
+from perdure.testing import run_script
+from support.lab import cached_only, script, until
+from support.model import say
+
+LOOP = """
+    globalThis.seen = (globalThis.seen ?? 0) + 1
+    const said = await agent(`round ${args.round}`, { thread: 't' })
+    perdure.unit(`u${args.round}`, { state: 'unchanged' })
+    perdure.checkpoint([...(perdure.lastCheckpoint ?? []), args.round])
+    if (args.round === args.stopAt) await perdure.ask('Go on?')
+    if (args.round < args.last) await perdure.continueWith({ ...args, round: args.round + 1 })
+    return { seen, said, calls: budget().agentCalls, spent: budget.spent() }"""
+
+
+def test_totals_numbers_and_units_carry_over_and_globals_and_threads_do_not(lab):
+    lab.home.config_file.write_text("history_events = 60\n")
+    summary = lab.run(LOOP, args={"round": 1, "last": 8}, timeout=600)
+    assert (summary.status, summary.result) == ("completed", {"seen": 1, "said": "ok", "calls": 8, "spent": 80})
+    assert (summary.calls.succeeded, summary.units, summary.checkpoint) == (8, {"unchanged": 8}, [*range(1, 9)])
+    assert [len(request.body["messages"]) for request in lab.model.requests] == [1] * 8
+    assert [event["call"] for event in lab.events(summary.run_id) if event["type"] == "call_ended"] == [*range(1, 9)]
+
+
+@cached_only
+def test_a_killed_run_goes_on_and_a_resume_starts_from_the_last_args(lab):
+    lab.home.config_file.write_text("history_events = 60\n")
+    run_id = lab.start(LOOP, args={"round": 1, "last": 7, "stopAt": 6})
+    until(lambda: len(lab.model.requests) > 3)
+    os.kill(lab.pid("worker"), signal.SIGKILL)
+    until(lambda: lab.status(run_id).questions)
+    lab.call(run_id, "stop")
+    assert sorted(set(lab.model.prompts)) == [f"round {n}" for n in range(1, 7)]
+    lab.model.requests.clear()
+    resumed = lab.json("resume", run_id, "--arg", "stopAt=0")
+    assert (resumed["status"], resumed["calls"]["reused"], lab.model.prompts) == ("completed", 1, ["round 7"])
+
+
+@cached_only
+def test_a_resume_reuses_no_call_from_before_the_last_restart(lab):
+    body = "if (!args) { await agent('same'); await perdure.continueWith(1) }; await perdure.ask('Go?'); return agent('same')"
+    run_id = lab.start(body)
+    until(lambda: lab.status(run_id).questions)
+    stopped, lab.model.answer = lab.call(run_id, "stop"), lambda _: say("later")
+    assert lab.resume(stopped, body.replace("await perdure.ask('Go?');", "")).result == "later"
+
+
+@cached_only
+def test_a_keyed_worktree_keeps_its_files_and_the_others_are_fresh(lab):
+    lab.workspace.commit(a="a")
+    body = """
+        const trees = [{ key: 'k' }, {}, { scratch: true }].map(perdure.worktree), lines = []
+        for (const worktree of trees) lines.push(+(await perdure.exec('echo x >> f; wc -l < f', { worktree })).stdout)
+        return args ? [lines, (await perdure.merge(trees[0])).merged, await perdure.merged()] : perdure.continueWith(1)"""
+    summary = lab.run(body, allow_exec=True)
+    assert (summary.result, [tree.key for tree in summary.trees]) == ([[2, 1, 1], True, ["k"]], [None, None])
+
+
+@cached_only
+def test_the_deadline_holds_for_a_script_that_only_continues(lab):
+    assert lab.run("perdure.continueWith()", timeout=1).error.code == "timeout"
+
+
+ENDINGS = {
+    "agent('open'); perdure.continueWith(1)": ("failed", "calls_open"),
+    "perdure.ask('Open?'); perdure.continueWith(1)": ("failed", "calls_open"),
+    "await agent('again'); await perdure.continueWith(1)": ("failed", "agent_limit"),
+    "await perdure.continueWith('text')": ("failed", "invalid_args"),
+    "if (!args) { setTimeout(() => {}, 1e9); await perdure.continueWith(1) }": ("completed", None),
+    "if (!args) { await parallel([() => null.x]); await perdure.continueWith(1) }": ("degraded", None),
+    "if (!args) { perdure.unit('a', { state: 'failed' }); await perdure.continueWith(1) }": ("degraded", None),
+}
+
+
+@pytest.mark.parametrize("body", ENDINGS)
+def test_open_calls_refuse_it_and_ceilings_and_failures_outlast_it(body):
+    run = run_script(script=script(body, inputSchema={"type": "number"}), args=0, max_agents=3)
+    assert (run.summary.status, run.summary.error and run.summary.error.code) == ENDINGS[body]
