@@ -335,7 +335,8 @@ async function restack(other, top, items) {
 }
 
 // Copies a group's commits to a branch of their own. A trial gives up where that would take an agent.
-async function assemble({ label, items }, on, { isTrial = false, part = undefined } = {}) {
+async function assemble({ label, items }, on, options = {}) {
+  const { isTrial, part } = options
   if (on?.head) await fetchBranches()
   const base = on ? (on.head ?? on.commit) : branch.upstream
   const slug = label.replace(/[^\w]+/g, '-').replace(/^-|-$/g, '').slice(-40)
@@ -357,12 +358,12 @@ async function assemble({ label, items }, on, { isTrial = false, part = undefine
       ;[head, left] = [picked.commit, [(await resolve(made, items, picked.conflict)).commit, ...left.slice(done + 1)]]
     }
     if (!copies.length) return decide(items, 'landed', `${on?.branch ?? upstream} already has it, or has deleted its files.`), true
-    const options = { ...checks, baseline: base, branch: made.branch, replace: part?.commit }
-    let picked = await pick(`check ${made.branch}`, { onto: base, commits: copies, ...options })
+    const final = { ...checks, baseline: base, branch: made.branch, replace: part?.commit }
+    let picked = await pick(`check ${made.branch}`, { onto: base, commits: copies, ...final })
     if (!picked.picked && isTrial) return false
     if (!picked.picked) {
       const fixed = await mend(made, items, picked.commit, { job: `The full check fails on its new base.\n\n${failureOf(picked.check)}`, baseline: base })
-      picked = await pick(`check ${made.branch}`, { onto: fixed.commit, ...options })
+      picked = await pick(`check ${made.branch}`, { onto: fixed.commit, ...final })
       Object.assign(made, { outside: fixed.outside })
       if (!picked.picked) throw new Error(`The full check fails.\n${failureOf(picked.check)}`)
     }
@@ -422,7 +423,7 @@ async function faultIn(worktree, label, units, conflicts) {
 }
 
 // Has an agent change a commit until the guards and checks pass. Returns the new commit, or throws.
-async function mend(part, items, start, { job, conflicts = [], baseline = undefined }) {
+async function mend(part, items, start, { job, subject = 'Make the full check pass', conflicts = [], baseline = undefined }) {
   const units = items.map(ownFiles)
   const brief = `This is one part of a migration${rules.goal ? `, whose goal is:\n${rules.goal}` : '.'}\n\nThis part's files:\n${[...new Set(units.flat())].join('\n')}`
   const thread = `${part.branch} ${start} ${hash(job)}`
@@ -435,7 +436,7 @@ async function mend(part, items, start, { job, conflicts = [], baseline = undefi
     let { fault, files = [] } = await faultIn(worktree, part.branch, units, conflicts)
     if (!fault) {
       const amend = conflicts.length > 0 || head !== start
-      const { commit } = await perdure.commit(worktree, { label: `commit ${part.branch}`, amend, message: amend ? undefined : `Fix ${part.branch}\n\n${cut(account, 2000)}` })
+      const { commit } = await perdure.commit(worktree, { label: `commit ${part.branch}`, amend, message: amend ? undefined : `${subject}\n\n${cut(account, 2000)}` })
       head = files.length ? commit : head
       outside.push(...files.filter(file => !holds([...units.flat(), ...conflicts], file.from ?? file.path)).map(describeChange))
       const picked = baseline && (await pick(`check ${part.branch}`, { onto: head, baseline, ...checks }))
@@ -464,7 +465,7 @@ async function resolve(part, items, { draft, files, gone, notes }, baseline) {
 
 // Returns a commit that has both commits in its history, and passes the full check.
 async function combine(part, ours, theirs, message) {
-  const baseline = baseOf(part).commit
+  const baseline = theirs
   let picked = await pick(`update ${part.branch}`, { onto: ours, with: theirs, message, baseline, ...checks })
   const resolved = picked.conflict && (await resolve(part, itemsOf(part), picked.conflict, baseline))
   if (resolved?.account) return resolved
@@ -607,7 +608,7 @@ async function nextJob(part) {
     ...quoted.map(text => `From the reviewer ${text}`),
   ].join('\n\n')
   const ids = [...(isRed ? [`ci:${part.head}`] : []), ...comments.slice(0, 30).map(each => each.id)]
-  return { ids, make: () => mend(part, itemsOf(part), part.head, { job, baseline: base.commit }) }
+  return { ids, make: () => mend(part, itemsOf(part), part.head, { job, subject: comments.length ? 'Make the changes that reviewers asked for' : 'Make CI pass', baseline: part.head }) }
 }
 
 async function follow(part) {

@@ -318,7 +318,8 @@ async function sync({ isNeeded }) {
   return false
 }
 
-async function shouldSyncAgain({ code, message }, isNeeded) {
+async function shouldSyncAgain(error, isNeeded) {
+  const { code, message } = error
   if (code === 'no_upstream' && !units.size) perdure.refuse(`upstream: ${message}`)
   const needsPerson = ['sync_conflict', 'branch_checked_out'].includes(code)
   if (upstream.isDeclined || !(needsPerson || isNeeded)) return false

@@ -27,7 +27,7 @@ def test_every_grant_is_a_keyword_argument():
 
 @pytest.mark.parametrize("name", GRANTS)
 def test_a_worker_allows_each_grant_only_if_it_was_given_it(name):
-    value = {"level": "full-access", "switch": True}.get(GRANTS[name].kind, ("/granted",))
+    value = {"level": "full-access", "switch": True, "names": ("granted",)}.get(GRANTS[name].kind, ("/granted",))
     asked = Grants(**{name: value})
     [flag] = grants_beyond(asked, Grants())
     assert (flag.split()[0], [*grants_beyond(asked, asked)]) == (f"--{name.replace('_', '-')}", [])

@@ -56,7 +56,9 @@ def fixing_by(command, otherwise=None):
     def answer(request):
         if not is_fix(request):
             return otherwise(request)
-        return say("Done, @everyone.") if request.latest.turn else use("Bash", command=command(request.latest.prompt))
+        if request.latest.turn and "outcome is unknown" not in str(request.results[-1]):
+            return say("Done, @everyone.")
+        return use("Bash", command=command(request.latest.prompt))
 
     return answer
 
@@ -104,21 +106,21 @@ def deliver_through_a_week(lab, root, count):
         return "lint: src/e/m1.py needs a licence" if lacks else None
 
     def merge(pull, **how):
-        until(lambda: not lint(pull, hub.head_of(pull)) and hub.merge(pull, **how), 600)
+        until(lambda: not lint(pull, hub.head_of(pull)) and hub.merge(pull, **how), 60 + count)
 
     def has(pull, name, text):
-        return until(lambda: text in hub.bare.git("show", f"{pull.head}:{name}"), 600)
+        return until(lambda: text in hub.bare.git("show", f"{pull.head}:{name}"), 60 + count)
 
     hub.ci = lint
     run_id = start(lab, hub, options, fullCheck=full_check, setup=spy, maxUnits=size + 1, maxOpen=3)
     order, most_open = [], 0
     while len(order) < len(teams):
-        pull = until(lambda: next((each for each in hub.open() if each not in order), None), 600)
+        pull = until(lambda: next((each for each in hub.open() if each not in order), None), 60 + count)
         team, most_open = re.search(r"acme/(\w)", pull.title)[1], max(most_open, len(hub.open()))
         order.append(pull)
         if team == "a":
             hub.say(pull, "writer", "Please add reviewed to src/a/m1.py", "reviews", state="CHANGES_REQUESTED")
-            until(lambda: any("add reviewed" in prompt for prompt in fixes(lab)), 600)
+            until(lambda: any("add reviewed" in prompt for prompt in fixes(lab)), 60 + count)
             kill_everything(lab)
             has(pull, "src/a/m1.py", "reviewed")
         elif team == "b":

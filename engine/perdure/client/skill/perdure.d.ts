@@ -158,6 +158,43 @@ interface Merged {
   commit: string | null
 }
 
+interface CheckOptions extends CallOptions {
+  check?: Command
+  setup?: Command
+  junit?: string
+  timeoutMs?: number
+}
+
+interface Synced {
+  commit: string
+  upstream: string
+  /** The ref that keeps the old tip. */
+  before: string | null
+  landed: string[]
+  /** The units that a sync took off the branch, until they are merged again. */
+  stale: { key: string; commit: string; why: 'conflict' | 'check'; detail: string; patch: string; isNew: boolean }[]
+  /** What the upstream has changed since the last sync. */
+  files: ChangedFile[]
+  /** What it has renamed or deleted since the migration began. */
+  moved: ChangedFile[]
+}
+
+interface Commits {
+  upstream: string
+  base: string
+  commits: { commit: string; subject: string; keys: string[]; files: ChangedFile[]; landed: boolean; changes: string[]; replaces: string[] }[]
+  copies: { branch: string; commit: string | null; base: string; on: string | null; changes: string[] }[]
+}
+
+interface Picked {
+  picked: boolean
+  commit: string
+  skipped: string[]
+  /** `draft` is a commit with markers in its files. */
+  conflict: { commit: string; draft: string; files: string[]; gone: string[]; notes: string } | null
+  check: Checked | null
+}
+
 /** Only perdure has it. Test `typeof perdure` in a script that also runs elsewhere. */
 declare const perdure: {
   /** Where merges land. */
@@ -166,21 +203,26 @@ declare const perdure: {
   readonly stub: boolean
   /** Whether the run has --unattended. */
   readonly unattended: boolean
+  /** Whether the run has --trusted-network or --trusted-env. */
+  readonly trusted: boolean
   /** The last checkpoint of the runs that this one resumes, or null. */
   readonly lastCheckpoint: any
   /**
    * It needs --allow-exec. Cut off by a crash, it runs again only if `repeatable`.
    * `junit` is the path or glob of the report that it writes, and needs a worktree. With `reuse: false`, a resume runs it again.
+   * Only a `trusted` command, which takes no worktree, gets what --trusted-network and --trusted-env grant.
    */
   exec(
     command: Command,
-    options?: CallOptions & { worktree?: Worktree; timeoutMs?: number; repeatable?: boolean; junit?: string; reuse?: boolean },
+    options?: CallOptions & { worktree?: Worktree; timeoutMs?: number; repeatable?: boolean; junit?: string; reuse?: boolean; trusted?: boolean },
   ): Promise<Ran>
   /**
    * `key` names the unit of work. `setup` runs in the tree first. Another `attempt`, which is any JSON, gives a fresh tree.
-   * A `scratch` tree is fresh in every run, and is never kept or merged.
+   * A `scratch` tree is fresh in every run, and is never kept or merged. `from` is a commit to start from.
    */
-  worktree(options?: { key?: string; setup?: Command; attempt?: unknown; scratch?: boolean }): Worktree
+  worktree(options?: { key?: string; setup?: Command; attempt?: unknown; scratch?: boolean; from?: string }): Worktree
+  /** Deletes a scratch tree. */
+  discard(tree: Worktree): Promise<void>
   /** What a merge of the tree would take, whatever an agent has committed or staged. */
   diff(tree: Worktree, options?: CallOptions): Promise<Diff>
   /** Lands the tree as one commit, if `check` passes. With `junit`, it passes if no test is worse off than on the branch. */
@@ -191,6 +233,20 @@ declare const perdure: {
   merged(options?: { details?: false }): Promise<string[]>
   /** Rewrites the branch without these units, and gives the keys that it had. It throws drop_conflict or branch_checked_out. */
   drop(keys: readonly string[]): Promise<string[]>
+  /** Fetches the upstream and moves the branch onto it. It throws fetch_failed, upstream_failing or sync_conflict. */
+  sync(options: CheckOptions & { onto: string }): Promise<Synced>
+  /** What the branch adds to an upstream, and the branches that `pick` has made of that. */
+  commits(options: { upstream: string }): Promise<Commits>
+  /** Copies commits onto another, merges `with`, and checks the result. If that passes, `branch` is pointed at it. */
+  pick(
+    options: CheckOptions & { onto: string; commits?: readonly string[]; with?: string; message?: string; branch?: string; replace?: string; baseline?: string },
+  ): Promise<Picked>
+  /** Commits the tree to no branch, and releases it. With `amend`, the commit replaces the one that the tree began from. */
+  commit(tree: Worktree, options: CallOptions & { message?: string; amend?: boolean }): Promise<{ commit: string }>
+  /** Keeps a value with the branch's migration, or gives the one that is kept. */
+  about(value?: unknown): Promise<any>
+  /** Starts the script afresh in the same run. It throws while calls are open. */
+  continueWith(args?: unknown): Promise<never>
   /** Records where a unit stands. A run that returns with a failed or blocked unit is degraded. */
   unit(key: string, options: { state: UnitState; note?: string; commit?: string | null }): void
   /** A test for paths. The globs are git's, with braces. */
