@@ -30,7 +30,7 @@ export const meta = {
 
 const { upstream, fullCheck, setup, maxUnits = 25, pullRequest = false, maxOpen = 5, draft = false, every = 600 } = args
 const [, remote, main] = upstream.match(/^(?:refs\/remotes\/)?([^/]+)\/(.+)$/) ?? []
-const [FIX_ROUNDS, MAX_CI_FIXES, LOOKS_BETWEEN_RESTARTS] = [3, 3, 100]
+const [FIX_ROUNDS, MAX_CI_FIXES, FIXES_BEFORE_ASKING, LOOKS_BETWEEN_RESTARTS] = [3, 3, 10, 100]
 const CI_FILES = ['.github/workflows', '.github/actions', '.gitlab-ci.yml', '.circleci', '.buildkite', '.travis.yml', 'Jenkinsfile', 'azure-pipelines.yml']
 
 // ---- What the run knows
@@ -39,7 +39,8 @@ const CI_FILES = ['.github/workflows', '.github/actions', '.gitlab-ci.yml', '.ci
 const isNewRun = !perdure.usage().elapsedMs
 const memory = { parts: [], needs: {}, answers: {}, verdicts: {}, ...args.memory, ...(isNewRun && { answers: {}, verdicts: {} }) }
 const { parts } = memory
-if (isNewRun) for (const part of parts) delete part.blocked
+const NEW_PART = { state: 'local', handled: [], failed: [], fixes: 0 }
+if (isNewRun) for (const part of parts) Object.assign(part, { blocked: undefined, seen: undefined, failed: [], fixes: 0, isChecked: false, isLeftAlone: false })
 const rules = (await perdure.about()) ?? {} // what migrate was told
 const checks = { check: fullCheck, setup, junit: args.junit ?? (rules.fullCheck === fullCheck ? rules.junit : undefined) }
 /** @type {any} */
@@ -51,7 +52,7 @@ const sound = new Map() // whether commits of the upstream pass the full check
 const partNamed = name => parts.find(part => part.branch === name)
 const itemsOf = part => branch.items.filter(item => item.part === part)
 const keysOf = items => [...new Set(items.flatMap(item => item.keys))]
-const isLanded = item => item.landed || memory.verdicts[item.changes[0]]?.state === 'landed' || hasLanded(item.part)
+const isLanded = item => item.landed || memory.verdicts[item.change]?.state === 'landed' || hasLanded(item.part)
 
 // A part that was merged into the one below it lands with that one.
 function hasLanded(part) {
@@ -116,6 +117,7 @@ case $url in https://*) host=\${url#https://}; host=\${host%%/*}; export GH_HOST
 const REPO = 'repos/{owner}/{repo}'
 
 // Runs a command until it succeeds and its output can be read. An empty or broken reply is never taken for "none".
+// If GitHub refuses what one part needs, it throws, so that the others go on.
 async function reach(label, command, values, read = ran => ran.stdout) {
   for (let tries = 0; ; tries++) {
     const ran = await trusted(label, ON_REMOTE + command, remote, ...values)
@@ -126,6 +128,7 @@ async function reach(label, command, values, read = ran => ran.stdout) {
     }
     const said = (ran.stderr.trim() || tail(ran)).slice(-2000)
     if (!perdure.trusted && !branch) perdure.refuse(`pullRequest needs gh, and --trusted-network --trusted-env GH_TOKEN.\n${said}`)
+    if (command !== LOOK && /HTTP 4(?!01|08|29)/.test(said) && !/rate limit|too quickly/i.test(said)) throw new Error(`The run could not ${label}.\n${said}`)
     await waitOut(`The run could not ${label}.`, said, tries)
   }
 }
@@ -179,22 +182,42 @@ async function look() {
 
 async function survey() {
   const found = await perdure.commits({ upstream }).catch(error => perdure.refuse(error.message))
-  const changes = new Set(found.commits.flatMap(item => [...item.changes, ...item.replaces]))
+  const changes = new Set(found.commits.flatMap(item => [item.change, ...item.replaces]))
   for (const copy of found.copies.filter(copy => copy.changes.some(change => changes.has(change)))) {
-    if (!partNamed(copy.branch)) parts.push({ ...copy, state: 'local', handled: [] })
-    else partNamed(copy.branch).commit = copy.commit
+    const { commit, isPushed, isAdrift } = copy
+    if (!partNamed(copy.branch)) parts.push({ ...NEW_PART, ...copy })
+    else Object.assign(partNamed(copy.branch), { commit, isPushed, isAdrift })
   }
   branch = { ...found, items: found.commits }
   codeOwners = undefined
   assign()
 }
 
+// Until it is pushed, a part is only a draft. One that no longer fits the branch or the upstream is made afresh.
+const isDraft = part => part.state === 'local' && part.commit && !part.isPushed && part.changes.length > 0
+
+function retire(part, why) {
+  console.warn(`${part.branch} ${why}, so its units go into a new part. Delete that branch, after taking any commits of your own.`)
+  part.changes = []
+  for (const above of parts.filter(above => above.on === part.branch && isDraft(above))) retire(above, `is stacked on ${part.branch}`)
+  assign()
+}
+
+function retireOutdatedDrafts() {
+  const present = new Set(branch.items.map(item => item.change))
+  for (const part of parts.filter(part => itemsOf(part).some(item => !isLanded(item)))) {
+    const below = partNamed(part.on)
+    if (!isDraft(part)) continue
+    if (!part.changes.every(change => present.has(change))) retire(part, `has a change that is no longer on ${perdure.branch}`)
+    else if (part.isAdrift) retire(part, `is built on commits that ${upstream} no longer has`)
+    else if (part.on && (!below || !itemsOf(below).some(item => !isLanded(item)))) retire(part, `is stacked on ${part.on}, which is no longer needed`)
+  }
+}
+
 // A part holds a unit even after a sync has had it done again. A redo is a new change, and also takes up a closed part's.
 function assign() {
   const holders = new Map(parts.flatMap(part => part.changes.map(change => [change, part])))
-  for (const item of branch.items) {
-    item.part = item.changes.every(change => holders.has(change)) ? holders.get(item.changes[0]) : item.replaces.map(change => holders.get(change)).findLast(Boolean)
-  }
+  for (const item of branch.items) item.part = [...item.replaces, item.change].map(change => holders.get(change)).findLast(Boolean)
   const redone = new Set(keysOf(branch.items.filter(item => !item.part && item.files.length && !item.landed)))
   for (const item of branch.items) if (item.part?.state === 'closed' && item.keys.some(key => redone.has(key))) item.part = undefined
 }
@@ -243,11 +266,11 @@ async function readCodeOwners() {
 
 // ---- Splitting
 
-const isWaiting = item => item.files.length && !item.part && !isLanded(item) && !memory.verdicts[item.changes[0]]
-const decide = (items, state, note) => items.forEach(item => (memory.verdicts[item.changes[0]] = { state, note }))
+const isWaiting = item => item.files.length && !item.part && !isLanded(item) && !memory.verdicts[item.change]
+const decide = (items, state, note) => items.forEach(item => (memory.verdicts[item.change] = { state, note }))
 const inOrder = items => (wanted => branch.items.filter(item => wanted.has(item)))(new Set(items))
 const commitsOf = items => inOrder(items).map(item => item.commit)
-const idOf = items => hash(items.flatMap(item => item.changes).join())
+const idOf = items => hash(items.map(item => item.change).join())
 
 // Groups the items that are in no part yet. A unit's commits stay together.
 function groups() {
@@ -269,8 +292,8 @@ async function findNeeds({ items }) {
     const picked = await pick('find what a part needs', { onto: branch.base, commits: commitsOf([...landed, ...items, ...more]), ...checks })
     return picked.picked && !items.some(item => picked.skipped.includes(item.commit))
   }
-  if (!others.length || (await passes([]))) return []
-  const usual = others.filter(item => memory.needs.last?.includes(item.changes[0])) // many parts tend to need the same
+  if (!others.length || (branch.base !== branch.upstream && (await passes([])))) return []
+  const usual = others.filter(item => memory.needs.last?.includes(item.change)) // many parts tend to need the same
   if (usual.length && (await passes(usual))) return usual
   if (!(await passes(others))) return []
   const needed = []
@@ -306,10 +329,10 @@ async function split(group, all, path = []) {
   if (!memory.needs[idOf(items)]) {
     if (await assemble(group, undefined, { isTrial: true })) return true
     if (!(await isUpstreamSound())) return false
-    memory.needs[idOf(items)] = (await findNeeds(group)).map(item => item.changes[0])
+    memory.needs[idOf(items)] = (await findNeeds(group)).map(item => item.change)
     if (memory.needs[idOf(items)].length) memory.needs.last = memory.needs[idOf(items)]
   }
-  const needs = branch.items.filter(item => memory.needs[idOf(items)].includes(item.changes[0]) && !isLanded(item) && !items.includes(item))
+  const needs = branch.items.filter(item => memory.needs[idOf(items)].includes(item.change) && !isLanded(item) && !items.includes(item))
   const stuck = needs.find(item => standing(item).state === 'blocked')
   if (stuck) return decide(items, 'blocked', `It needs ${stuck.keys[0] ?? stuck.subject}, which is blocked.`), true
 
@@ -341,12 +364,12 @@ async function assemble({ label, items }, on, options = {}) {
   const base = on ? (on.head ?? on.commit) : branch.upstream
   const slug = label.replace(/[^\w]+/g, '-').replace(/^-|-$/g, '').slice(-40)
   const nameFor = id => (partNamed(`${perdure.branch}-${slug}-${id}`) ? nameFor(hash(id)) : `${perdure.branch}-${slug}-${id}`)
-  const made = { handled: [], ...part, branch: part?.branch ?? nameFor(idOf(items)), label, base, on: on?.branch ?? null, state: 'local', isUntouched: true }
+  const made = { ...NEW_PART, ...part, branch: part?.branch ?? nameFor(idOf(items)), label, base, on: on?.branch ?? null, isUntouched: true, isChecked: true }
   try {
     let [head, left] = [base, commitsOf(items)]
     const copies = []
     for (;;) {
-      const picked = await pick(`copy ${made.branch}`, { onto: head, commits: left })
+      const picked = await pick(`copy ${made.branch}`, { onto: head, commits: left, part: made.branch })
       const there = items.filter(item => picked.skipped.includes(item.commit))
       // A change that undoes another part's would also look as if it were there already.
       const isUndoing = item => branch.items.some(other => !items.includes(other) && !isLanded(other) && other.files.some(({ path }) => item.files.some(file => file.path === path)))
@@ -367,7 +390,7 @@ async function assemble({ label, items }, on, options = {}) {
       Object.assign(made, { outside: fixed.outside })
       if (!picked.picked) throw new Error(`The full check fails.\n${failureOf(picked.check)}`)
     }
-    const changes = items.filter(item => !isLanded(item)).flatMap(item => item.changes)
+    const changes = items.filter(item => !isLanded(item)).map(item => item.change)
     Object.assign(part ?? parts[parts.push(made) - 1], made, { commit: picked.commit, changes })
     assign()
   } catch (error) {
@@ -396,7 +419,7 @@ function guard(own, { files, patch, truncated }) {
   const fault = (why, found) => found.length && `${why} Undo this:\n${found.slice(0, 20).join('\n')}`
   const removed = files.flatMap(({ path, from, status }) => from ?? (status === 'deleted' ? path : []))
   const added = patch.split('\ndiff --git ').flatMap(part => part.split('\n@@').slice(1).flatMap(hunk => hunk.split(/\r?\n/)))
-  const unreadable = files.filter(file => truncated || (file.added === null && holds(own, file.from ?? file.path)))
+  const unreadable = files.filter(file => truncated || (file.added === null && file.status !== 'deleted'))
   return (
     fault('It deletes or renames a file outside the units.', removed.filter(path => !holds(own, path))) ||
     fault('It changes a protected file.', [...new Set([...removed, ...files.map(file => file.path)])].filter(isProtected)) ||
@@ -485,11 +508,11 @@ function baseOf(part) {
 
 function describe(part) {
   const items = itemsOf(part)
-  const outside = items.flatMap(item => item.files.filter(file => !item.keys.length || !holds(ownFiles(item), file.path)).map(file => `${describeChange(file)} (with ${item.keys[0] ?? item.subject})`))
+  const outside = items.flatMap(item => item.files.filter(file => !item.keys.length || file.status === 'deleted' || !holds(ownFiles(item), file.path)).map(file => `${describeChange(file)} (with ${item.keys[0] ?? item.subject})`))
   const passed = [...(rules.check ? [`For each unit: ${rules.check}`] : []), `On this part's own base: ${fullCheck}`]
   const sections = [
     ['The goal', cut(rules.goal ?? 'It was not recorded.', 4000)],
-    ['Changes outside a unit', [...outside, ...(part.outside ?? [])]],
+    ['Changes outside a unit, and deleted files', [...outside, ...(part.outside ?? [])]],
     ['What was checked', [...passed, ...(checks.junit ? ['No test newly fails, is skipped or is gone.'] : [])]],
     [`Units (${keysOf(items).length})`, keysOf(items)],
   ]
@@ -535,7 +558,12 @@ async function push(part, commit, over = '') {
 async function open(part) {
   const { name, below } = baseOf(part)
   if (below && (below.state === 'closed' || below.blocked)) throw new Error(`It needs ${below.branch}, which is blocked.`)
-  if ((below && !below.number) || (part.commit && !(await push(part, part.commit)))) return
+  if (below && !below.number) return
+  if (isDraft(part) && !part.isChecked) {
+    const { picked } = await pick(`check ${part.branch}`, { onto: part.commit, baseline: part.base, ...checks })
+    if (!(part.isChecked = picked)) return retire(part, 'fails fullCheck')
+  }
+  if (part.commit && !(await push(part, part.commit))) return
   await findPullRequest(part, part.branch, name, ...describe(part), String(draft))
   Object.assign(part, { head: part.commit, into: name })
   log(`Opened ${part.url}`)
@@ -546,8 +574,9 @@ const MARK = /^<!-- perdure: ([\w: ]+) -->/
 const REPLY = `said=$(gh api --paginate "$1" --jq '.[].body'); grep -qxF -- "$2" <<< "$said" || gh api "$1" -f body="$2"$'\\n'"$3" --silent`
 
 async function reply(part, ids, text) {
-  part.handled.push(...ids)
-  await reach(`reply on ${part.branch}`, REPLY, [`${REPO}/issues/${part.number}/comments`, `<!-- perdure: ${ids.join(' ')} -->`, cut(text, 20000)])
+  part.handled = [...part.handled, ...ids]
+  const mark = `<!-- perdure: ${[...ids, `text:${hash(text)}`].join(' ')} -->`
+  await reach(`reply on ${part.branch}`, REPLY, [`${REPO}/issues/${part.number}/comments`, mark, cut(text, 20000)])
 }
 
 const MAY_WRITE = `if said=$(gh api "$1" --jq .permission 2>&1); then echo "$said"; elif [[ $said == *'HTTP 404'* ]]; then echo none; else echo "$said" >&2; exit 1; fi`
@@ -555,6 +584,9 @@ const mayWrite = login =>
   reach(`find what ${login} may do`, MAY_WRITE, [`${REPO}/collaborators/${encodeURIComponent(login)}/permission`], ({ stdout }) =>
     ['admin', 'write'].includes(stdout.match(/^(admin|write|read|none)$/m)[1]),
   )
+
+// What has failed is tried again by the next run, and not by this one.
+const isOpen = (part, id) => !part.handled.includes(id) && !part.failed.includes(id)
 
 // Returns the comments that are still to be dealt with, from people who may write to the repository.
 async function readComments(part) {
@@ -568,7 +600,7 @@ async function readComments(part) {
   for (const login of new Set(current.filter(each => each.type !== 'Bot').map(each => each.login))) if (await mayWrite(login)) writers.add(login)
   const replies = current.filter(each => MARK.test(each.body) && (writers.has(each.login) || each.type === 'Bot'))
   part.handled = [...new Set([...part.handled, ...replies.flatMap(each => each.body.match(MARK)[1].split(' '))])]
-  return current.filter(each => writers.has(each.login) && !MARK.test(each.body) && !part.handled.includes(each.id))
+  return current.filter(each => writers.has(each.login) && !MARK.test(each.body) && isOpen(part, each.id))
 }
 
 // Newer versions of gh print a log that has colours only if they are told to.
@@ -589,7 +621,7 @@ async function readFailures(part) {
 // Returns the next thing to do for a pull request: the ids that it deals with, and how to make its commit.
 async function nextJob(part) {
   const [base, comments] = [baseOf(part), await readComments(part)]
-  const isNew = id => !part.handled.includes(id)
+  const isNew = id => isOpen(part, id)
   const isRetargeted = (part.on ?? main) !== base.name
   if (part.into !== base.name && partNamed(part.into)) await reach(`retarget ${part.branch}`, 'gh api -X PATCH "$1" -f base="$2" --silent', [`${REPO}/pulls/${part.number}`, base.name])
   if (isRetargeted || (part.hasConflict && isNew(`conflict:${part.head}`))) {
@@ -613,19 +645,28 @@ async function nextJob(part) {
 
 async function follow(part) {
   const version = `${part.version} ${baseOf(part).name}`
-  if (!part.version || (version === part.seen && !part.fix)) return
+  if (!part.version || part.isLeftAlone || (version === part.seen && !part.fix)) return
   let ids = part.fix?.ids
   try {
     if (!part.fix) {
       const job = await nextJob(part)
       if (!job) return void (part.seen = version)
-      ids = job.ids
+      if (part.fixes >= FIXES_BEFORE_ASKING) {
+        const answer = decision(`fixes ${part.branch}`, `${part.url} has had ${part.fixes} rounds of fixes. Go on?`, 'A bot with write access may be answering each one.')
+        if (answer === false) part.isLeftAlone = true
+        if (!answer) return
+      }
+      ;[ids, part.fixes] = [job.ids, (part.fixes % FIXES_BEFORE_ASKING) + 1]
       await fetchBranches()
       part.fix = { ...(await job.make()), ids, over: part.head }
     }
     const { fix } = part
+    await look() // making it took a while
+    if (part.state !== 'open') return
     if (fix.over !== part.head) {
       await fetchBranches()
+      // What a person has taken out with a forced push must not come back, so the job is then done again.
+      if (await reach(`compare ${part.branch}`, MISSING, [part.head, fix.over])) return void delete part.fix
       const both = await combine(part, fix.commit, part.head, 'Bring in the latest commits')
       Object.assign(fix, { commit: both.commit, outside: [...fix.outside, ...both.outside], over: part.head })
     }
@@ -637,8 +678,18 @@ async function follow(part) {
   } catch (error) {
     console.warn(`${part.url} needs a person. ${error.message}`)
     Object.assign(part, { fix: undefined, seen: ids ? undefined : version, note: `It needs a person. ${cut(error.message, 500)}` })
-    if (ids) await reply(part, ids, `This needs a person.\n\n${asCode(error.message)}`).catch(() => {})
+    part.failed = [...part.failed, ...(ids ?? [])]
+    if (ids) await reply(part, [], `This needs a person.\n\n${asCode(error.message)}`).catch(() => {})
   }
+}
+
+async function reportLateFix(part) {
+  const { commit, over } = part.fix
+  delete part.fix
+  if (commit === over) return
+  part.note = `It was ${part.state} before a fix was ready, so it lacks that. The fix is the commit ${commit}, in the run's clone.`
+  console.warn(`${part.url}: ${part.note}`)
+  await reply(part, [], part.note).catch(() => {})
 }
 
 const MISSING = 'tip=$1; shift; for commit; do git merge-base --is-ancestor "$commit" "$tip" 2>/dev/null || echo "$commit"; done'
@@ -662,12 +713,13 @@ function askAboutLostPart(part) {
 
 function standing(item) {
   const { part } = item
-  if (isLanded(item)) return { state: 'landed', note: part?.url ?? memory.verdicts[item.changes[0]]?.note }
+  if (isLanded(item)) return { state: 'landed', note: part?.url ? `${part.url} ${part.note ?? ''}`.trim() : memory.verdicts[item.change]?.note }
   if (!item.files.length) return { state: 'unchanged' }
-  if (memory.verdicts[item.changes[0]] || !part) return memory.verdicts[item.changes[0]] ?? { state: 'todo', note: isUpstreamFailing() ? `It waits for ${upstream} to pass fullCheck.` : undefined }
+  if (memory.verdicts[item.change] || !part) return memory.verdicts[item.change] ?? { state: 'todo', note: isUpstreamFailing() ? `It waits for ${upstream} to pass fullCheck.` : undefined }
   const holder = part.state === 'merged' && !part.isLost ? chainOf(partNamed(part.into)).find(each => each.state !== 'merged') : part
   if (!holder) return { state: 'blocked', note: `${part.url} was merged into ${part.into}, which does not lead to ${main}. Have migrate redo it.` }
-  if (holder.blocked || holder.state === 'closed') return { state: 'blocked', note: holder.blocked ?? `${holder.url} was closed.` }
+  const stuck = chainOf(holder).find(each => each.blocked || each.state === 'closed')
+  if (stuck) return { state: 'blocked', note: stuck.blocked ?? `${stuck.url} was closed.` }
   return { state: pullRequest && !part.number ? 'working' : 'delivered', note: [part.url ?? part.branch, part.note].filter(Boolean).join(' ') }
 }
 
@@ -736,6 +788,7 @@ for (let looks = 1; ; looks++) {
     const unknown = pullRequest ? parts.filter(part => !part.isLookedUp) : []
     for (const part of unknown) await findPullRequest(part)
     if (unknown.some(part => part.number)) continue
+    retireOutdatedDrafts()
     if (pullRequest) await findLostParts()
     tips = now
   }
@@ -744,8 +797,10 @@ for (let looks = 1; ; looks++) {
     codeOwners ??= await readCodeOwners()
     for (const part of parts.filter(part => part.isLost && !part.blocked)) askAboutLostPart(part)
     await Promise.all(parts.filter(part => part.state === 'open' && isUnderWay(part) && !part.isLost).map(follow))
+    for (const part of parts.filter(part => part.fix && part.state !== 'open')) await reportLateFix(part)
     await deliverMore()
-    const isFinal = !pullRequest || !(parts.some(isUnderWay) || isUpstreamFailing())
+    const isCurrent = now.endsWith(` ${parts.filter(part => part.state === 'merged').length}`) // a merge since the survey is yet to be verified
+    const isFinal = !pullRequest || (isCurrent && !parts.some(isUnderWay) && !isUpstreamFailing())
     const result = report({ isFinal })
     if (isFinal) return result
   }

@@ -95,14 +95,14 @@ function semaphore(size) {
 }
 
 // Returns what some files are called after a change. One that was rewritten too much for git to follow is found by its stem.
-function afterRenames(files, changes) {
+function afterRenames(files, changes, { guesses = true } = {}) {
   const stem = path => path.replace(/\.[^./]*$/, '')
   const added = changes.filter(change => change.status === 'added').map(change => change.path)
   const now = files.flatMap(file => {
     const change = changes.find(({ path, from }) => (from ?? path) === plain(file))
     if (change?.status !== 'deleted') return change?.from ? change.path : file
     const namesakes = added.filter(path => stem(path) === stem(change.path))
-    return namesakes.length ? namesakes : added
+    return namesakes.length || !guesses ? namesakes : added
   })
   return now.length ? [...new Set(now)] : files
 }
@@ -235,8 +235,13 @@ async function survey() {
     else if (!unit.state || unit.commit) reopen(unit)
   }
   await Promise.all(inState('todo', 'unchanged').map(skipIfUnchanged))
+  if (inState('todo').length) await describeMigration()
+}
+
+// deliver reads this. So does a new run, for the units that upstream has sent back.
+function describeMigration() {
   const files = Object.fromEntries([...units.values()].filter(unit => `${unit.files}` !== unit.key).map(unit => [unit.key, unit.files]))
-  if (inState('todo').length) await perdure.about({ goal, check, fullCheck, junit, protect, forbid, files }) // for deliver
+  return perdure.about({ goal, check, fullCheck, junit, protect, forbid, files, returns: memory.returns })
 }
 
 function takeRequests() {
@@ -253,8 +258,10 @@ function reopen(unit) {
 }
 
 function noteMerged(unit, commit, changes, note) {
-  const own = [...unit.files, ...afterRenames(unit.files, changes)]
-  const outside = changes.filter(change => !holds(own, change.path))
+  const own = [...unit.files, ...afterRenames(unit.files, changes, { guesses: false })]
+  // Deleting one of its own files may be what the goal calls for, but a person should see it.
+  const isGone = ({ path, status }) => status === 'deleted' && `${afterRenames([path], changes, { guesses: false })}` === path
+  const outside = changes.filter(change => !holds(own, change.path) || isGone(change))
   setState(unit, upstream.landed.has(unit.key) ? 'landed' : changes.length || perdure.stub ? 'merged' : 'unchanged', note, { commit: commit ?? 'stub', outside })
 }
 
@@ -310,7 +317,7 @@ async function sync({ isNeeded }) {
     upstream.moved = new Map(synced.moved.map(({ from, path }) => (from ? [from, path] : [path, null])))
     upstream.landed = new Set(synced.landed)
     upstream.stale = new Map(synced.stale.map(unit => [unit.key, unit]))
-    memory.changed = [...memory.changed, ...synced.files.map(({ path, status }) => ({ path, status }))]
+    memory.changed = [...memory.changed, ...synced.files.map(({ path, from, status }) => ({ path, from, status }))]
     save()
     if (hasMoved) log(`Synced with ${args.upstream}: ${synced.landed.length} units have landed, and ${synced.stale.length} no longer fit`)
     return hasMoved
@@ -331,13 +338,13 @@ async function shouldSyncAgain(error, isNeeded) {
 
 // A unit that is done goes back to an agent if upstream has given it a new file, or has made it fail its check.
 async function takeUpstreamChanges(done, commits) {
-  const changed = new Map(memory.changed.map(({ path, status }) => [path, status]))
+  const changed = new Map(memory.changed.flatMap(({ path, from, status }) => [[from, 'deleted'], [path, status]]))
   for (const unit of units.values()) if (unit.files.some(file => changed.has(plain(file)))) unit.needsChange = undefined
   const recheck = async unit => {
     const own = commits.get(unit.key).files
-    const files = afterRenames(unit.files, own)
+    const files = afterRenames(unit.files, own).filter(file => changed.get(plain(file)) !== 'deleted')
     const added = files.filter(file => files.length > 1 && changed.get(file) === 'added' && !own.some(change => change.path === file))
-    const isTouched = !upstream.landed.has(unit.key) && files.some(file => changed.has(plain(file)))
+    const isTouched = files.some(file => changed.has(plain(file)))
     const ran = !added.length && isTouched && (await twice(unit, 'check', () => run(`check ${unit.key}`, scratch, check, files), ran => ran.exitCode))
     if (!(added.length || ran?.exitCode) || earlierWork(unit)) return
     const why = added.length ? `it has new files: ${added.join(', ')}` : `it fails its check:\n${tail(ran)}`
@@ -350,7 +357,7 @@ async function takeUpstreamChanges(done, commits) {
 
 function earlierWork({ key }) {
   const [stale, returned] = [upstream.stale.get(key), memory.returns[key]?.why]
-  if (!stale) return returned && `This unit was migrated before. Since then ${args.upstream} has moved on, and ${returned}`
+  if (!stale) return returned && `This unit was migrated before. Since then its upstream has moved on, and ${returned}`
   const fault = stale.why === 'check' ? `makes the full check fail:\n${stale.detail}` : `no longer applies. ${stale.detail}`
   return `This unit was migrated before, but ${args.upstream} has moved on, and that change ${fault}\nDo it again on today's files. It was:\n${stale.patch}`
 }
@@ -388,7 +395,7 @@ function guard(unit, { files, patch, truncated }) {
     const [header, ...hunks] = part.split('\n@@')
     return hunks.flatMap(hunk => hunk.split(/\r?\n/).filter(isForbidden)).map(line => `${header.split('\n+++ ')[1].replace('b/', '')}: ${line.slice(1)}`)
   })
-  const unreadable = files.filter(file => truncated || (file.added === null && holds(unit.files, file.from ?? file.path)))
+  const unreadable = files.filter(file => truncated || (file.added === null && file.status !== 'deleted'))
   return (
     fault('It deletes or renames a file outside the unit.', removed.filter(path => !holds(unit.files, path))) ||
     fault('It changes a protected file.', [...new Set([...removed, ...files.map(file => file.path)])].filter(isProtected)) ||
@@ -498,13 +505,15 @@ async function migrate(unit, turn) {
 
 // ---- Migrating many
 
-const gate = { isOpen: Promise.resolve(true), failures: [] }
+const gate = { isOpen: Promise.resolve(true), isAsking: false, failures: [] }
 
 function countFailure(unit) {
-  if (gate.failures.push(`${unit.key}: ${unit.note}`) !== maxFailures || !approve || perdure.unattended || !inState('todo', 'working').length) return
+  if (gate.failures.push(`${unit.key}: ${unit.note}`) < maxFailures || gate.isAsking) return
+  if (!approve || perdure.unattended || !inState('todo', 'working').length) return
+  gate.isAsking = true
   const question = `${maxFailures} units have failed in a row. Go on?`
   const asked = perdure.ask(question, { detail: gate.failures.join('\n'), schema: { type: 'boolean' }, reuse: false })
-  gate.isOpen = asked.then(answer => answer && (gate.failures = []))
+  gate.isOpen = asked.then(answer => answer && Object.assign(gate, { failures: [], isAsking: false }))
 }
 
 async function settle(unit) {
@@ -520,7 +529,7 @@ async function settle(unit) {
     console.warn(`${unit.key} did not merge. ${fault.why}`)
     setState(unit, 'failed', fault.why, { detail: fault.detail, account: fault.account && cut(fault.account, 1000) })
     countFailure(unit)
-  } else if (gate.failures.length < maxFailures) gate.failures = []
+  } else if (!gate.isAsking) gate.failures = []
   save()
 }
 
@@ -623,6 +632,7 @@ async function approvedExamples() {
 // ---- The run
 
 async function result(whyLeft) {
+  if (report.merged.size) await describeMigration()
   const onBranch = new Set(await perdure.merged())
   for (const unit of inState('merged', 'unchanged', 'landed').filter(unit => unit.commit && !onBranch.has(unit.key) && !perdure.stub)) {
     reopen(unit)
@@ -646,6 +656,7 @@ async function result(whyLeft) {
 
 phase('Survey')
 if (memory.isRejected) await dropPilot()
+if (!perdure.lastCheckpoint) memory.returns = (await perdure.about())?.returns ?? {}
 await sync({ isNeeded: true })
 await survey()
 log(`${units.size} units, of which ${inState('todo').length} have yet to be migrated on ${perdure.branch}`)

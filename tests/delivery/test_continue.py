@@ -2,12 +2,19 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 
+from perdure.common.values import decode, encode
+from perdure.model.inputs import EffectDone
+from perdure.model.plan import PlanFlag
+from perdure.replay.core.run import Run
+from perdure.replay.core.totals import Totals
 from perdure.testing import run_script
 from support.lab import cached_only, script, until
 from support.model import say
+from support.simulation import World, plan_for
 
 LOOP = """
     globalThis.seen = (globalThis.seen ?? 0) + 1
@@ -82,3 +89,21 @@ ENDINGS = {
 def test_open_calls_refuse_it_and_ceilings_and_failures_outlast_it(body):
     run = run_script(script=script(body, inputSchema={"type": "number"}), args=0, max_agents=3)
     assert (run.summary.status, run.summary.error and run.summary.error.code) == ENDINGS[body]
+
+
+def test_a_run_rebuilt_just_after_a_restart_commands_what_the_live_one_does():
+    world = World(replace(plan_for("if (args) await agent('a'); else perdure.continueWith(1)"), flags=tuple(PlanFlag)))
+    rebuilt = Run(world.plan, carried=decode(encode(world.run.carried), Totals))
+    [waiting] = rebuilt.open_commands()
+    assert world.run.open_commands() == [waiting]
+    assert rebuilt.apply(EffectDone(waiting.id), 1.0) == world.run.apply(EffectDone(waiting.id), 1.0)
+
+
+@cached_only
+def test_a_run_that_rolls_over_as_it_restarts_survives_a_kill(lab):
+    lab.home.config_file.write_text("history_events = 50\n")
+    run_id = lab.start("if (args < 12) await perdure.continueWith(args + 1); return await perdure.ask('Go?')", args=0)
+    until(lambda: lab.status(run_id).questions)
+    os.kill(lab.pid("worker"), signal.SIGKILL)
+    lab.call(run_id, "answer", value="yes")
+    assert lab.wait(run_id).result == "yes"

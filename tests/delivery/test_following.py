@@ -96,3 +96,26 @@ def test_an_upstream_that_does_not_exist_is_refused_before_any_agent(lab):
     project(lab.workspace, "a")
     error = lab.wait(start(lab, upstream="origin/mian")).error
     assert (error.file, "There is no origin/mian" in error.message, lab.model.requests) == (None, True, [])
+
+
+@pytest.mark.parametrize("how", ["reverted after it landed", "changed under a rebase by hand"])
+def test_a_unit_that_main_breaks_is_sent_back_until_some_run_has_fixed_it(lab, how):
+    space = project(lab.workspace, **{"src/a.py": "old\n" + "line\n" * 9})
+    migrated(lab, check=CHECK)
+    if "reverted" in how:
+        space.git("cherry-pick", "work")
+        assert migrate(lab, upstream="main", check=CHECK).result["landed"] == ["src/a.py"]
+        space.git("revert", "--no-edit", "HEAD")
+    else:
+        space.commit(**{"src/a.py": space.read("src/a.py") + "old\n"})
+        space.git("rebase", "-q", "main", "work")
+        space.git("checkout", "-q", "main")
+    statuses = []
+    for command in ("true", HONEST, "false"):
+        lab.model.answer = working_by(command)
+        statuses.append(migrate(lab, upstream="main", check=CHECK, fixRounds=0).status)
+    assert (statuses, len(edits(lab)), "old" in space.git("show", "work:src/a.py")) == (
+        ["degraded", "completed", "completed"],
+        2,
+        False,
+    )

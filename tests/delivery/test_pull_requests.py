@@ -8,6 +8,7 @@ import pytest
 from support import scripted_migration as scripted
 from support.delivery import RESOLVE, fixes, fixing_by, migrated, start
 from support.lab import cached_only, until
+from support.model import fail
 from support.units import run
 
 pytestmark = cached_only
@@ -199,3 +200,84 @@ def test_a_run_without_the_grants_is_told_which_they_are(lab, hub):
     migrated(lab)
     error = lab.wait(start(lab, hub, {"trusted_network": False, "trusted_env": []})).error
     assert "--trusted-network --trusted-env GH_TOKEN" in error.message
+
+
+def test_local_parts_that_no_longer_fit_are_made_afresh_and_an_amendment_is_never_lost(lab, hub):
+    space, start_of_main = lab.workspace, hub.bare.git("rev-parse", "main")
+    hub.push("main", "echo x > purged")
+    body = "for (const key of args) await unit(key, `sed -i s/old/new/ ${key}`)"
+    run(lab, body, args=["src/c/four.py", "src/a/one.py", "src/a/two.py", "src/b/three.py"], branch="work")
+    lab.wait(start(lab, hub, pullRequest=False))
+    hub.bare.git("update-ref", "refs/heads/main", start_of_main)
+
+    def amend(line):
+        space.git("checkout", "-q", "work")
+        space.write("src/b/three.py", space.read("src/b/three.py") + line)
+        space.git("commit", "-qa", "--amend", "--no-edit")
+
+    space.git("rebase", "-q", "--onto", "work~3", "work~2", "work")
+    amend("first\n")
+    run_id = start(lab, hub)
+    opened(hub, 3)
+    assert sorted(map(hub.files, hub.pulls)) == [["src/a/two.py"], ["src/b/three.py"], ["src/c/four.py"]]
+    lab.model.answer = fixing_by(lambda _: RESOLVE + "; printf 'first\\nsecond\\n' >> src/b/three.py")
+    amend("second\n")
+    last = opened(hub, 4)
+    for pull in hub.pulls:
+        until(lambda: hub.merge(pull))  # noqa: B023
+    assert (lab.wait(run_id).units, last.state) == ({"landed": 3}, "MERGED")
+    assert "second" in hub.bare.git("show", "main:src/b/three.py")
+
+
+@pytest.mark.parametrize("meanwhile", ["forced push", "merge"])
+def test_a_fix_is_not_pushed_over_a_forced_push_or_after_the_merge(lab, hub, meanwhile):
+    migrated(lab)
+    run_id = start(lab, hub, **ONE_PART)
+    pull = opened(hub)
+
+    def fix(_):
+        if len(fixes(lab)) == 1 and meanwhile == "merge":
+            hub.merge(pull, delete=False)
+        elif len(fixes(lab)) == 1:
+            hub.bare.git("update-ref", f"refs/heads/{pull.head}", f"{pull.head}^")
+        return "echo fixed >> src/a/one.py"
+
+    lab.model.answer = fixing_by(fix)
+    oops = hub.push(pull.head, "echo secret > oops")
+    hub.say(pull, "writer", "Please fix it")
+    [reply] = until(lambda: replies(pull))
+    if meanwhile == "merge":
+        assert ("before a fix was ready" in reply, hub.bare.git("rev-parse", pull.head)) == (True, oops)
+        assert "before a fix was ready" in lab.call(lab.wait(run_id).run_id, "units")[0].note
+    else:
+        assert ("oops" in hub.files(pull), "fixed" in hub.bare.git("show", f"{pull.head}:src/a/one.py")) == (
+            False,
+            True,
+        )
+
+
+def test_a_refusal_holds_up_only_its_part_and_a_closed_part_blocks_the_one_above(lab, hub):
+    body = "for (const key of args) await unit(key, `sed -i s/old/new/ ${key}`)"
+    run(lab, body, args=["src/a/one.py", "src/b/three.py", "src/c/four.py"], branch="work")
+    refusals = [(422, {"message": "Validation Failed"})]
+    hub.trouble = lambda method, path: (
+        refusals.pop() if (method, path[-6:]) == ("POST", "/pulls") and refusals else None
+    )
+    run_id = start(lab, hub, {"unattended": True}, fullCheck="grep -q new src/b/three.py || grep -q old src/c/four.py")
+    opened(hub, 2)
+    hub.end(hub.pulls[0])
+    until(lambda: lab.status(run_id).units == {"blocked": 3})
+    assert "Validation Failed" in lab.call(run_id, "units")[0].note
+
+
+def test_a_review_that_no_agent_could_answer_is_tried_again_by_a_resume(lab, hub):
+    migrated(lab)
+    lab.model.answer = lambda _: fail(400)
+    run_id = start(lab, hub, **ONE_PART)
+    hub.say(pull := opened(hub), "writer", "Please fix it")
+    until(lambda: "needs a person" in "".join(replies(pull)))
+    lab.model.answer = fixing_by(lambda _: "echo fixed >> src/a/one.py")
+    after_looks(hub)
+    assert len(replies(pull)) == 1
+    lab.call(lab.call(run_id, "stop").run_id, "resume")
+    until(lambda: "fixed" in hub.bare.git("show", f"{pull.head}:src/a/one.py"))

@@ -74,6 +74,7 @@ def test_a_unit_that_main_has_taken_stays_done_though_main_then_changes_its_line
 
 @cached_only
 def test_a_unit_that_conflicts_or_fails_is_given_back_until_it_is_done_again(lab, space):
+    before = run(lab, "return (await perdure.commits({ upstream: 'main' })).commits").result
     space.commit(a=space.read("a").replace("old", "odd"), rule="b")
     synced = sync(lab, check="if grep -q new $(cat rule); then echo b is wrong; exit 1; fi")
     stale = {each["key"]: each for each in synced["stale"]}
@@ -85,9 +86,7 @@ def test_a_unit_that_conflicts_or_fails_is_given_back_until_it_is_done_again(lab
     run(lab, "await unit('a', 'sed -i s/odd/new/ a')")
     assert sync(lab)["stale"] == [stale["b"] | {"isNew": False}]
     [_, redone] = run(lab, "return (await perdure.commits({ upstream: 'main' })).commits").result
-    assert redone["replaces"] == [
-        space.git("log", "-1", "--format=%(trailers:key=Perdure-Merge,valueonly)", stale["a"]["commit"])
-    ]
+    assert redone["replaces"] == [each["change"] for each in before if each["keys"] == ["a"]]
 
 
 @cached_only
@@ -194,3 +193,25 @@ def test_a_sync_that_is_killed_in_its_check_moves_the_branch_once(lab, space, tm
     os.kill(lab.pid("worker"), signal.SIGKILL)
     assert [each["key"] for each in lab.wait(run_id).result["stale"]] == ["a"]
     assert space.git("rev-list", "--count", "main..out") == "2"
+
+
+@cached_only
+def test_a_persons_commit_survives_a_merge_into_main_that_was_undone(lab, space):
+    by_hand(space, note="mine")
+    space.git("merge", "-q", "--ff-only", "out")
+    space.git("reset", "-q", "--hard", "HEAD@{1}")
+    space.commit(other="x")
+    sync(lab)
+    assert space.git("diff", "--name-only", "main", "out").split() == ["a", "b", "c", "note"]
+
+
+@cached_only
+def test_a_revert_that_holds_other_work_is_not_dropped_with_its_unit(lab, space):
+    space.git("checkout", "-q", "out")
+    space.git("revert", "--no-edit", "out~2")
+    space.write("note", "mine")
+    space.git("add", "note")
+    space.git("commit", "-q", "--amend", "--no-edit")
+    space.git("checkout", "-q", "main")
+    space.commit(a=space.read("a").replace("old", "odd"))
+    assert (sync(lab)[0], space.git("show", "out:note")) == ("sync_conflict", "mine")

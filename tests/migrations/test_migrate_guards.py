@@ -79,3 +79,15 @@ def test_the_proof_of_the_checks_tries_other_files(lab):
     project(lab.workspace, "a", "b")
     lab.model.answer = working_by()
     assert len(migrate(lab, fullCheck="! grep broken src/b.py").result["merged"]) == 2
+
+
+def test_a_binary_file_hides_no_forbidden_line_and_a_units_own_deletion_is_shown(lab):
+    project(lab.workspace, "a/hides", "b/deletes", "b/gone")
+    hides = r"rm $1; printf 'new # ignore \0' > src/a/hides.pyi"
+    lab.model.answer = working_by(hides=hides, deletes="sed -i s/old/new/ $1; rm $2; echo x > conftest.py")
+    summary = migrate(lab, group="folder", forbid="# ignore", check="! grep -rq broken src", fixRounds=0)
+    assert list(reasons(summary).values()) == ["It is too large, or not text, so forbid cannot be checked."]
+    assert [(each["path"], each["status"]) for each in summary.result["outside"]] == [
+        ("conftest.py", "added"),
+        ("src/b/gone.py", "deleted"),
+    ]

@@ -34,7 +34,7 @@ class Parts:
         commits = [
             {
                 "commit": original.id,
-                "changes": sorted(change_ids(branch.repository, commit)),
+                "change": rebase.change_of(commit),
                 "replaces": sorted(rebase.replaced_by(commit)),
                 "keys": rebase.migration.keys_of(commit),
                 "subject": commit.subject,
@@ -61,11 +61,14 @@ class Parts:
         def described(part: str, copies: list[Commit]) -> JsonObject:
             base = copies[0].parents[0]
             below = read_commits(self._workspace.repository, "--first-parent", base, f"^{rebase.upstream}")
+            on = next((other for commit in reversed(below) for other in commit.parts), None)
             return {
                 "branch": part,
                 "commit": tips.get(part),
                 "base": base,
-                "on": next((other for commit in reversed(below) for other in commit.parts), None),
+                "on": on,
+                "isAdrift": bool(below) and not on,
+                "isPushed": any(name.endswith(f"/{part}") for name in tips),
                 "changes": sorted({change for copy in copies for change in copy.parts[part]}),
             }
 
@@ -108,17 +111,18 @@ class Parts:
             commit = head if head == onto.id else self._keep(head)
             return {"picked": not conflict, "commit": commit, "skipped": skipped, "conflict": conflict, "check": None}
 
-        for commit in map(self._read, task.commits):
+        commits, part = [*map(self._read, task.commits)], task.part or task.branch
+        changes = change_ids(repository, commits)
+        for commit in commits:
             if not commit.parents:
                 raise CallFailed("invalid_option", f"{commit.id} has no parent, so it has no change to copy.")
             merged = apply_change(repository, head, commit.parents[0], commit.id)
-            changes = change_ids(repository, commit)
-            if landings.took(commit, changes) if merged.conflicts else merged.content == content:
+            if landings.took(commit, [changes[commit.id]]) if merged.conflicts else merged.content == content:
                 skipped.append(commit.id)
                 continue
             message, content, date = commit.message, merged.content, max(date, commit.made_at)
-            if task.branch and task.branch not in commit.parts:
-                message = with_trailer(message, "Part", " ".join([task.branch, *sorted(changes)]))
+            if part and part not in commit.parts:
+                message = with_trailer(message, "Part", f"{part} {changes[commit.id]}")
             copy = repository.commit(content, [head], message, author=commit.author, made_at=date)
             if merged.conflicts:
                 return result(self._conflict(commit.id, copy, merged, deleted_by=_OURS))

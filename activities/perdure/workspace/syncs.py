@@ -133,7 +133,7 @@ class Sync:
             "commit": stack.head,
             "upstream": rebase.upstream,
             "before": branch.ref_before(rebase.tip) if is_rewritten else None,
-            "files": changes.files_between(rebase.previous, rebase.upstream),
+            "files": changes.files_between(rebase.refs.upstream or branch.start(), rebase.upstream),
             "moved": [
                 each
                 for each in changes.files_between(branch.start(), rebase.upstream)

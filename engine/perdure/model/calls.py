@@ -148,6 +148,8 @@ class PickTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="pick", tag_
     branch: str | None = None
     replace: str | None = None
     """Where the branch must be if it already exists."""
+    part: str | None = None
+    """The branch that the copies are marked for, if that is not `branch`."""
     merging: str | None = None
     """A commit to merge into the result."""
     message: str | None = None

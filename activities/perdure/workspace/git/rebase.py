@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import dropwhile
 
 from perdure.model.calls import CallFailed
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.merging import Merged, apply_change, merge_commits
-from perdure.workspace.git.reverts import in_effect, reverts_in
+from perdure.workspace.git.reverts import exact_reverts_in, without_reverted
 from perdure.workspace.git.stale_units import Stale, StaleUnits
 from perdure.workspace.git.unit_commits import Commit, fingerprints_of, read_commits, with_trailer
 from perdure.workspace.git.upstream import Landings, change_ids
@@ -43,9 +44,7 @@ class Rebase:
         fork = self._repository.git("merge-base", "--fork-point", revision, self.tip, ok=(0, 1, 128))
         self._former = [each for each in (self.refs.upstream, fork) if each]
         self._history = read_commits(self._repository, self.tip, f"^{self._root}")
-        self._replaced: dict[str, set[str]] = {}
-        for _, stale, successor in StaleUnits(branch).with_successors(self._history):
-            self._replaced.setdefault(successor.id if successor else "", set()).update(stale.commit.fingerprints)
+        self._stale = StaleUnits(branch).with_successors(self._history)
         self._steps: dict[tuple[str, str], Step] = {}
 
     @cached_property
@@ -62,39 +61,46 @@ class Rebase:
         others = ["--not", self.upstream, self.previous, *self._former]
         unshared = read_commits(self._repository, self.tip, *others)
         own, ids = fingerprints_of(unshared), {commit.id for commit in unshared}
-        shared = [each for each in self._history if each.id not in ids and self.migration.keys_of(each)]
+        # A person may have merged the branch into the upstream, and then undone that.
+        not_upstream = read_commits(self._repository, "--first-parent", self.tip, "--not", self.upstream, self._root)
+        ours = {
+            each.id for each in dropwhile(lambda each: each.parts or not self.migration.keys_of(each), not_upstream)
+        }
+        shared = [
+            each for each in self._history if each.id not in ids and (each.id in ours or self.migration.keys_of(each))
+        ]
         line = read_commits(self._repository, "--first-parent", self.tip, *others)
         return [*(each for each in shared if not each.fingerprints <= own), *line]
 
     @cached_property
     def effective(self) -> list[Commit]:
         """Returns the commits that are no reverts, have not been reverted, and do not just merge the upstream."""
-        return [each for each in in_effect(self._repository, self.commits) if not self._merges_upstream(each)]
+        return [each for each in without_reverted(self.commits, self._reverts) if not self._merges_upstream(each)]
 
     def replaced_by(self, commit: Commit) -> set[str]:
-        """Returns the fingerprints of the stale commits whose unit this one has done again."""
-        return self._replaced.get(commit.id, set())
+        """Returns the changes of the stale commits whose unit this one has done again."""
+        return {self.change_of(stale.commit) for _, stale, successor in self._stale if successor == commit}
+
+    def change_of(self, commit: Commit) -> str:
+        return self._changes[self.original_of(commit).id]
 
     def original_of(self, commit: Commit) -> Commit:
         """Returns the commit that has the change, which for a landed unit is no longer on the branch."""
-        found = commit.landed and read_commits(self._repository, "--no-walk", "--ignore-missing", commit.landed)
-        return found[0] if found else commit
+        return self._originals.get(commit.landed or "", commit)
 
     def is_known_landed(self, commit: Commit) -> bool:
         """Whether trailers say that the upstream has a change. If it was rewritten, it may have lost what it had."""
         if commit.landed and not self._was_rewritten:
             return True
-        names = self.landings.names
-        return names(change_ids(self._repository, commit)) or any(names([each]) for each in self.replaced_by(commit))
+        return self.landings.has(commit, {self.change_of(commit), *self.replaced_by(commit)})
 
     def stack(self, rejected: Mapping[str, Stale]) -> Stack:
         """Copies the commits, apart from the rejected ones and those that conflict. A unit goes or stays as a whole."""
         if by_hand := next(filter(self._is_merged_by_hand, self.commits), None):
             return self._merge(by_hand)
-        reverts, effective = reverts_in(self._repository, self.commits), {each.id for each in self.effective}
-        rejected = dict(rejected)
+        rejected, effective = dict(rejected), {each.id for each in self.effective}
         while True:
-            stack = self._copy(rejected, reverts)
+            stack = self._copy(rejected)
             stack.stale = {each: stale for each, stale in stack.stale.items() if each in effective}
             reasons = {key: stale for stale in stack.stale.values() for key in self.migration.keys_of(stale.commit)}
             orphans = {
@@ -106,11 +112,11 @@ class Rebase:
                 return stack
             rejected |= orphans
 
-    def _copy(self, rejected: Mapping[str, Stale], reverts: Mapping[str, set[str]]) -> Stack:
+    def _copy(self, rejected: Mapping[str, Stale]) -> Stack:
         stack, content = Stack(self.upstream), self._repository.git("rev-parse", f"{self.upstream}^{{tree}}")
         left_out: set[str] = set()
         for commit in self.commits:
-            if self._merges_upstream(commit) or (commit.id in reverts and reverts[commit.id] <= left_out):
+            if self._merges_upstream(commit) or self._reverts.get(commit.id, {commit.id}) <= left_out:
                 left_out.add(commit.id)
                 continue
             if (commit.id, stack.head) not in self._steps and commit.id not in rejected:
@@ -140,9 +146,7 @@ class Rebase:
         if source.content == self._repository.git("rev-parse", f"{source.parents[0]}^{{tree}}"):
             return Step(commit, self._commit(source, head, content), content)  # a unit that needed no change
         merged = apply_change(self._repository, head, source.parents[0], source.id)
-        if merged.conflicts and not self.landings.took(
-            source, change_ids(self._repository, source) | self.replaced_by(commit)
-        ):
+        if merged.conflicts and not self.landings.took(source, {self.change_of(commit), *self.replaced_by(commit)}):
             return Step(commit, head, content, conflict=merged)
         if merged.conflicts or merged.content == content:
             return self._landed(commit, head, content)
@@ -180,6 +184,24 @@ class Rebase:
         return self._merges_upstream(commit) and (
             len(commit.parents) > 2 or merge_commits(self._repository, *commit.parents).content != commit.content
         )
+
+    @cached_property
+    def _reverts(self) -> dict[str, set[str]]:
+        return exact_reverts_in(self._repository, self.commits)
+
+    @cached_property
+    def _originals(self) -> dict[str, Commit]:
+        listed = "".join(f"{commit.landed}\n" for commit in self._all if commit.landed)
+        options = "--no-walk", "--ignore-missing", "--stdin"
+        return {each.id: each for each in read_commits(self._repository, *options, stdin=listed)} if listed else {}
+
+    @cached_property
+    def _changes(self) -> dict[str, str]:
+        return change_ids(self._repository, [*map(self.original_of, self._all)])
+
+    @property
+    def _all(self) -> list[Commit]:
+        return [*self.commits, *(stale.commit for _, stale, _ in self._stale)]
 
     @cached_property
     def _was_rewritten(self) -> bool:

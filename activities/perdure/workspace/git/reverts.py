@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from perdure.workspace.git.merging import apply_change
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.unit_commits import Commit, read_commits
 
@@ -11,7 +12,11 @@ _REVERTED = re.compile(r"^This reverts commit ([0-9a-f]{4,64})", re.M)
 
 def in_effect(repository: Repository, commits: Sequence[Commit]) -> list[Commit]:
     """Returns the commits that are no reverts, and have not been reverted. A revert can be reverted in turn."""
-    reverts, undone = reverts_in(repository, commits), set[str]()
+    return without_reverted(commits, reverts_in(repository, commits))
+
+
+def without_reverted(commits: Sequence[Commit], reverts: dict[str, set[str]]) -> list[Commit]:
+    undone = set[str]()
     for revert, targets in reversed(reverts.items()):
         if revert not in undone:
             undone |= targets
@@ -26,6 +31,21 @@ def reverts_in(repository: Repository, commits: Sequence[Commit]) -> dict[str, s
             if targets := _targets(repository, commit, named, commits[:index]):
                 found.setdefault(commit.id, set()).update(target.id for target in targets)
     return found
+
+
+def exact_reverts_in(repository: Repository, commits: Sequence[Commit]) -> dict[str, set[str]]:
+    """Like `reverts_in`, without those that a person has given other changes too."""
+
+    def is_exact(revert: Commit, targets: set[str]) -> bool:
+        head = revert.id
+        for target in (commit for commit in commits if commit.id in targets):
+            if (merged := apply_change(repository, head, target.parents[0], target.id)).conflicts:
+                return False
+            head = repository.commit(merged.content, [head], "Reapplied\n", is_internal=True)
+        return len(set(repository.git("rev-parse", f"{head}^{{tree}}", f"{revert.id}^^{{tree}}").split())) == 1
+
+    reverts = reverts_in(repository, commits)
+    return {each.id: reverts[each.id] for each in commits if each.id in reverts and is_exact(each, reverts[each.id])}
 
 
 def _targets(repository: Repository, revert: Commit, named: str, earlier: Sequence[Commit]) -> list[Commit]:

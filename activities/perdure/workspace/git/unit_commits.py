@@ -14,7 +14,7 @@ _TRAILERS = re.compile(
 _PLAIN_KEY = re.compile(r"[^\"\s\x00-\x1f]([^\x00-\x1f\x85\u2028\u2029]*[^\s\x00-\x1f])?")
 _ENDS_IN_TRAILER = re.compile(r"\n\n(([\w-]+-by|Perdure-\w+): .+\n?)+\Z", re.I)
 _LANDED = re.compile(r"^Perdure-Landed: ([0-9a-f]{40,64})\s*\Z", re.M)
-_PART = re.compile(r"^Perdure-Part: (\S+)((?: \w+)+)\r?$", re.M)
+_PART = re.compile(r"^Perdure-Part: (\S+) (\w+)\r?$", re.M)
 _FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%s", "%B", "%ct")
 
 
@@ -53,10 +53,10 @@ class Commit:
 
     @property
     def parts(self) -> dict[str, set[str]]:
-        """The branches for which `perdure.pick` made this copy, with the fingerprints. A squash has several."""
+        """The branches for which `perdure.pick` made this copy, with the ids of its changes. A squash has several."""
         parts: dict[str, set[str]] = {}
-        for branch, fingerprints in _PART.findall(self.message):
-            parts.setdefault(branch, set()).update(fingerprints.split())
+        for branch, change in _PART.findall(self.message):
+            parts.setdefault(branch, set()).add(change)
         return parts
 
     @property

@@ -1,6 +1,7 @@
 """The branch that a migration follows, and what of the migration has landed in it."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,9 +12,10 @@ from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.merging import apply_change
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.revisions import local_commit
-from perdure.workspace.git.unit_commits import Commit, fingerprints_of, read_commits
+from perdure.workspace.git.unit_commits import Commit, read_commits
 
 _MOST_PROBES = 30
+_EDIT = re.compile(r"^(?!--- |\+\+\+ )[-+].*", re.M)
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,17 @@ def changed_paths(repository: Repository, commit: Commit) -> list[str]:
     return [path for path in listed.split("\0") if path]
 
 
-def change_ids(repository: Repository, commit: Commit) -> set[str]:
-    """Returns the ids that a commit shares with its copies. A person may make two in a second, with one subject."""
-    return (
-        commit.fingerprints
-        if commit.marks
-        else {digest((*commit.fingerprints, changed_paths(repository, commit)))[:12]}
-    )
+def change_ids(repository: Repository, commits: Sequence[Commit]) -> dict[str, str]:
+    """Returns an id for each commit, which lasts through a rebase but not through an amendment of its lines."""
+    options = "--stdin --always -r -p -U0 -M --no-ext-diff --no-textconv --diff-merges=first-parent --format=%x00%H"
+    listed = "".join(f"{commit.id}\n" for commit in commits)
+    patches = re.split(r"^\0([0-9a-f]+)$", repository.git("diff-tree", *options.split(), stdin=listed), flags=re.M)
+    edits = {commit: _EDIT.findall(patch) for commit, patch in zip(patches[1::2], patches[2::2], strict=True)}
+    return {
+        # A person may make two commits in one second, with one subject.
+        each.id: digest((sorted(each.fingerprints), edits[each.id], each.marks or changed_paths(repository, each)))[:12]
+        for each in commits
+    }
 
 
 class Landings:
@@ -67,13 +73,13 @@ class Landings:
         self._since = f"^{branch.start()}"
         self._taken: dict[str, bool] = {}
 
-    def names(self, fingerprints: Collection[str]) -> bool:
-        """Whether a commit or a squashed message there stands for these changes."""
-        return bool(fingerprints) and self._fingerprints.issuperset(fingerprints)
+    def has(self, commit: Commit, changes: Collection[str]) -> bool:
+        """Whether it has the commit itself, or a trailer that names one of these changes, as a part's squash may."""
+        return not self._known.isdisjoint([commit.id, *changes])
 
-    def took(self, commit: Commit, fingerprints: Collection[str]) -> bool:
+    def took(self, commit: Commit, changes: Collection[str]) -> bool:
         """Whether it once held a change, as it is or as it was mended in a part. Later commits may have altered it."""
-        parts = {part for copy in self.copies for part, held in copy.parts.items() if held & set(fingerprints)}
+        parts = {part for copy in self.copies for part, held in copy.parts.items() if held & set(changes)}
         refs = [f"refs/{folder}/{part}" for part in parts for folder in ("heads", "remotes/*")]
         tips = self._repository.git("for-each-ref", "--format=%(objectname)", *refs).split() if refs else []
         return any(
@@ -88,9 +94,9 @@ class Landings:
         return sorted(read_commits(self._repository, *marked), key=lambda commit: commit.made_at)
 
     @cached_property
-    def _fingerprints(self) -> set[str]:
+    def _known(self) -> set[str]:
         commits = read_commits(self._repository, self._commit, self._since)
-        return fingerprints_of(commits).union(*(held for commit in commits for held in commit.parts.values()))
+        return {commit.id for commit in commits}.union(*(held for commit in commits for held in commit.parts.values()))
 
     def _touching(self, paths: list[str]) -> list[str]:
         """Returns the oldest commits that change any of these paths."""

@@ -182,8 +182,8 @@ interface Synced {
 interface Commits {
   upstream: string
   base: string
-  commits: { commit: string; subject: string; keys: string[]; files: ChangedFile[]; landed: boolean; changes: string[]; replaces: string[] }[]
-  copies: { branch: string; commit: string | null; base: string; on: string | null; changes: string[] }[]
+  commits: { commit: string; subject: string; keys: string[]; files: ChangedFile[]; landed: boolean; change: string; replaces: string[] }[]
+  copies: { branch: string; commit: string | null; base: string; on: string | null; isAdrift: boolean; isPushed: boolean; changes: string[] }[]
 }
 
 interface Picked {
@@ -239,7 +239,7 @@ declare const perdure: {
   commits(options: { upstream: string }): Promise<Commits>
   /** Copies commits onto another, merges `with`, and checks the result. If that passes, `branch` is pointed at it. */
   pick(
-    options: CheckOptions & { onto: string; commits?: readonly string[]; with?: string; message?: string; branch?: string; replace?: string; baseline?: string },
+    options: CheckOptions & { onto: string; commits?: readonly string[]; with?: string; message?: string; branch?: string; part?: string; replace?: string; baseline?: string },
   ): Promise<Picked>
   /** Commits the tree to no branch, and releases it. With `amend`, the commit replaces the one that the tree began from. */
   commit(tree: Worktree, options: CallOptions & { message?: string; amend?: boolean }): Promise<{ commit: string }>

@@ -116,8 +116,8 @@ def _sync_task(details: JsonObject, plan: Plan) -> SyncTask:
 
 
 def _pick_task(details: JsonObject, plan: Plan) -> PickTask:
-    branch, start = text_option(details, "branch"), f"{plan.options.branch}-"
-    if branch is not None and not branch.startswith(start):
+    branch, part, start = text_option(details, "branch"), text_option(details, "part"), f"{plan.options.branch}-"
+    if not all(name is None or (name.startswith(start) and name.split() == [name]) for name in (branch, part)):
         raise CallFailed("invalid_option", f"perdure.pick() makes only branches whose names begin with {start}")
     return PickTask(
         commit_id(details.get("onto"), "onto"),
@@ -126,6 +126,7 @@ def _pick_task(details: JsonObject, plan: Plan) -> PickTask:
         optional_commit(details, "baseline"),
         branch,
         optional_commit(details, "replace"),
+        part,
         optional_commit(details, "with"),
         text_option(details, "message"),
     )

@@ -58,6 +58,7 @@ class Run:
         self._ending: _Ending | None = None
         self._yielding: int | None = None
         self._set_up(earlier)
+        self._outbox.commands.clear()  # a driver takes them from `open_commands`, as it does for a run that it takes over
 
     def _set_up(self, earlier: Sequence[Earlier] = ()) -> None:
         """Makes every part that lasts only as long as the script."""

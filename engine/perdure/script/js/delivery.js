@@ -10,7 +10,7 @@ const deliveryMembers = {
   },
 
   async pick(options) {
-    return await request('pick', {}, options, ['onto', 'commits', 'with', 'message', 'branch', 'replace', 'baseline', ...CHECK_OPTIONS])
+    return await request('pick', {}, options, ['onto', 'commits', 'with', 'message', 'branch', 'part', 'replace', 'baseline', ...CHECK_OPTIONS])
   },
 
   async commit(tree, options) {
