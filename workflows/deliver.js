@@ -160,8 +160,7 @@ const LOOK = `git for-each-ref --format='%(objectname)' "refs/heads/$1" "refs/pe
 gh api graphql -F owner='{owner}' -F name='{repo}' -f main="refs/heads/$2" -f query="$3"`
 
 // One request gives the state of the upstream and of every pull request. Returns the tips of the branch and the upstream.
-async function look() {
-  const watched = parts.filter(part => part.number && part.state !== 'merged')
+async function look(watched = parts.filter(part => part.number && part.state !== 'merged')) {
   const pulls = watched.map(part => `pull${part.number}: pullRequest(number: ${part.number}) { ${STATE} }`).join('\n')
   const query = `query($owner: String!, $name: String!, $main: String!) {
     repository(owner: $owner, name: $name) { ref(qualifiedName: $main) { target { oid } } ${pulls} } }`
@@ -216,7 +215,8 @@ function retireOutdatedDrafts() {
 
 // A part holds a unit even after a sync has had it done again. A redo is a new change, and also takes up a closed part's.
 function assign() {
-  const holders = new Map(parts.flatMap(part => part.changes.map(change => [change, part])))
+  const draftsFirst = [...parts.filter(isDraft), ...parts.filter(part => !isDraft(part))] // the last holder counts
+  const holders = new Map(draftsFirst.flatMap(part => part.changes.map(change => [change, part])))
   for (const item of branch.items) item.part = [...item.replaces, item.change].map(change => holders.get(change)).findLast(Boolean)
   const redone = new Set(keysOf(branch.items.filter(item => !item.part && item.files.length && !item.landed)))
   for (const item of branch.items) if (item.part?.state === 'closed' && item.keys.some(key => redone.has(key))) item.part = undefined
@@ -256,7 +256,7 @@ async function readCodeOwners() {
   const ran = await run('read CODEOWNERS', READ_OWNERS, [], { worktree })
   await perdure.discard(worktree)
   if (ran.exitCode) throw new Error(`CODEOWNERS could not be read.\n${tail(ran)}`)
-  const [prefix, ...lines] = ran.stdout.split(/\r?\n/)
+  const [prefix, ...lines] = ran.stdout.split(/\r\n?|\n/)
   const found = lines.flatMap(ownerRule).map(({ globs, owners }) => ({ matches: perdure.glob(globs), owners }))
   const fromRoot = path => `${prefix}${path}`.split('/').reduce((names, name) => (name === '..' ? names.slice(0, -1) : [...names, name]), []).join('/')
   const known = new Map()
@@ -526,7 +526,8 @@ function describe(part) {
 const CHANGED_CI = `base=$1 new=$2 old=\${3:-$1}; shift 3; changed() { git diff --name-only --no-renames "$@" | sort; }
 own=$(changed "$base...$new" -- "$@"); [ -z "$own" ] || comm -12 <(echo "$own") <(changed "$old...$new" -- "$@")`
 // With the lease, the push adds to just the commit that was built on. Trusted commands run no hook, so LFS needs its own push.
-const PUSH = `[ ! -e .git/lfs/objects ] || git lfs push "$remote" "$2" >&2
+const PUSH = `[ -z "$3" ] || git merge-base --is-ancestor "$3" "$2" || { echo "$2 would overwrite $3." >&2; exit 1; }
+[ ! -e .git/lfs/objects ] || git lfs push "$remote" "$2" >&2
 said=$(git push --porcelain \${3:+"--force-with-lease=refs/heads/$1:$3"} "$remote" "$2:refs/heads/$1" 2>&1) || grep -q '^!' <<< "$said" || { echo "$said" >&2; exit 1; }
 echo "$said"`
 
@@ -661,7 +662,7 @@ async function follow(part) {
       part.fix = { ...(await job.make()), ids, over: part.head }
     }
     const { fix } = part
-    await look() // making it took a while
+    await look([part]) // making it took a while, and the other parts' fixes rely on what they last saw
     if (part.state !== 'open') return
     if (fix.over !== part.head) {
       await fetchBranches()

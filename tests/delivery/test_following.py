@@ -57,6 +57,7 @@ def test_what_main_gains_during_a_run_is_taken_up_before_it_ends(lab):
     assert space.git("diff", "--name-only", "main", "work").split() == sorted(summary.result["merged"])
 
 
+@pytest.mark.ci_only
 def test_a_long_run_syncs_between_its_units(lab):
     project(lab.workspace, *"abcde")
     summary = migrate(lab, {"concurrency": 1}, upstream="main", every=0, codemod=HONEST)
@@ -75,6 +76,7 @@ def test_a_new_file_in_a_folder_that_is_done_reopens_it(lab):
 
 
 @pytest.mark.parametrize("mends", [True, False])
+@pytest.mark.ci_only
 def test_a_persons_commit_that_conflicts_becomes_a_question(lab, mends):
     space = project(lab.workspace, "a")
     migrated(lab)
@@ -99,6 +101,7 @@ def test_an_upstream_that_does_not_exist_is_refused_before_any_agent(lab):
 
 
 @pytest.mark.parametrize("how", ["reverted after it landed", "changed under a rebase by hand"])
+@pytest.mark.ci_only
 def test_a_unit_that_main_breaks_is_sent_back_until_some_run_has_fixed_it(lab, how):
     space = project(lab.workspace, **{"src/a.py": "old\n" + "line\n" * 9})
     migrated(lab, check=CHECK)

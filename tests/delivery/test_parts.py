@@ -29,6 +29,7 @@ def assert_each_passes(space, summary, check):
         subprocess.run(["bash", "-c", check], cwd=space.path, check=True)
 
 
+@pytest.mark.ci_only
 def test_parts_follow_folders_and_sizes_and_a_second_run_adds_only_what_is_new(lab):
     space = project(lab.workspace, "a/1", "a/2", "a/3", "b/1", **{"src/b/done.py": "new\n"})
     migrated(lab, skipIf='grep -q new "$@"')
@@ -148,6 +149,7 @@ CHEATS = {
 
 
 @pytest.mark.parametrize("cheat", CHEATS)
+@pytest.mark.ci_only
 def test_a_fix_must_pass_the_guards_that_migrate_was_given(lab, cheat):
     space = project(lab.workspace, "a", rule="", **{"src/keep.txt": "x"})
     migrated(lab, protect="rule", forbid="# ignore")

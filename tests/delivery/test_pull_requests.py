@@ -33,6 +33,7 @@ def after_looks(hub, count=3):
     until(lambda: hub.looks >= wanted)
 
 
+@pytest.mark.ci_only
 def test_a_few_are_open_at_once_with_their_story_and_a_second_run_opens_none_again(lab, hub):
     lab.model.answer = scripted.working_by(one=scripted.HONEST + "; echo x > '@everyone `notes`'")
     scripted.migrate(lab, goal="Say new\n$(touch hacked) @everyone")
@@ -102,6 +103,7 @@ def test_only_writers_are_followed_and_only_once(lab, hub):
     assert (lab.wait(second).units, len(fixes(lab))) == ({"landed": 4}, 1)
 
 
+@pytest.mark.ci_only
 def test_a_fix_goes_on_top_of_what_a_person_pushed_meanwhile(lab, hub):
     migrated(lab)
     hub.ci = lambda _, head: None if "fixed" in hub.bare.git("show", f"{head}:src/a/one.py") else "one.py is wrong"
@@ -119,6 +121,7 @@ def test_a_fix_goes_on_top_of_what_a_person_pushed_meanwhile(lab, hub):
     assert (hub.ci(pull, pull.head), [hub.bare.git("merge-base", pull.head, pushed[0])]) == (None, pushed)
 
 
+@pytest.mark.ci_only
 def test_a_stacked_part_is_retargeted_and_brought_up_to_date_when_the_one_below_is_squashed(lab, hub):
     body = "for (const key of args) await unit(key, `sed -i s/old/new/ ${key}`)"
     run(lab, body, args=["src/b/three.py", "src/c/four.py"], branch="work")
@@ -133,6 +136,7 @@ def test_a_stacked_part_is_retargeted_and_brought_up_to_date_when_the_one_below_
     assert (lab.wait(run_id).units, len(fixes(lab))) == ({"landed": 2}, 1)
 
 
+@pytest.mark.ci_only
 def test_a_unit_that_a_sync_has_had_done_again_stays_with_its_pull_request(lab, hub):
     migrated(lab)
     lab.model.answer = fixing_by(lambda _: RESOLVE)
@@ -148,6 +152,7 @@ def test_a_unit_that_a_sync_has_had_done_again_stays_with_its_pull_request(lab, 
 
 
 @pytest.mark.parametrize("approves", [True, False])
+@pytest.mark.ci_only
 def test_a_change_to_ci_is_pushed_only_if_a_person_agrees_and_holds_up_no_other_part(lab, hub, approves):
     run(
         lab,
@@ -164,6 +169,7 @@ def test_a_change_to_ci_is_pushed_only_if_a_person_agrees_and_holds_up_no_other_
     assert lab.wait(run_id).units == ({"landed": 2} if approves else {"landed": 1, "blocked": 1})
 
 
+@pytest.mark.ci_only
 def test_the_run_waits_out_an_old_token_a_rate_limit_empty_replies_and_a_rejected_push(lab, hub):
     migrated(lab)
     hook = hub.bare.write("hooks/pre-receive", "#!/bin/sh\necho 'No pushes on Fridays'; exit 1\n")
@@ -182,6 +188,7 @@ def test_the_run_waits_out_an_old_token_a_rate_limit_empty_replies_and_a_rejecte
     assert (lab.wait(run_id).status, len(hub.pulls), troubles) == ("completed", 1, [])
 
 
+@pytest.mark.ci_only
 def test_units_that_a_rewritten_main_has_lost_are_delivered_again(lab, hub):
     migrated(lab)
     start_of_main, run_id = hub.bare.git("rev-parse", "main"), start(lab, hub, maxUnits=2, **ONE_PART)
@@ -202,6 +209,7 @@ def test_a_run_without_the_grants_is_told_which_they_are(lab, hub):
     assert "--trusted-network --trusted-env GH_TOKEN" in error.message
 
 
+@pytest.mark.ci_only
 def test_local_parts_that_no_longer_fit_are_made_afresh_and_an_amendment_is_never_lost(lab, hub):
     space, start_of_main = lab.workspace, hub.bare.git("rev-parse", "main")
     hub.push("main", "echo x > purged")
@@ -230,6 +238,7 @@ def test_local_parts_that_no_longer_fit_are_made_afresh_and_an_amendment_is_neve
 
 
 @pytest.mark.parametrize("meanwhile", ["forced push", "merge"])
+@pytest.mark.ci_only
 def test_a_fix_is_not_pushed_over_a_forced_push_or_after_the_merge(lab, hub, meanwhile):
     migrated(lab)
     run_id = start(lab, hub, **ONE_PART)
@@ -256,6 +265,7 @@ def test_a_fix_is_not_pushed_over_a_forced_push_or_after_the_merge(lab, hub, mea
         )
 
 
+@pytest.mark.ci_only
 def test_a_refusal_holds_up_only_its_part_and_a_closed_part_blocks_the_one_above(lab, hub):
     body = "for (const key of args) await unit(key, `sed -i s/old/new/ ${key}`)"
     run(lab, body, args=["src/a/one.py", "src/b/three.py", "src/c/four.py"], branch="work")
@@ -270,6 +280,7 @@ def test_a_refusal_holds_up_only_its_part_and_a_closed_part_blocks_the_one_above
     assert "Validation Failed" in lab.call(run_id, "units")[0].note
 
 
+@pytest.mark.ci_only
 def test_a_review_that_no_agent_could_answer_is_tried_again_by_a_resume(lab, hub):
     migrated(lab)
     lab.model.answer = lambda _: fail(400)
@@ -281,3 +292,24 @@ def test_a_review_that_no_agent_could_answer_is_tried_again_by_a_resume(lab, hub
     assert len(replies(pull)) == 1
     lab.call(lab.call(run_id, "stop").run_id, "resume")
     until(lambda: "fixed" in hub.bare.git("show", f"{pull.head}:src/a/one.py"))
+
+
+@pytest.mark.ci_only
+def test_a_push_to_one_part_is_kept_while_another_parts_fix_comes_and_goes(lab, hub):
+    migrated(lab)
+    start(lab, hub, maxUnits=2, **ONE_PART)
+    quick, slow, pushed = opened(hub, 2), hub.pulls[0], []
+
+    def fix(prompt):
+        if "slowly" in prompt:
+            pushed.append(hub.push(slow.head, "echo mine > note"))
+            until(lambda: replies(quick))
+        until(lambda: pushed)
+        return "echo fixed > fixed"
+
+    lab.model.answer = fixing_by(fix)
+    with hub.lock:
+        hub.say(slow, "writer", "Fix it slowly")
+        hub.say(quick, "writer", "Fix it")
+    until(lambda: replies(slow))
+    assert {"note", "fixed"} <= set(hub.files(slow))

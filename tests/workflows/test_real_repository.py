@@ -9,6 +9,8 @@ import pytest
 
 from perdure.script.sample import sample
 from perdure.script.schema import Schema
+from support.delivery import github_for, grants
+from support.github import HOST
 from support.lab import Folder, cached_only, until
 from support.model import deliver, say, turns, use, use_all
 
@@ -88,6 +90,40 @@ def test_bugfix_delivers_one_pull_request_with_a_test_that_failed_before(lab, tm
         "",
         (),
     )
+
+
+@cached_only
+def test_bugfix_opens_its_pull_request_with_the_real_gh_and_a_token_that_no_check_sees(lab, tmp_path):
+    lab.workspace.commit(**{"stats.py": BUGGY, "test_stats.py": OLD_TEST})
+    hub, created = github_for(lab, tmp_path / "hub"), []
+    os.environ.update(GH_HOST=HOST, PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+    def answer(given):
+        if "createPullRequest" in given["query"]:
+            created.append(given["variables"]["input"])
+            return {
+                "data": {"createPullRequest": {"pullRequest": {"id": "1", "url": f"https://{HOST}/acme/app/pull/1"}}}
+            }
+        if "__type" in given["query"]:
+            return {"data": {}}
+        if "pullRequests" in given["query"]:
+            return {"data": {"repository": {"pullRequests": {"nodes": []}}}}
+        if "viewer{" in given["query"].replace(" ", ""):
+            return {"data": {"viewer": {"login": "owner"}}}
+        names = {"id": "1", "name": "app", "owner": {"login": "acme"}, "defaultBranchRef": {"name": "main"}}
+        return {"data": {"repository": names | {"viewerPermission": "WRITE"}}}
+
+    hub.graphql, hub.trouble = answer, lambda _, path: (200, {}) if path == "/api/v3/" else None
+    lab.model.answer = fixer
+    args = {"bug": "It floors", "checks": 'test -z "$GH_ENTERPRISE_TOKEN"', "pullRequest": True}
+    granted = grants(hub) | {"trusted_env": [*hub.variables, "GH_HOST"]}
+    summary = lab.run(name="bugfix", args=args, allow_exec=True, **granted)
+    hub.close()
+    assert (summary.error, summary.result["problems"]) == (None, [])
+    assert [(each["title"], each["baseRefName"], each["headRefName"]) for each in created] == [
+        (TITLE, "main", summary.result["branch"])
+    ]
+    assert hub.bare.git("show", f"{summary.result['branch']}:test_fraction.py") == NEW_TEST.strip()
 
 
 @cached_only

@@ -169,7 +169,7 @@ class Scheduler:
         else:
             self._ledger.add_live(self._close(number), outcome)
             if entry.kind == "sync" and outcome.status == "succeeded":
-                self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each["isNew"]])
+                self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each.get("isNew")])
             self._deliver(entry, outcome)
 
     def skip(self, number: int) -> None:
