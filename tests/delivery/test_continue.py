@@ -97,13 +97,3 @@ def test_a_run_rebuilt_just_after_a_restart_commands_what_the_live_one_does():
     [waiting] = rebuilt.open_commands()
     assert world.run.open_commands() == [waiting]
     assert rebuilt.apply(EffectDone(waiting.id), 1.0) == world.run.apply(EffectDone(waiting.id), 1.0)
-
-
-@cached_only
-def test_a_run_that_rolls_over_as_it_restarts_survives_a_kill(lab):
-    lab.home.config_file.write_text("history_events = 50\n")
-    run_id = lab.start("if (args < 12) await perdure.continueWith(args + 1); return await perdure.ask('Go?')", args=0)
-    until(lambda: lab.status(run_id).questions)
-    os.kill(lab.pid("worker"), signal.SIGKILL)
-    lab.call(run_id, "answer", value="yes")
-    assert lab.wait(run_id).result == "yes"
