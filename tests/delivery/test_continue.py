@@ -97,3 +97,10 @@ def test_a_run_rebuilt_just_after_a_restart_commands_what_the_live_one_does():
     [waiting] = rebuilt.open_commands()
     assert world.run.open_commands() == [waiting]
     assert rebuilt.apply(EffectDone(waiting.id), 1.0) == world.run.apply(EffectDone(waiting.id), 1.0)
+
+
+@cached_only
+def test_a_restart_keeps_the_history_short(lab):
+    summary = lab.run("if (args < 100) await perdure.continueWith(args + 1)", args=0)
+    described = lab.temporal(lambda client: client.get_workflow_handle(summary.run_id).describe())
+    assert (summary.status, described.history_length < 350) == ("completed", True)

@@ -36,6 +36,7 @@ _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
 # It also ends one whose history exceeds 51,200 events or 50 MB. A replay holds the whole history in memory.
 _MOST_EVENTS, _MOST_BYTES = 15_000, 20 << 20
+_EVENTS_WORTH_A_ROLLOVER = 300
 _MAX_TASK_TIMEOUT = timedelta(seconds=120)
 _INPUTS_REBUILT_IN_A_SECOND = 500
 _CALLS_QUEUED_IN_TEN_SECONDS = 20_000
@@ -146,6 +147,8 @@ class Driver:
         """
         info = workflow.info()
         most_events = min(max(self.run.plan.history_events, self._inputs_at_start // 2), _MOST_EVENTS)
+        if self.run.carried and not self._journal.length:  # after `continueWith` there is nothing to replay
+            most_events = min(most_events, _EVENTS_WORTH_A_ROLLOVER)
         is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
         replay = timedelta(seconds=sum(self._guard.yields.values()))
         is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
