@@ -44,7 +44,8 @@ def test_a_schedule_fires_with_its_owners_grants_and_does_not_overlap(lab, empty
     assert (summary.result, summary.schedule) == ([True, "unattended"], "often")
     assert lab.workspace.git("show", f"{summary.branches[0].name}:a") == "granted"
 
-    until(lambda: all(run.has_ended for run in lab.runs()))  # one more may have been on its way at the pause
+    # One more run may have been on its way at the pause.
+    until(lambda: not lab.client(lambda client: client.list(status=("running", "paused"))))
     lab.cli("down")
     assert "There are schedules" in lab.cli("doctor").stdout
     lab.json("schedule", "unpause", "often", env={"SEEN": "again"})
