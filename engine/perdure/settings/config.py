@@ -14,9 +14,11 @@ from perdure.common.errors import Refused
 from perdure.common.quantities import seconds_in
 from perdure.common.text import read_text, suggestion
 from perdure.common.values import JsonObject, from_plain
+from perdure.model.options import MAX_COST
 from perdure.model.plan import Plan
 from perdure.settings.home import Home
 
+SMALLEST_CONTEXT, SMALLEST_OUTPUT = 2048, 256
 _MAX_BYTES = 1 << 20
 NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
 _VARIABLES = {
@@ -39,6 +41,14 @@ class Price:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """A model's limits in tokens, where they are known."""
+
+    context: Annotated[int, msgspec.Meta(ge=SMALLEST_CONTEXT)] | None = None
+    output: Annotated[int, msgspec.Meta(ge=SMALLEST_OUTPUT)] | None = None
+
+
+@dataclass(frozen=True)
 class Config:
     store: str | None = None
     model: str | None = None
@@ -56,6 +66,9 @@ class Config:
     ui_url: str | None = None
     """The URL of an existing Temporal server's UI, which is used in links."""
     notify_secret: str | None = field(default=None, repr=False)
+    max_cost: Annotated[float, msgspec.Meta(ge=0, le=MAX_COST)] | None = None
+    """The ceiling of a run that names none."""
+    limits: dict[str, Limits] = field(default_factory=dict)
 
     @property
     def drain_seconds(self) -> float:
@@ -94,18 +107,21 @@ def _check_names(settings: JsonObject, path: Path) -> None:
 
     A line that is appended to the file lands in its last table, where it would otherwise be ignored.
     """
-    known, of_price = ([field.name for field in fields(kind)] for kind in (Config, Price))
+    known = [field.name for field in fields(Config)]
     for name in settings.keys() - set(known):
         raise Refused(f"{path} has no setting {name!r}. {suggestion(name, known)}")
-    prices = settings["prices"] if isinstance(settings.get("prices"), dict) else {}
-    tables = {"aliases": settings.get("aliases")} | {f"prices.{model}": price for model, price in prices.items()}
-    for title, table in tables.items():
+    tables: list[tuple[str, object, list[str] | None]] = [("aliases", settings.get("aliases"), None)]
+    for heading, kind in (("prices", Price), ("limits", Limits)):
+        by_model = settings[heading] if isinstance(settings.get(heading), dict) else {}
+        tables += [(f"{heading}.{model}", by_model[model], [f.name for f in fields(kind)]) for model in by_model]
+    for title, table, own in tables:
         for name, value in table.items() if isinstance(table, dict) else ():
             if name in known:
                 raise Refused(f"{name} in {path} is under [{title}]. Move it above the first [heading].")
-            if title != "aliases" and name not in of_price:
-                remedy = 'Quote a name with a dot: [prices."a-1.5"].' if isinstance(value, dict) else ""
-                raise Refused(f"[{title}] in {path} has no setting {name!r}. {remedy or suggestion(name, of_price)}")
+            if own and name not in own:
+                quoted = f'Quote a name with a dot: [{title.partition(".")[0]}."a-1.5"].'
+                remedy = quoted if isinstance(value, dict) else suggestion(name, own)
+                raise Refused(f"[{title}] in {path} has no setting {name!r}. {remedy}")
 
 
 def signing_key(secret: str) -> bytes:
