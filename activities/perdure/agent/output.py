@@ -1,14 +1,13 @@
 """Structured output: the tool by which an agent returns a value that fits the script's schema."""
 
-import copy
 import json
 from functools import lru_cache
 
 from perdure.agent.prompts import prompt
-from perdure.agent.toolbox import NOT_AT_THE_TOP
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import CallFailed
-from perdure.script.schema import InvalidSchema, Schema, subschemas
+from perdure.script.schema import InvalidSchema, Schema, types_of
+from perdure.tools.sendable import WRAPPER, is_plain_object, sendable
 
 OUTPUT_TOOL = "StructuredOutput"
 
@@ -16,15 +15,13 @@ OUTPUT_TOOL = "StructuredOutput"
 class StructuredOutput:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        root = schema.document
-        self._is_wrapped = (
-            not isinstance(root, dict) or root.get("type") != "object" or bool(NOT_AT_THE_TOP & root.keys())
-        )
+        # Stored preambles have any other root under `value`, so that name must stay.
+        self._may_be_bare = is_plain_object(schema.document)
+        self._shown = sendable(schema.document, None if self._may_be_bare else WRAPPER)
 
     @property
     def definition(self) -> JsonObject:
-        shown = _wrapped(self.schema.document) if self._is_wrapped else self.schema.document
-        return {"name": OUTPUT_TOOL, "description": prompt("structured_output"), "input_schema": shown}
+        return {"name": OUTPUT_TOOL, "description": prompt("structured_output"), "input_schema": self._shown.schema}
 
     @property
     def warnings(self) -> list[str]:
@@ -37,10 +34,29 @@ class StructuredOutput:
 
     def read(self, given: JsonObject) -> tuple[Json, str | None]:
         """Returns the value in the tool's input, and what is wrong with it or None."""
-        if self._is_wrapped and "value" not in given:
-            return None, 'it must be given as {"value": ...}'
-        value = self.schema.coerce(given["value"] if self._is_wrapped else given)
-        return value, self.schema.faults(value)
+        if self._may_be_bare or WRAPPER in given:
+            value = self.schema.coerce(self._shown.unwrapped(given) if self._may_be_bare else given[WRAPPER])
+            faults = self.schema.faults(value)
+        else:
+            value = self.schema.coerce(given)
+            faults = None if self._is_meant(value) else f'it must be given as {{"{WRAPPER}": ...}}'
+        if faults and isinstance(value, dict) and len(value) == 1:
+            [(key, inner)] = value.items()
+            inner = self.schema.coerce(inner)
+            # A property of the schema is no extra key, unless it comes twice.
+            is_extra = not self._has_property(key) or (isinstance(inner, dict) and key in inner)
+            if is_extra and self._is_meant(inner):
+                return inner, None
+        return value, faults
+
+    def _has_property(self, name: str) -> bool:
+        return any(name in part.get("properties", ()) for part in self.schema.roots)
+
+    def _is_meant(self, value: Json) -> bool:
+        """Whether a value found in the wrong place is valid, and not just because the schema says nothing of its type."""
+        kinds = {kind for part in self.schema.roots for kind in types_of(part)}
+        is_described = "object" in kinds if isinstance(value, dict) else bool(kinds - {"object", "null"})
+        return is_described and self.schema.faults(value) is None
 
 
 def structured_output(document: Json) -> StructuredOutput:
@@ -54,11 +70,3 @@ def _checked(document_json: str) -> StructuredOutput:
         return StructuredOutput(Schema(json.loads(document_json)))
     except InvalidSchema as error:
         raise CallFailed("invalid_schema", f"The schema is not valid: {error}") from None
-
-
-def _wrapped(document: Json) -> JsonObject:
-    inner = copy.deepcopy(document)
-    for part in subschemas(inner):
-        if isinstance(reference := part.get("$ref"), str) and (reference == "#" or reference.startswith("#/")):
-            part["$ref"] = "#/properties/value" + reference[1:]
-    return {"type": "object", "properties": {"value": inner}, "required": ["value"]}

@@ -10,10 +10,8 @@ from perdure.model.plan import Plan
 from perdure.tools import TOOLS
 from perdure.tools.search import USE_TOOL, search_tool
 from perdure.tools.skill import skill_tool
-from perdure.tools.tool import Tool
+from perdure.tools.tool import Tool, object_in
 
-NOT_AT_THE_TOP = {"anyOf", "oneOf", "allOf"}
-"""The keywords that the API rejects at the root of a tool's schema."""
 _MAX_SHOWN_BYTES = 12_000
 
 
@@ -27,8 +25,9 @@ class Toolbox:
     def unwrapped(self, call: JsonObject) -> JsonObject:
         """Converts a call of UseTool to a call of the tool that it names. Any other call is returned unchanged."""
         match call:
-            case {"name": USE_TOOL.name, "input": {"name": str(name), "input": dict(given)}} if name in self.tools:
-                return {**call, "name": name, "input": given}
+            case {"name": USE_TOOL.name, "input": {"name": str(name), "input": given}} if name in self.tools:
+                if isinstance(given := object_in(given), dict):
+                    return {**call, "name": name, "input": given}
         return call
 
 
@@ -49,21 +48,16 @@ def toolbox_for(task: AgentTask, plan: Plan, from_servers: list[Tool], web: Mapp
             each for each in tools if is_allowed(each.name) and not (read_only and each.writes and each.name != "Bash")
         ]
 
-    shown, served = (
+    own, served = (
         allowed([*TOOLS.values(), *([skill_tool(plan.skills)] if plan.skills else [])]),
         allowed(from_servers),
     )
-    if len(encode([tool.definition for tool in served])) <= _MAX_SHOWN_BYTES:
-        shown += [tool for tool in served if _has_plain_schema(tool)]
-        served = [tool for tool in served if not _has_plain_schema(tool)]
-    if served:
-        shown += [search_tool(served), USE_TOOL]
+    # These answer even where they are not shown, because a call's stored preamble may offer them.
+    finders = [search_tool(served), USE_TOOL] if served else []
+    are_few = len(encode([tool.original for tool in served])) <= _MAX_SHOWN_BYTES
+    shown = [*own, *(served if are_few else finders)]
     definitions = [*(tool.definition for tool in shown), *(web[name] for name in web if is_allowed(name))]
-    return Toolbox({tool.name: tool for tool in (*shown, *served)}, definitions)
-
-
-def _has_plain_schema(tool: Tool) -> bool:
-    return tool.input_schema.get("type") == "object" and NOT_AT_THE_TOP.isdisjoint(tool.input_schema)
+    return Toolbox({tool.name: tool for tool in (*own, *finders, *served)}, definitions)
 
 
 def _is_named(name: str, rules: Iterable[str]) -> bool:

@@ -20,7 +20,7 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
 
         named = [tool for tool in tools if tool.name.lower() in words]
         found = named or sorted(filter(score, tools), key=score, reverse=True)[:_MOST_FOUND]
-        text = "\n".join(readable_json(tool.definition) for tool in found)
+        text = "\n".join(readable_json(tool.original) for tool in found)
         return await context.shortened(text) or "No tool matches. Try other words."
 
     names = listing({tool.name: tool.description for tool in tools}, _LISTING_CHARACTERS)

@@ -11,6 +11,7 @@ from perdure.common.text import well_formed, without_middle
 from perdure.common.values import Json, JsonObject
 from perdure.script.schema import Schema
 from perdure.tools.read_tracker import ReadTracker
+from perdure.tools.sendable import Sendable, sendable
 from perdure.workspace.sandbox.files import Files
 from perdure.workspace.sandbox.shell import Shell
 
@@ -18,6 +19,7 @@ MAX_OUTPUT = 30_000
 """The most characters of output that a model is shown at once."""
 KEPT_OUTPUT = 8 << 20
 """The most bytes of output that are saved for the model to read later."""
+_OBJECT = Schema({"type": "object"})
 
 Content = str | list[JsonObject]
 """Text, or blocks of text and images."""
@@ -60,8 +62,20 @@ class Tool:
     """Whether the input is validated here. If not, whatever the action passes it to must validate it."""
 
     @property
-    def definition(self) -> JsonObject:
+    def original(self) -> JsonObject:
+        """The definition as its author wrote it, which can be shown as text."""
         return {"name": self.name, "description": self.description, "input_schema": self.input_schema}
+
+    @property
+    def definition(self) -> JsonObject:
+        """The definition in a form that the API takes."""
+        return self.original | {"input_schema": self._sendable.schema}
+
+    @cached_property
+    def _sendable(self) -> Sendable:
+        # A tool's input is an object, whatever its schema says.
+        kept = {keyword: value for keyword, value in self.input_schema.items() if keyword != "nullable"}
+        return sendable(kept | {"type": "object"})
 
     @cached_property
     def _schema(self) -> Schema:
@@ -69,6 +83,8 @@ class Tool:
 
     async def use(self, context: ToolContext, given: Json) -> Content:
         """Validates the input and runs the tool. Whatever a model sends, the only error raised is ToolError."""
+        if not isinstance(given := object_in(self._sendable.unwrapped(given)), dict):
+            raise ToolError("The input was not a JSON object.")
         if self.checks_input:
             given = self._schema.coerce({name: value for name, value in given.items() if value is not None})
             if faults := self._schema.faults(given, "input"):
@@ -78,6 +94,11 @@ class Tool:
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) and error.strerror else error
             raise ToolError(f"{given.get('file_path', self.name)}: {cause}.") from None
+
+
+def object_in(given: Json) -> Json:
+    """Converts text that holds a JSON object, as models sometimes send for a nested one. Other values are unchanged."""
+    return _OBJECT.coerce(given) if isinstance(given, str) else given
 
 
 def built_in(

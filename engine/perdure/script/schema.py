@@ -70,6 +70,11 @@ class Schema:
             self.follow(part)
         self._validator = as_in_javascript(draft)(_for_validation(document), registry=Registry())
 
+    @property
+    def roots(self) -> list[JsonObject]:
+        """The parts that describe the whole value: the document and its branches."""
+        return self._alternatives(self.document)
+
     def follow(self, part: Json) -> Json:
         """Returns the schema that `part` stands for, following any `$ref`."""
         for _ in range(MAX_SCHEMA_DEPTH):
