@@ -2,12 +2,11 @@
 
 import argparse
 import json
-import socket
 import statistics
 import subprocess
-import sys
 import time
 
+from peer import is_peers_own, peer_command, start_workflow
 from scratch import scratch_lab
 
 from support.lab import PERDURE, script
@@ -28,14 +27,10 @@ WORKLOADS = {
 }
 
 
-def is_peers_own(request):
-    return "Workflow" in request.tools
-
-
 def answer(request, path):
     task = json.dumps(request.body["messages"][0])
     if is_peers_own(request):
-        return say("done") if request.turn else use("Workflow", scriptPath=str(path))
+        return start_workflow(request, path)
     if "READER" in task and request.turn < READS:
         return use("Read", file_path=str(path.with_name(f"{request.turn}.txt")))
     if "PACED" in task:
@@ -80,14 +75,12 @@ def start_up_seconds(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--peer", help="a copy of Claude Code, to time as well")
+    parser.add_argument("--peer", type=peer_command, help="a copy of Claude Code, to time as well")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     commands = {"perdure": [PERDURE, "run", "script.js", "--json"]}
     if options.peer:
-        if [name for _, name in socket.if_nameindex()] != ["lo"]:
-            sys.exit("Run the peer with no network but loopback. docs/performance.md has the command.")
-        commands["peer"] = [options.peer, "-p", "Use a workflow.", "--allowedTools", "Workflow,Bash,Read,Write,Edit"]
+        commands["peer"] = options.peer
     print(f"--help: {start_up_seconds('--help'):.2f} s; validate: {start_up_seconds('validate', 'migrate'):.2f} s")
     for workload in options.workloads:
         rounds = [[measure(command, workload) for command in commands.values()] for _ in range(options.rounds)]

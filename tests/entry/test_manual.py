@@ -313,3 +313,11 @@ def test_the_benchmark(shell):
     python = f"""[ "$2" = --peer ]; exec {shlex.quote(sys.executable)} "$1" one --rounds 1"""
     stand_ins = {"npm": "", "ip": "", "unshare": 'shift; exec "$@"', "python": python}
     assert "one, perdure:" in shell(sample("docs/performance.md", 0), ROOT, **stand_ins)
+
+
+@pytest.mark.ci_only
+def test_the_bill(shell):
+    """unshare and ip are stand-ins. A small review is priced, without the peer."""
+    python = f"""[ "$2" = --peer ]; exec {shlex.quote(sys.executable)} "$1" --packages 4"""
+    stand_ins = {"ip": "", "unshare": 'shift; exec "$@"', "python": python}
+    assert "cost_usd agrees" in shell(sample("docs/performance.md", 1), ROOT, **stand_ins)
