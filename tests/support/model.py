@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support.schema_rules import fault_in_tool
+
 KEY = "dummy-key-for-tests"
 _FIELDS = {"model", "max_tokens", "stream", "system", "messages", "tools", "tool_choice", "thinking", "output_config"}
 _ERROR_TYPES = {
@@ -33,7 +35,12 @@ class Reply:
     message: str = "scripted failure"
     headers: dict = field(default_factory=dict)
     breaks: str | None = None
-    """How the stream goes wrong: "ends", "drops" or "overloads"."""
+    """How the stream goes wrong: "ends", "drops", "overloads", or "pings" until the model's `release`."""
+    error_code: str | None = None
+    page: tuple | None = None
+    """A media type and a body, which a proxy or a gateway sends in place of the API's own reply."""
+    notes: str = ""
+    """The text of the thinking block, which is sent only if the request asks for it."""
 
 
 def say(text, **more):
@@ -60,6 +67,10 @@ def fail(status, message="scripted failure", **headers):
     return Reply(status=status, message=message, headers={k.replace("_", "-"): v for k, v in headers.items()})
 
 
+def page(status=200, body="<html>Please sign in</html>", media_type="text/html"):
+    return Reply(status=status, page=(media_type, body if isinstance(body, str) else json.dumps(body)))
+
+
 def turns(*replies):
     """One reply for each turn, the last again and again. `echo` gives back the last tool result."""
 
@@ -83,6 +94,12 @@ class Request:
     reply: Reply | None = None
     signature: str = ""
     """Unique to the reply."""
+    headers: dict = field(default_factory=dict)
+    id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
+
+    @property
+    def is_probe(self):
+        return self.body["max_tokens"] == 1 and "system" not in self.body
 
     @property
     def prompt(self):
@@ -119,14 +136,18 @@ def _prefix_digest(body, count):
         return [{name: value for name, value in block.items() if name != "cache_control"} for block in blocks]
 
     messages = [(message["role"], unmarked(message["content"])) for message in body["messages"][:count]]
-    return hashlib.sha256(json.dumps([unmarked(body["system"]), body.get("tools"), messages]).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        json.dumps([body["model"], unmarked(body.get("system", [])), body.get("tools"), messages]).encode()
+    ).hexdigest()[:16]
 
 
 def _fault_in_message(body, index):
     message, following = body["messages"][index], body["messages"][index + 1 : index + 2]
     if not message["content"]:
         return "messages must have content"
-    for block in message["content"]:
+    for place, block in enumerate(message["content"]):
+        if block["type"] == "thinking" and block["signature"].rpartition("@")[2] != str(place):
+            return "a block before a thinking block has been removed"
         if block["type"] == "text" and not block["text"].strip():
             return "text content blocks must contain non-whitespace text"
         if block["type"] == "thinking" and block["signature"].partition(".")[0] != _prefix_digest(body, index):
@@ -152,8 +173,14 @@ def fault_in(body):
             return "a tool's name must be up to 64 letters, digits, dashes and underscores"
         if tool.get("type") in ("web_search_20250305", "web_fetch_20250910"):
             continue
-        if tool["input_schema"].get("type") != "object" or {"anyOf", "oneOf", "allOf"} & tool["input_schema"].keys():
-            return "input_schema must be a plain object schema at its root"
+        if fault := fault_in_tool(tool):
+            return fault
+    blocks = [*body.get("system", []), *(block for message in body["messages"] for block in message["content"])]
+    if len(set(ids := [block["id"] for block in blocks if block["type"] == "tool_use"])) < len(ids):
+        return "tool_use ids must be unique"
+    lives = [block["cache_control"].get("ttl", "5m") for block in blocks if "cache_control" in block]
+    if lives != sorted(lives):
+        return "a cache entry of 1h may not follow one of 5m"
     text = json.dumps(body, ensure_ascii=False)
     if text.count('"cache_control": {') > 4:
         return "at most 4 blocks may have cache_control"
@@ -176,10 +203,10 @@ def _events(request):
     yield {"type": "ping"}
     for index, block in enumerate([{"type": "thinking"}, *reply.blocks]):
         if block["type"] == "thinking":
-            start, deltas = (
-                {**block, "thinking": "", "signature": ""},
-                [("signature_delta", "signature", request.signature)],
-            )
+            notes = reply.notes if request.body.get("thinking", {}).get("display") == "summarized" else ""
+            start = {**block, "thinking": "", "signature": ""}
+            deltas = [("thinking_delta", "thinking", notes)] * bool(notes)
+            deltas.append(("signature_delta", "signature", f"{request.signature}@{index}"))
         elif block["type"] == "text":
             start, deltas = {**block, "text": ""}, [("text_delta", "text", block["text"])]
             start.pop("citations", None)
@@ -198,7 +225,7 @@ def _events(request):
         yield {"type": "content_block_stop", "index": index}
     if reply.breaks == "overloads":
         yield {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-    if not reply.breaks:
+    if reply.breaks in (None, "pings"):
         stop = "max_tokens" if reply.tokens > limit else reply.stop
         yield {
             "type": "message_delta",
@@ -209,7 +236,7 @@ def _events(request):
 
 
 class Model(ThreadingHTTPServer):
-    """Set `answer` to a function from a Request to a Reply. It may block."""
+    """Set `answer` to a function from a Request to a Reply. It may block. `probe` answers the probes."""
 
     request_queue_size = 512
     is_strict = True
@@ -226,8 +253,13 @@ class Model(ThreadingHTTPServer):
         self.release.set()
         self.release = threading.Event()
         self.answer = lambda request: say("ok")
+        self.probe = lambda request: say("Hi")
         self.keys = {KEY}
-        self.requests, self.faults = [], []
+        self.requests, self.probes, self.faults = [], [], []
+
+    def answer_all(self, answer):
+        """As when the provider or the account is at fault."""
+        self.answer = self.probe = answer
 
     def hold(self, request):
         """An answer that waits for `release`."""
@@ -256,17 +288,29 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
         request = Request(json.loads(raw), self.headers.get("authorization", "").removeprefix("Bearer "), len(raw))
+        request.headers, self._request_id = self.headers, request.id
         if self.server.is_strict and (refusal := self._check(request)):
             return self._refuse(refusal)
-        self.server.requests.append(request)
-        request.reply = self.server.answer(request)
+        (self.server.probes if request.is_probe else self.server.requests).append(request)
+        request.reply = (self.server.probe if request.is_probe else self.server.answer)(request)
+        if request.reply.page:
+            media_type, body = request.reply.page
+            return self._send(request.reply.status, body.encode(), {"content-type": media_type})
         if request.reply.status != 200:
             return self._refuse(request.reply)
-        stream = "".join(
-            f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in _events(request)
-        ).encode()
+        events = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in _events(request)]
+        if request.reply.breaks == "pings":
+            return self._ping(events)
+        stream = b"".join(events)
         self.close_connection = request.reply.breaks == "drops"
         return self._send(200, stream, {"content-type": "text/event-stream"}, missing=self.close_connection)
+
+    def _ping(self, events):
+        self.close_connection, release = True, self.server.release
+        self.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n" + events[0])
+        while not release.wait(0.1):
+            self.wfile.write(events[1])
+        self.wfile.write(b"".join(events[1:]))
 
     def _check(self, request):
         if self.path != "/v1/messages" or self.headers["content-type"] != "application/json":
@@ -281,12 +325,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, reply):
         error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.message}
+        error |= {"details": {"error_code": reply.error_code}} if reply.error_code else {}
         body = json.dumps({"type": "error", "error": error}).encode()
         self._send(reply.status, body, {"content-type": "application/json", **reply.headers})
 
     def _send(self, status, body, headers, missing=0):
         self.send_response(status)
-        for name, value in {**headers, "content-length": len(body) + missing}.items():
+        for name, value in {"request-id": self._request_id, **headers, "content-length": len(body) + missing}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)

@@ -1,12 +1,13 @@
 """Lets all the agents that use one model wait out an outage together."""
 
 import asyncio
+import math
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
-_SLOW_PROBE_SECONDS = 5.0
+_SLOW_TRIAL_SECONDS = 5.0
 _WIDE_OPEN = 64
 
 
@@ -20,6 +21,7 @@ class Permit:
 
     outage: int
     """The outage count when the permit was issued. Requests in flight together count as one failure."""
+    at: float = field(default_factory=time.monotonic)
 
 
 class Limiter:
@@ -27,17 +29,18 @@ class Limiter:
 
     def __init__(self) -> None:
         self.cause = ""
+        self.answered_at, self.failing_since = -math.inf, math.inf
         self._outage = 0
         self._failures = 0
         self._until = 0.0
         self._window: int | None = None
-        self._probes: set[Permit] = set()
+        self._trials: set[Permit] = set()
         self._queue = asyncio.Lock()
         self._moved = asyncio.Event()
 
     @property
     def is_holding(self) -> bool:
-        return self._window is not None and (self.seconds_left > 0 or len(self._probes) >= self._window)
+        return self._window is not None and (self.seconds_left > 0 or len(self._trials) >= self._window)
 
     @property
     def seconds_left(self) -> float:
@@ -49,15 +52,18 @@ class Limiter:
                 self._moved.clear()
                 pause = self.seconds_left
                 try:
-                    await asyncio.wait_for(self._moved.wait(), pause or _SLOW_PROBE_SECONDS)
+                    await asyncio.wait_for(self._moved.wait(), pause or _SLOW_TRIAL_SECONDS)
                 except TimeoutError:
                     if not pause:
-                        self._probes.clear()  # one slow reply must not block every agent
-            self._probes.add(permit := Permit(self._outage))
+                        self._trials.clear()  # one slow reply must not block every agent
+            self._trials.add(permit := Permit(self._outage))
             return permit
 
     def answered(self, permit: Permit) -> None:
-        if permit in self._probes and self._window is not None:
+        self.answered_at = time.monotonic()
+        if permit.outage == self._outage:
+            self.failing_since = math.inf
+        if permit in self._trials and self._window is not None:
             self._failures = 0
             self._window = self._window + 1 if self._window < _WIDE_OPEN else None
         self.leave(permit)
@@ -67,12 +73,12 @@ class Limiter:
             self._outage += 1
             self._failures += 1
             retry_after = max(retry_after, backoff(self._failures))
-            self._probes.clear()
-        self.cause, self._window = cause, 1
+            self._trials.clear()
+        self.cause, self._window, self.failing_since = cause, 1, min(self.failing_since, time.monotonic())
         self._until = max(self._until, time.monotonic() + retry_after)
         self._moved.set()
 
     def leave(self, permit: Permit) -> None:
-        if permit in self._probes:
-            self._probes.remove(permit)
+        if permit in self._trials:
+            self._trials.remove(permit)
             self._moved.set()

@@ -1,32 +1,33 @@
 """The turn loop. Every step is decided by the transcript, so a fresh start and a recovery are the same code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
-from perdure.agent.conversation import CUT_SHORT, Conversation, is_whole_summary, text_of, tool_calls
+from perdure.agent.compaction import Compactor
+from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_calls
+from perdure.agent.limits import is_about_size
 from perdure.agent.lost_commands import lost_commands
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
 from perdure.agent.prompts import prompt
-from perdure.agent.provider import Request
-from perdure.agent.requester import Requester, TooLong
+from perdure.agent.provider import REQUEST_OVERHEAD_TOKENS, ProviderError, Request
+from perdure.agent.repetition import STUCK_AT, TOLD_AT
+from perdure.agent.requester import ModelDown, Requester, Unacceptable
 from perdure.agent.tool_executor import ToolExecutor
-from perdure.common.text import byte_size
-from perdure.common.values import Json
+from perdure.agent.warm_prefixes import WORTHWHILE_BYTES
+from perdure.common.text import one_line
+from perdure.common.values import Json, JsonObject
 from perdure.model.calls import AgentTask, CallFailed
-from perdure.model.entries import Compaction, Entry, ModelReply, Note
+from perdure.model.entries import Entry, ModelReply, ModelSwitched, Note, ToolResult
 from perdure.settings.providers import PROVIDERS
 from perdure.store.record import CallRecord
+from perdure.views.detail import result_in_words
 
-REQUEST_OVERHEAD_TOKENS = 1000
-"""The tokens that the API adds to a request, such as its own instructions about tools."""
 _STALL_SECONDS = 300.0
-_FULL_FRACTION = 0.8
-_SUMMARY_TOKENS = 16_000
-_SHORTEST_RECORD = 2000
+_SHORT_REPLY_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -52,46 +53,76 @@ class Agent:
         record: CallRecord,
         requester: Requester,
         executor: ToolExecutor,
-        thread: Sequence[Entry] = (),
+        thread: Sequence[Entry],
     ) -> None:
-        self._allowance, self._record, self._requester, self._executor = allowance, record, requester, executor
-        self._compacts = not PROVIDERS[task.provider].is_program
+        self._task, self._preamble, self._allowance = task, preamble, allowance
+        self._record, self._requester, self._executor = record, requester, executor
+        self._is_program = PROVIDERS[task.provider].is_program
         self._conversation = Conversation(record.entries, thread)
+        self._compactor = Compactor(self._conversation, requester)
         self._lost_commands = lost_commands([*thread, *record.entries])
-        self._traits = traits_of(task.model)
-        reply_tokens, stall = self._traits.reply_tokens(task.effort), task.stall_seconds or _STALL_SECONDS
-        self._request = Request(task.model, task.effort, preamble.system, preamble.tools, [], reply_tokens, stall)
+        self._reply_cap: int | None = None
+        """A `max_tokens` found by trial, for a server that does not state its limits."""
+        self._compacts_early = True
+        self._has_tried_shortening = False
 
     async def run(self) -> Json:
         while True:
             if (reply := self._conversation.open_reply) and (answer := await self._follow_up(reply)):
                 return answer.value
             self._check_allowance()
-            await self._take_turn()
+            try:
+                await self._take_turn()
+            except ModelDown:
+                self._fall_back("outage")
 
     async def _follow_up(self, reply: ModelReply) -> Answer | None:
-        stop, calls = reply.stop_reason, tool_calls(reply)
+        conversation, stop, calls = self._conversation, reply.stop_reason, tool_calls(reply)
         if stop == "refusal":
-            raise CallFailed("refusal", f"The model refused. {reply.stop_detail or text_of(reply)[:300]}".strip())
-        if stop == "tool_use" and calls:
-            await self._executor.use_all(calls, self._conversation)
-            outputs = (result.output for result in self._conversation.results.values())
-            return next((Answer(output) for output in outputs if output is not msgspec.UNSET), None)
-        if stop == "pause_turn":
-            return None
-        if calls or stop == "schema_enforcement_failed":
-            self._tell(prompt("cut_tool"), miss=stop == "schema_enforcement_failed")
+            if not self._fall_back("refusal"):
+                raise CallFailed("refusal", f"The model refused. {reply.stop_detail or text_of(reply)[:300]}".strip())
+        elif stop == "tool_use" and calls:
+            await self._executor.use_all(calls, conversation)
+            for result in conversation.results.values():
+                if result.output is not msgspec.UNSET:
+                    return Answer(result.output)
+            self._check_repetition(calls)
+        elif stop == "pause_turn" and not calls:
+            pass
+        elif calls or stop == "schema_enforcement_failed":
+            self._decline(calls, miss=stop == "schema_enforcement_failed")
         elif stop in CUT_SHORT:
-            self._tell(prompt("cut_text"))
+            self._add(Note(prompt("cut_text")))
         elif stop not in ("end_turn", "stop_sequence", "tool_use"):
             raise CallFailed(
                 "unknown_stop", f"The model stopped for a reason that is new to perdure: {stop!r}. Upgrade it."
             )
         elif self._executor.output:
-            self._tell(prompt("no_output"), miss=True)
+            self._add(Note(prompt("no_output"), miss=True))
+        elif (text := conversation.carried_text + text_of(reply)).strip() or conversation.was_reminded:
+            return Answer(text)
         else:
-            return Answer(self._conversation.carried_text + text_of(reply))
+            self._add(Note(prompt("empty"), is_reminder=True))
         return None
+
+    def _decline(self, calls: list[JsonObject], *, miss: bool) -> None:
+        """Answers the calls of a reply that was cut, so that the reply can be sent back as it came."""
+        if self._is_program or not calls:  # a program has already discarded them
+            self._add(Note(prompt("cut_tool"), miss))
+            return
+        for call in calls:
+            if call["id"] not in self._conversation.results:
+                self._add(ToolResult(call["id"], prompt("cut_tool"), is_error=True, miss=miss and call is calls[-1]))
+        self._check_repetition(calls)
+
+    def _check_repetition(self, calls: list[JsonObject]) -> None:
+        if (count := self._conversation.repetition.count) >= STUCK_AT:
+            said = one_line(result_in_words(self._conversation.results[calls[0]["id"]].content), 300)
+            raise CallFailed(
+                "stuck", f"The agent made the same failing call of {calls[0]['name']} {count} times: {said}"
+            )
+        if count == TOLD_AT:
+            self._add(Note(prompt("repeating").format(count=count)))
 
     def _check_allowance(self) -> None:
         conversation, allowance = self._conversation, self._allowance
@@ -107,54 +138,78 @@ class Agent:
 
     async def _take_turn(self) -> None:
         conversation = self._conversation
-        room = _FULL_FRACTION * self._traits.context_tokens
-        can_compact = self._compacts and conversation.can_compact
-        if can_compact and (conversation.is_overfull or conversation.likely_input_tokens > room):
-            await self._compact()
+        if self._can_compact and conversation.is_overfull:
+            await self._compact_or_fail()
+        elif self._can_compact and self._compacts_early and self._compactor.is_due(request := self._request()):
+            self._compacts_early = await self._compactor.compact(request, fits=True)
         self._tell_of_lost_commands()
+        request, tokens = self._request(), conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS
+        can_shorten, opening = self._can_compact and not self._has_tried_shortening, conversation.opening
+        prefix = opening.preamble if opening.preamble_bytes >= WORTHWHILE_BYTES and not self._is_program else None
         try:
-            needed = min(2 * conversation.wasted_tokens, self._traits.max_tokens)
-            longest = max(self._request.max_tokens, needed)
-            request = replace(self._request, messages=conversation.messages, max_tokens=longest, needed_tokens=needed)
-            await self._requester.send(request, conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS, ModelReply)
-        except TooLong as error:
-            if not can_compact:
-                raise CallFailed("provider_rejected", f"The prompt does not fit the model: {error}") from None
-            await self._compact()
+            await self._requester.send(request, tokens, ModelReply, can_shorten=can_shorten, prefix=prefix)
+            self._has_tried_shortening = False
+        except Unacceptable as refused:
+            await self._make_acceptable(request, tokens, refused.error)
         conversation.catch_up()
 
-    async def _compact(self) -> None:
-        """Replaces the conversation with a summary, using a separate request that is shortened until it fits."""
-        length = 2 * self._traits.context_tokens
-        while length >= _SHORTEST_RECORD:
-            text = self._conversation.as_text(length)
-            messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
-            tokens = min(_SUMMARY_TOKENS, self._request.max_tokens)
-            request = replace(
-                self._request,
-                system=prompt("compact"),
-                tools=[],
-                messages=messages,
-                max_tokens=tokens,
-                needed_tokens=tokens,
-            )
-            try:
-                entry = await self._requester.send(request, byte_size(text) + REQUEST_OVERHEAD_TOKENS, Compaction)
-            except TooLong:
-                length = min(length, len(text)) // 2
-                continue
-            if not is_whole_summary(entry):
-                break
-            return self._conversation.catch_up()
-        raise CallFailed("compaction_failed", "The conversation no longer fits the model, which gave no summary of it.")
+    @property
+    def _can_compact(self) -> bool:
+        return self._conversation.can_compact and not self._is_program
+
+    def _request(self) -> Request:
+        conversation, task, model = self._conversation, self._task, self._conversation.model
+        traits, longest = traits_of(model), self._requester.health(model).limits.longest_reply
+        longest = min(longest, self._reply_cap or longest)
+        needed = min(2 * conversation.wasted_tokens, longest)
+        return Request(
+            model,
+            task.effort,
+            self._preamble.system,
+            self._preamble.tools,
+            conversation.messages,
+            max(needed, min(traits.reply_tokens(task.effort), longest)),
+            task.stall_seconds or _STALL_SECONDS,
+            needed,
+            "hour" if conversation.has_long_pauses and traits.has_hour_cache else "minutes",
+        )
+
+    async def _make_acceptable(self, request: Request, input_tokens: int, error: ProviderError) -> None:
+        """Makes the next request smaller, since servers word an overflow as they like. Raises if nothing can."""
+        if not self._is_program:
+            if self._requester.health(request.model).limits.learn(str(error), input_tokens, request.max_tokens):
+                return
+            if self._can_compact and error.kind == "too_long":
+                await self._compact_or_fail()
+                return
+            if self._can_compact and not self._has_tried_shortening:
+                self._has_tried_shortening = True
+                if await self._compactor.compact(request, fits=False) or error.kind == "outage":
+                    return
+            elif is_about_size(str(error)) and request.max_tokens > _SHORT_REPLY_TOKENS:
+                self._reply_cap = max(request.max_tokens // 4, _SHORT_REPLY_TOKENS)
+                return
+        what = "The prompt does not fit the model" if error.kind == "too_long" else "The provider rejected the request"
+        raise CallFailed("provider_rejected", f"{what}: {error.in_full}")
+
+    async def _compact_or_fail(self) -> None:
+        if not await self._compactor.compact(self._request(), fits=False):
+            message = "The conversation no longer fits the model, which gave no summary of it."
+            raise CallFailed("compaction_failed", message)
+
+    def _fall_back(self, cause: str) -> bool:
+        if fallback := self._requester.fallback_for(self._conversation.model):
+            self._add(ModelSwitched(fallback, cause))
+            self._reply_cap = None
+        return fallback is not None
 
     def _tell_of_lost_commands(self) -> None:
         reply = self._conversation.open_reply
         is_mid_reply = reply.stop_reason == "pause_turn" if reply else bool(self._conversation.carried_text)
         if self._lost_commands and not is_mid_reply:
-            self._tell(prompt("background_gone").format(ids=", ".join(self._lost_commands)))
+            self._add(Note(prompt("background_gone").format(ids=", ".join(self._lost_commands))))
             self._lost_commands = []
 
-    def _tell(self, text: str, *, miss: bool = False) -> None:
-        self._record.add(Note(text, miss))
+    def _add(self, entry: Entry) -> None:
+        self._record.add(entry)
         self._conversation.catch_up()

@@ -33,6 +33,7 @@ class Traits:
     thinks_adaptively: bool
     max_tokens: int
     context_tokens: int
+    has_hour_cache: bool
 
     def nearest_effort(self, wanted: str | None) -> Effort | None:
         allowed = [effort for effort in self.efforts if wanted and EFFORTS.index(effort) <= EFFORTS.index(wanted)]
@@ -47,14 +48,14 @@ class Traits:
 def traits_of(model: str) -> Traits:
     line = found[0] if (found := _LINE.search(model)) else None
     if not (numbered := _VERSION.search(model)):
-        return Traits(line, EFFORTS, False, 32_000, 200_000)
+        return Traits(line, EFFORTS, False, 32_000, 200_000, False)
     version = int(numbered[1]), int(numbered[2] or 0)
     if version >= (4, 7):
-        return Traits(line, EFFORTS, True, 128_000, 1_000_000)
+        return Traits(line, EFFORTS, True, 128_000, 1_000_000, True)
     if version == (4, 6):
-        return Traits(line, ("low", "medium", "high", "max"), True, 128_000, 1_000_000)
+        return Traits(line, ("low", "medium", "high", "max"), True, 128_000, 1_000_000, True)
     efforts = EFFORTS[:3] if (line, version) == ("opus", (4, 5)) else ()
-    return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000)
+    return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000, version >= (4, 5))
 
 
 def known_models() -> list[Model]:

@@ -10,7 +10,7 @@ from perdure.agent.models import traits_of
 from perdure.model.calls import Usage
 from perdure.settings.config import Price
 
-_CACHE_READ_FACTOR, _CACHE_WRITE_FACTOR = 0.1, 1.25
+_CACHE_READ_FACTOR, _CACHE_WRITE_FACTOR, _HOUR_CACHE_WRITE_FACTOR = 0.1, 1.25, 2.0
 _KINDS = ("input", "output", "cache_read", "cache_write")
 
 
@@ -23,6 +23,10 @@ class Rates:
     cache_read: float
     cache_write: float
     is_estimate: bool = False
+
+    @property
+    def hour_cache_write(self) -> float:
+        return max(self.cache_write, _HOUR_CACHE_WRITE_FACTOR * self.input)
 
 
 class Prices:
@@ -40,7 +44,12 @@ class Prices:
             model, today, max(start for start in _tier_starts(model, today) if start <= input_tokens)
         )
 
-    def priced(self, model: str, usage: Usage) -> Usage:
+    def next_step(self, model: str, input_tokens: int) -> int | None:
+        """Returns the size above `input_tokens` at which the model's rates next go up, if there is one."""
+        starts = () if model in self._own else _tier_starts(model, date.today())
+        return min((start for start in starts if start > input_tokens), default=None)
+
+    def priced(self, model: str, usage: Usage, *, hour_cache_tokens: int = 0) -> Usage:
         rates = self.rates(model, usage.total_tokens - usage.output_tokens)
         cost = (
             usage.cost_usd  # charges per use, such as web searches
@@ -48,8 +57,9 @@ class Prices:
             + usage.output_tokens * rates.output
             + usage.cache_read_tokens * rates.cache_read
             + usage.cache_write_tokens * rates.cache_write
+            + hour_cache_tokens * (rates.hour_cache_write - rates.cache_write)
         )
-        return replace(usage, cost_usd=round(cost, 9), cost_estimated=rates.is_estimate)
+        return replace(usage, cost_usd=round(cost, 9), cost_estimated=usage.cost_estimated or rates.is_estimate)
 
 
 @lru_cache(maxsize=256)

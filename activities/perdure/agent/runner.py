@@ -10,12 +10,14 @@ from functools import partial
 import msgspec
 
 from perdure.agent.catalog import unmet_level
+from perdure.agent.health import Models
 from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
 from perdure.agent.provider import Provider
-from perdure.agent.requester import Models, Requester
+from perdure.agent.requester import Requester
 from perdure.agent.threads import thread_up_to
+from perdure.agent.time_limit import time_limit
 from perdure.agent.tool_executor import ToolExecutor
 from perdure.agent.toolbox import is_read_only, toolbox_for
 from perdure.common.errors import Refused
@@ -69,7 +71,7 @@ class AgentRunner:
         tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening.at))
         thread = await record.store.read(thread_up_to, opening.follows) if opening.follows else []
         folder = self._workspace.conversations_folder / opening.id
-        async with aclosing(shell), provider.open(folder) as session:
+        async with aclosing(shell), provider.open(folder) as session, time_limit(task.timeout_seconds, record):
             requester = Requester(self._models, session, record, call, self._plan.options)
             executor = ToolExecutor(toolbox, tool_context, output, record)
             value = await Agent(task, preamble, self._allowance(task), record, requester, executor, thread).run()

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import structlog
 
-from perdure.agent.prices import Prices
+from perdure.agent.health import Models
 from perdure.agent.provider import Provider
 from perdure.agent.providers import make_provider
 from perdure.agent.providers.anthropic.provider import AnthropicProvider
-from perdure.agent.requester import Models
 from perdure.agent.runner import AgentRunner
 from perdure.common.errors import Refused
 from perdure.local.caller_variables import CallerVariables
@@ -70,7 +69,7 @@ class WorkerContext:
         self.own_ports = self.store.ports
         """The ports of the store and of Temporal."""
         self._provider = AnthropicProvider(self.config.api_key_command)
-        self.models = Models(Prices(self.config.prices))
+        self.models = Models(self.config)
         self._sandbox: Sandbox | None = None
         self._sandbox_failed = False
         self._ripgrep: Path | None = None
@@ -79,7 +78,7 @@ class WorkerContext:
     def reload_config(self) -> Config:
         """Rereads the configuration. Each new run does this, so that a changed price or alias needs no restart."""
         if (config := load_config(self.home)) != self.config:
-            self.config, self.models.prices = config, Prices(config.prices)
+            self.config = config
             self._forget_account()
         return config
 
@@ -91,9 +90,9 @@ class WorkerContext:
         self._forget_account()
 
     def _forget_account(self) -> None:
-        """Drops the cached credentials and what was learnt about outages, which may not apply to the next account."""
+        """Drops the cached credentials and what was learnt about the models, which may not apply to the next account."""
         self._provider.forget_credentials(self.config.api_key_command)
-        self.models.limiters.clear()
+        self.models.reset(self.config)
 
     async def disconnect(self) -> None:
         """Disconnects from the model and the MCP servers. They are connected again when needed."""

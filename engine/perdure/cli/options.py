@@ -90,6 +90,11 @@ shared_options = _together(
         help="Use this provider for calls that do not select one.  [default: anthropic]",
     ),
     model_options,
+    click.option(
+        "--fallback-model",
+        metavar="MODEL",
+        help="Have this model take over an agent whose own model refuses, or is down for a minute.",
+    ),
     click.option("--config-ref", metavar="REF", help="Read scripts, agent files and instructions from this commit."),
     click.option(
         "--notify", metavar="URL", help="Send a webhook to this URL when the run ends, pauses or asks a question."

@@ -24,6 +24,7 @@ class RunOptions(GrantOptions, total=False):
 
     provider: str | None
     model: str | None
+    fallback_model: str | None
     effort: Effort | None
     dialect: Literal["claude", "bb"] | None
     stub: bool | None

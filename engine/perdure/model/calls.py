@@ -28,7 +28,7 @@ class Usage:
     requests: int = 0
     retries: int = 0
     lost_requests: int = 0
-    """The number of requests whose reply never fully arrived. `cost_usd` counts each at its worst case."""
+    """The number of requests whose reply never fully arrived. `cost_usd` counts the most that each can have cost."""
     lost_output_tokens: int = 0
     """The most output tokens that the lost requests could have used. They count against `--budget`."""
 
@@ -82,6 +82,7 @@ class AgentTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="agent", ta
     is_bb: bool = False
     follows: CallId | None = None
     """The last call of its thread, whose conversation this call continues."""
+    timeout_seconds: float | None = None
 
     def __str__(self) -> str:
         return self.prompt

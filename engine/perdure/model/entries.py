@@ -33,6 +33,7 @@ class ModelOutput(_Entry, frozen=True):
     stop_reason: str
     usage: Usage
     stop_detail: str | None = None
+    request_id: str | None = None
 
 
 class ModelReply(ModelOutput, frozen=True, tag="reply"):
@@ -46,6 +47,26 @@ class Compaction(ModelOutput, frozen=True, tag="compaction"):
 class RequestFailed(_Entry, frozen=True, tag="error"):
     kind: str
     message: str
+    request_id: str | None = None
+
+
+class Probed(_Entry, frozen=True, tag="probe"):
+    """A request for one token, with nothing of the prompt. It shows whether an error is the call's own fault."""
+
+    model: str
+    error: str | None
+    request_id: str | None = None
+
+
+class ModelSwitched(_Entry, frozen=True, tag="model_switched"):
+    """The fallback model has taken over, after a "refusal" or an "outage"."""
+
+    model: str
+    cause: str
+
+
+class ClockStarted(_Entry, frozen=True, tag="clock_started"):
+    """A worker has taken up an agent that has a time limit."""
 
 
 class ToolStarted(_Entry, frozen=True, tag="tool_started"):
@@ -70,6 +91,8 @@ class Note(_Entry, frozen=True, tag="note"):
 
     text: str
     miss: bool = False
+    is_reminder: bool = False
+    """Whether it asks for an answer in place of an empty one."""
 
 
 class StubAnswered(_Entry, frozen=True, tag="stub"):
@@ -136,6 +159,9 @@ Entry = (
     | ModelReply
     | Compaction
     | RequestFailed
+    | Probed
+    | ModelSwitched
+    | ClockStarted
     | ToolStarted
     | ToolResult
     | Note

@@ -44,6 +44,8 @@ class Options(Grants):
     resume: str | None = None
     reuse: Literal["causal", "prefix"] = "causal"
 
+    fallback_model: str | None = None
+
     @property
     def max_items(self) -> int:
         return max(_MIN_ITEM_LIMIT, self.max_agents)

@@ -83,6 +83,8 @@ class PlanFlag(StrEnum):
     """Scripts have units, threads, diffs and test reports, and events name a call's unit and problem."""
     DELIVERY = "delivery"
     """Scripts have trusted commands, `sync`, `continueWith`, and the means to build other branches."""
+    AGENT_TIMEOUTS = "agent_timeouts"
+    """`agent()` takes `timeoutMs`."""
 
 
 @dataclass(frozen=True)

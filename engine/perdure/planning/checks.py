@@ -19,6 +19,8 @@ def check_request(script: Script, request: Request) -> None:
     for name in () if options.stub else providers_of(script, options):
         if fault := spending_limit_fault(name, options.budget, options.max_cost):
             raise Refused(fault)
+    if options.fallback_model and PROVIDERS[provider := options.provider or DEFAULT_PROVIDER].is_program:
+        raise Refused(f"The provider {provider} cannot change an agent's model. Leave out --fallback-model.")
     check_args(script, request.args_json)
 
 

@@ -55,6 +55,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
     check_request(script, request)
     aliases = ALIASES | config.aliases
     model = next(name for name in (request.options.model, config.model, DEFAULT_MODEL) if name and name != "inherit")
+    fallback = request.options.fallback_model or None
     dialect = request.options.dialect or ("bb" if script.is_under_bb else "claude")
     (instructions, left_out), (skills, unread) = project.instructions(), project.skills()
     for file in request.options.mcp_config:
@@ -68,6 +69,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
             request.options,
             provider=request.options.provider or DEFAULT_PROVIDER,
             model=model_id(model, aliases),
+            fallback_model=fallback and model_id(fallback, aliases),
             dialect=dialect,
             branch=request.options.branch or branch_name(run_id),
         ),

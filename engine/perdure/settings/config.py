@@ -18,7 +18,7 @@ from perdure.model.options import MAX_COST
 from perdure.model.plan import Plan
 from perdure.settings.home import Home
 
-SMALLEST_CONTEXT, SMALLEST_OUTPUT = 2048, 256
+SMALLEST_CONTEXT = 2048
 _MAX_BYTES = 1 << 20
 NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
 _VARIABLES = {
@@ -45,7 +45,7 @@ class Limits:
     """A model's limits in tokens, where they are known."""
 
     context: Annotated[int, msgspec.Meta(ge=SMALLEST_CONTEXT)] | None = None
-    output: Annotated[int, msgspec.Meta(ge=SMALLEST_OUTPUT)] | None = None
+    output: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
 @dataclass(frozen=True)

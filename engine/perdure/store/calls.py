@@ -16,7 +16,7 @@ from perdure.model.calls import Call, CallId, Outcome, Usage
 from perdure.model.entries import Entry, Restarted, Resumed, unreported_command
 from perdure.store import continuation, ledger
 from perdure.store.connection import Connection
-from perdure.store.spending import NANO, Amount, Quote, allot
+from perdure.store.spending import Amount, Quote, Reservation, allot, spent_by
 
 LEASE_SECONDS = 6.0
 
@@ -67,6 +67,8 @@ class _Row(NamedTuple):
     revoked: bool
     held_tokens: int
     held_cost: int
+    held_input_cost: int
+    held_since: float
     usage: str | None
     outcome: str | None
 
@@ -92,7 +94,7 @@ def acquire(
         return decode(row.outcome, Outcome)
     if row.owner not in (None, owner) and row.lease_until != overdue:
         return HeldElsewhere(row.lease_until)
-    usage = _charge_lost_request(connection, call_id, row)
+    usage = _charge_lost_request(connection, call_id, row, row.lease_until)
     taken = {"owner": owner, "lease_until": until, "epoch": row.epoch + 1, "usage": encode(usage)}
     _update(connection, Lease(call_id, row.epoch), _FREE | taken, Addition(0, ()))
     return Acquired(Lease(call_id, row.epoch + 1), bool(row.revoked), usage, transcript_of(connection, call_id))
@@ -137,10 +139,11 @@ def append(connection: Connection, lease: Lease, addition: Addition, *, if_wante
     _update(connection, lease, {"waiting_for": None}, addition, if_wanted=if_wanted)
 
 
-def reserve(connection: Connection, lease: Lease, addition: Addition, quote: Quote) -> Amount | None:
+def reserve(connection: Connection, lease: Lease, addition: Addition, quote: Quote) -> Reservation | None:
     reservation = allot(ledger.account(connection, lease.call.run_key), quote)
-    held = reservation or Amount()
-    values = {"held_tokens": held.tokens, "held_cost": held.cost, "waiting_for": None}
+    held = reservation or Reservation()
+    values: JsonObject = {f"held_{name}": value for name, value in vars(held).items()} | {"waiting_for": None}
+    values["lease_until"] = time.time() + LEASE_SECONDS  # which bounds the request's cost after a crash
     _update(connection, lease, values, addition, if_wanted=True)
     ledger.move(connection, lease.call.run_key, hold=held, spend=Amount())
     return reservation
@@ -148,27 +151,23 @@ def reserve(connection: Connection, lease: Lease, addition: Addition, quote: Quo
 
 def settle(connection: Connection, lease: Lease, addition: Addition, held: Amount, spent: Amount, usage: Usage) -> None:
     """Replaces a request's reservation with what it spent. `usage` is the call's total, including this request."""
-    _update(connection, lease, {"held_tokens": 0, "held_cost": 0, "usage": encode(usage)}, addition)
+    _update(
+        connection, lease, {"held_tokens": 0, "held_cost": 0, "waiting_for": None, "usage": encode(usage)}, addition
+    )
     ledger.move(connection, lease.call.run_key, hold=-held, spend=spent)
 
 
-def note_wait(connection: Connection, lease: Lease, cause: str, until: float) -> None:
+def note_wait(connection: Connection, lease: Lease, cause: str | None, until: float) -> None:
     _update(connection, lease, {"waiting_for": cause, "waiting_until": until}, Addition(0, ()))
 
 
 def release(connection: Connection, lease: Lease, addition: Addition, outcome: Outcome | None) -> Outcome | None:
     """Releases the lease, and stores the outcome if it is final. Returns the outcome with the call's usage added."""
-    usage = _charge_lost_request(connection, lease.call, _row(connection, lease.call))
+    usage = _charge_lost_request(connection, lease.call, _row(connection, lease.call), time.time())
     outcome = outcome and msgspec.structs.replace(outcome, usage=usage)
     final = encode(outcome) if outcome and outcome.status != "held" else None
     _update(connection, lease, _FREE | {"usage": encode(usage), "outcome": final}, addition)
     return outcome
-
-
-def lost_usage(held: Amount) -> Usage:
-    return Usage(
-        cost_usd=held.cost / NANO, cost_estimated=True, requests=1, lost_requests=1, lost_output_tokens=held.tokens
-    )
 
 
 def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -> list[Entry]:
@@ -218,14 +217,14 @@ def _update(
         connection.run_for_each("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
 
-def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row) -> Usage:
-    """Charges any unsettled reservation as a request whose reply was lost, and returns the call's usage."""
+def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row, end: float) -> Usage:
+    """Charges any unsettled reservation as a request that was open until `end`, and returns the call's usage."""
     usage = decode(row.usage, Usage) if row.usage else Usage()
     if not row.held_tokens:
         return usage
-    held = Amount(row.held_tokens, row.held_cost)
-    ledger.move(connection, call_id.run_key, hold=-held, spend=held)
-    return usage + lost_usage(held)
+    held = Reservation(row.held_tokens, row.held_cost, row.held_input_cost, row.held_since)
+    ledger.move(connection, call_id.run_key, hold=-held, spend=spent_by(lost := held.lost_at(end)))
+    return usage + lost
 
 
 def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> _Row:

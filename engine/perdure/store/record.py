@@ -12,7 +12,7 @@ from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.connection import Connection
 from perdure.store.database import Store
-from perdure.store.spending import NANO, Amount, Quote
+from perdure.store.spending import Amount, Quote, Reservation, spent_by
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class CallRecord:
             self.entries.remove(entry)
             raise
 
-    async def reserve(self, quote: Quote) -> Amount:
+    async def reserve(self, quote: Quote) -> Reservation:
         """Reserves the worst case of a request. Raises Revoked, CallHeld or CallFailed if the call may not spend."""
         pause = _SIBLING_POLL_SECONDS
         while True:
@@ -91,13 +91,16 @@ class CallRecord:
             pause = min(1.5 * pause, 1.0)
 
     async def settle(self, held: Amount, usage: Usage) -> None:
-        spent = held if usage.lost_requests else Amount(usage.output_tokens, round(usage.cost_usd * NANO))
         self._usage += usage
-        await self._write(calls.settle, held, spent, self._usage)
+        await self._write(calls.settle, held, spent_by(usage), self._usage)
 
     async def note_wait(self, cause: str, seconds: float) -> None:
         self.is_waiting = True
         await self.store.write(calls.note_wait, self.lease, cause, time.time() + seconds)
+
+    async def note_quiet(self, cause: str | None) -> None:
+        """Shows in the run's status that a request in flight yields nothing, or with None that it does again."""
+        await self.store.write(calls.note_wait, self.lease, cause, time.time())
 
     async def release(self, outcome: Outcome | None) -> Outcome | None:
         return await self._write(calls.release, outcome)

@@ -11,8 +11,10 @@ from perdure.model.entries import (
     Entry,
     ModelOutput,
     ModelReply,
+    ModelSwitched,
     Note,
     Opening,
+    Probed,
     RequestFailed,
     Restarted,
     Resumed,
@@ -39,6 +41,9 @@ class Turn:
     usage: Usage
     notes: list[str] = field(default_factory=list)
     """What happened before the turn, such as retries, reminders, a compaction or a restart."""
+    thinking: str = ""
+    """The model's notes between tool calls, and the summary of its reasoning."""
+    request_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,9 @@ class CallDetail:
                     for block in entry.content:
                         if served := tools.get(block.get("tool_use_id", "")):
                             served.result = result_in_words(block["content"])
-                    self.turns.append(Turn(_text(entry), [*made.values()], entry.stop_reason, entry.usage, self.notes))
+                    turn = Turn(_text(entry), [*made.values()], entry.stop_reason, entry.usage, self.notes)
+                    turn.thinking, turn.request_id = _thinking(entry), entry.request_id
+                    self.turns.append(turn)
                     self.notes = []
                 case ToolResult():
                     tools[entry.id].result, tools[entry.id].is_error = result_in_words(entry.content), entry.is_error
@@ -107,10 +114,18 @@ def _text(reply: ModelOutput) -> str:
     return "".join(block["text"] for block in reply.content if block["type"] == "text")
 
 
+def _thinking(reply: ModelOutput) -> str:
+    return "\n\n".join(filter(None, (str(block.get("thinking") or "").strip() for block in reply.content)))
+
+
 def _note(entry: Entry) -> str | None:
     match entry:
         case RequestFailed():
-            return f"A request failed: {entry.message}"
+            return f"A request failed: {entry.message}" + (f" (request {entry.request_id})" if entry.request_id else "")
+        case Probed(model, error):
+            return f"A probe of {model} failed: {error}" if error else f"A probe of {model} was answered."
+        case ModelSwitched(model, cause):
+            return f"{model} took over after the {cause}."
         case Note(text):
             return f"It was told: {text}"
         case Compaction():

@@ -104,7 +104,7 @@ class _ProgramSession:
             return reply
         except TimeoutError:
             silence = f"The model was silent for {request.stall_seconds:g} s."
-            raise ProviderError("outage", silence, may_be_billed=True) from None
+            raise ProviderError("outage", silence, may_be_billed=True, is_stall=True) from None
         except OSError as error:
             raise ProviderError("rejected", f"The provider's program cannot run in {self._folder}: {error}") from None
         finally:

@@ -19,6 +19,7 @@ class ReplyBuilder:
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._usage: JsonObject = {}
         self._ending: JsonObject = {}
+        self.has_begun = False
 
     @property
     def has_content(self) -> bool:
@@ -27,17 +28,27 @@ class ReplyBuilder:
     def add(self, event: JsonObject) -> None:
         match event.get("type"):
             case "message_start":
+                self.has_begun = True
                 self._usage = event["message"].get("usage") or {}
             case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
+                self.has_begun, self._blocks[event["index"]] = True, event["content_block"]
             case "content_block_delta" if field := _PIECES.get(event["delta"].get("type")):
                 self._pieces.setdefault((event["index"], field), []).append(event["delta"][field])
             case "content_block_delta" if event["delta"].get("type") == "citations_delta":
                 block = self._blocks[event["index"]]
                 block["citations"] = [*(block.get("citations") or []), event["delta"]["citation"]]
             case "message_delta":
-                self._ending = event["delta"]
+                self._ending |= {name: value for name, value in event["delta"].items() if value is not None}
                 self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
+            case "message_stop" if self.has_content:
+                self._ending.setdefault("stop_reason", "end_turn")  # some gateways give none
+
+    def add_whole(self, message: JsonObject) -> None:
+        self.has_begun, self._blocks = True, dict(enumerate(message["content"]))
+        self._usage, self._ending = (
+            message.get("usage") or {},
+            {**message, "stop_reason": message.get("stop_reason") or "end_turn"},
+        )
 
     def reply(self) -> Reply | None:
         """Returns the complete reply, or None if the stream ended before the model finished."""

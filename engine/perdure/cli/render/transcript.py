@@ -48,6 +48,8 @@ def passages_of(detail: CallDetail, *, whole: bool = False) -> Iterator[tuple[Ro
         for note in turn.notes:
             yield "note", body(note, _LONGEST_OUTPUT)
         yield "heading", f"\nTurn {number} · {counted(turn.usage.output_tokens, 'output token')}, {cost_of(turn.usage)}"
+        if turn.thinking:
+            yield "note", body(turn.thinking)
         if turn.text.strip():
             yield "text", body("(the result, below)" if turn.text == detail.result else turn.text)
         for tool in turn.tools:

@@ -46,6 +46,8 @@ interface AgentOptions extends CallOptions {
   disallowedTools?: readonly string[]
   /** The longest silence from the model before a retry. */
   stallMs?: number
+  /** How long the agent may work in all before the call throws `agent_timeout`. */
+  timeoutMs?: number
 }
 
 /** Null if it was skipped, or the model refused. It throws an Error with a `code` at a limit. */

@@ -6,7 +6,7 @@ from typing import cast
 from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, digest, parse_value
 from perdure.model.calls import AgentTask, CallFailed
-from perdure.model.options import EFFORTS, Effort
+from perdure.model.options import EFFORTS, MAX_WAIT_SECONDS, Effort
 from perdure.model.plan import AgentType, Plan
 from perdure.model.providers import (
     CLAUDE,
@@ -44,6 +44,7 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, 
         isolated=not request.get("tree") and _is_isolated(options.get("isolation"), agent_type, plan, warn),
         disallowed_tools=_tool_names(options.get("disallowedTools", [])),
         stall_seconds=stall / 1000 if isinstance(stall, int | float) and stall > 0 else None,
+        timeout_seconds=_timeout(options.get("timeoutMs"), warn),
     )
 
 
@@ -122,6 +123,14 @@ def _effort(options: JsonObject, warn: Callable[[str], None]) -> Effort | None:
     if effort is None or effort in EFFORTS:
         return cast(Effort | None, effort)
     warn(f"The effort {effort!r:.40} is ignored. Use one of {', '.join(EFFORTS)}.")
+    return None
+
+
+def _timeout(milliseconds: Json, warn: Callable[[str], None]) -> float | None:
+    if type(milliseconds) in (int, float) and milliseconds > 0:
+        return float(min(milliseconds / 1000, MAX_WAIT_SECONDS))
+    if milliseconds:
+        warn(f"The timeoutMs {milliseconds!r:.40} is ignored. Give a positive number of milliseconds.")
     return None
 
 

@@ -3,6 +3,7 @@
 const MAX_LOG_LINE = 8000
 const MAX_TITLE = 200
 const PLAIN_OPTIONS = ['model', 'effort', 'provider', 'reasoningLevel', 'agentType', 'isolation', 'disallowedTools', 'stallMs']
+if (config.flags?.includes('agent_timeouts')) PLAIN_OPTIONS.push('timeoutMs')
 const hasUnits = config.flags?.includes('units')
 let currentPhase = config.phase
 let counters = {}

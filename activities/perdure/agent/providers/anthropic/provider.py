@@ -1,13 +1,12 @@
-"""Calls the Messages API through the Anthropic SDK, and classifies all of its errors."""
+"""Calls the Messages API through the Anthropic SDK."""
 
 import asyncio
 import json
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from email.utils import mktime_tz, parsedate_tz
+from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
@@ -15,27 +14,18 @@ import anthropic
 import httpx2
 
 from perdure.agent.key_command import key_from
-from perdure.agent.models import known_models, traits_of
+from perdure.agent.models import known_models
 from perdure.agent.provider import Model, ModelSession, ProviderError, Reply, Request
-from perdure.agent.providers.failures import classify_failure
+from perdure.agent.providers.anthropic.body import body_of
+from perdure.agent.providers.anthropic.dialects import regular
+from perdure.agent.providers.anthropic.errors import api_error, request_id_of
 from perdure.agent.providers.stream import ReplyBuilder
 from perdure.common.clock import awake_timeout
-from perdure.common.values import Json, JsonObject, readable_json
+from perdure.common.values import JsonObject, readable_json
 from perdure.settings.credentials import NO_KEY
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
 _CONNECT_SECONDS = 15
-_LONGEST_RETRY_AFTER = 3600.0
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "overloaded_error": 529,
-}
+_HEADER_VALUE = r"[!-~]*"
 _NEVER_SENT = (
     *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
     *(aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError),
@@ -45,7 +35,6 @@ _WEB_TOOLS = {
     "WebSearch": {"type": "web_search_20250305", "name": "web_search", "max_uses": 8},
     "WebFetch": {"type": "web_fetch_20250910", "name": "web_fetch", "max_uses": 8, "max_content_tokens": 20_000},
 }
-_NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
 
 
 class AnthropicProvider:
@@ -78,7 +67,7 @@ class AnthropicProvider:
         try:
             return await self._stream(client, request, on_content)
         except ProviderError as error:
-            if error.kind != "credentials":
+            if error.kind != "credentials" and error.status != 403:
                 raise
             if self._client is client:
                 self._client = None
@@ -94,7 +83,7 @@ class AnthropicProvider:
                     if self._api_key_command is None:
                         raise ProviderError("credentials", NO_KEY)
                     client = self._new_client(await key_from(self._api_key_command))
-                if not re.fullmatch(r"[!-~]*", client.api_key or client.auth_token or ""):
+                if not re.fullmatch(_HEADER_VALUE, client.api_key or client.auth_token or ""):
                     raise ProviderError(
                         "credentials", "The key holds a space, a line break or an odd character. Copy it again."
                     )
@@ -103,36 +92,47 @@ class AnthropicProvider:
 
     def _new_client(self, api_key: str | None) -> anthropic.AsyncAnthropic:
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+        workspace = os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip()  # the SDK does not send it with a key
+        if not re.fullmatch(_HEADER_VALUE, workspace):
+            raise ProviderError("credentials", "ANTHROPIC_WORKSPACE_ID holds an odd character. Copy it again.")
+        headers = {"anthropic-workspace-id": workspace} if workspace else None
         try:
-            return anthropic.AsyncAnthropic(api_key=api_key, max_retries=0, timeout=timeout, http_client=self._http)
+            return anthropic.AsyncAnthropic(
+                api_key=api_key, max_retries=0, timeout=timeout, http_client=self._http, default_headers=headers
+            )
         except anthropic.AnthropicError as error:
             raise ProviderError("credentials", f"The Anthropic SDK's credentials cannot be used: {error}") from None
 
     async def _stream(
         self, client: anthropic.AsyncAnthropic, request: Request, on_content: Callable[[], None]
     ) -> Reply:
-        builder = ReplyBuilder()
+        builder, request_id, is_stall = ReplyBuilder(), None, False
+
+        def on_event(event: JsonObject) -> None:
+            heard()
+            if event.get("type") == "error" or event.get("error"):
+                raise api_error(response, event, secrets=_secrets_of(client), may_be_billed=builder.has_begun)
+            builder.add(event)
+            if builder.has_content and event.get("type") != "ping":
+                on_content()
+
         try:
             async with awake_timeout(request.stall_seconds) as heard:
-                # The SDK's typed events are expensive to build, so the raw events are read instead.
-                body = readable_json(_body(request)).encode()
+                body = readable_json(body_of(request)).encode()
                 response = await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
+                request_id, media_type = request_id_of(response), response.headers.get("content-type", "")
                 try:
-                    async for sent in anthropic.AsyncStream.raw_events(response):
-                        heard()
-                        event = json.loads(sent.data) if sent.data.startswith("{") else {}
-                        if "error" in (sent.event, event.get("type")):
-                            raise _provider_error(client, None, event, may_be_billed=builder.has_content)
-                        builder.add(event)
-                        if builder.has_content:
-                            on_content()
+                    await _read(response, builder, on_event)
                 finally:
                     await response.aclose()
+            if not (builder.has_begun or "stream" in media_type):
+                failure = f"Something other than a model answered at {client.base_url.host}, with {media_type[:60]!r}."
+                raise ProviderError("outage", f"{failure} Check the proxy and the base URL.", status=200)
             failure = "The model's stream ended early."
         except anthropic.APIStatusError as error:
-            raise _provider_error(client, error.response, error.body) from None
+            raise api_error(error.response, error.body, secrets=_secrets_of(client)) from None
         except TimeoutError:
-            failure = f"The model was silent for {request.stall_seconds:g} s."
+            failure, is_stall = f"The model was silent for {request.stall_seconds:g} s.", True
         except (anthropic.APIConnectionError, httpx2.TransportError, aiohttp.ClientError) as error:
             # The transport also reports a dropped connection as ConnectError, so only its cause tells them apart.
             cause: BaseException = error
@@ -140,15 +140,17 @@ class AnthropicProvider:
                 cause = cause.__cause__
             if isinstance(cause, _NEVER_SENT):
                 host = client.base_url.host or "ANTHROPIC_BASE_URL"
-                raise ProviderError("outage", f"No connection to {host}: {type(cause).__name__}") from None
+                failure = f"No connection to {host}: {type(cause).__name__}"
+                raise ProviderError("outage", failure, was_sent=False) from None
             failure = f"The connection to the model was dropped ({type(cause).__name__})."
         except anthropic.AnthropicError as error:
             raise ProviderError("credentials", f"The Anthropic SDK could not sign in: {error}") from None
-        except (ValueError, KeyError, httpx2.DecodingError):
+        except (ValueError, KeyError, TypeError, AttributeError, httpx2.DecodingError):
             failure = "The model's stream was garbled."
         if reply := builder.reply():
-            return reply
-        raise ProviderError("outage", failure, may_be_billed=True)
+            on_content()
+            return regular(replace(reply, request_id=request_id), request)
+        raise ProviderError("outage", failure, may_be_billed=True, is_stall=is_stall, request_id=request_id)
 
 
 def _transport() -> httpx2.AsyncClient:
@@ -156,52 +158,18 @@ def _transport() -> httpx2.AsyncClient:
     return anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
 
 
-def _body(request: Request) -> JsonObject:
-    traits = traits_of(request.model)
-    *earlier, last = request.messages
-    if last["role"] == "user":
-        last = {**last, "content": [*last["content"][:-1], last["content"][-1] | _CACHED]}
-    body = {
-        "model": request.model,
-        "max_tokens": request.max_tokens,
-        "stream": True,
-        "system": [{"type": "text", "text": request.system, **_CACHED}],
-        "messages": [*earlier, last],
-    }
-    if request.tools:
-        body["tools"] = request.tools
-    if traits.thinks_adaptively:
-        body["thinking"] = {"type": "adaptive"}
-    if effort := traits.nearest_effort(request.effort):
-        body["output_config"] = {"effort": effort}
-    return body
+async def _read(response: httpx2.Response, builder: ReplyBuilder, on_event: Callable[[JsonObject], None]) -> None:
+    """Feeds a response to the builder. A gateway may send the whole message where a stream was asked for."""
+    if "json" in response.headers.get("content-type", "") and (await response.aread()).lstrip().startswith(b"{"):
+        on_event(whole := json.loads(response.content))
+        if isinstance(whole.get("content"), list):
+            builder.add_whole(whole)
+        return
+    # The SDK's typed events are expensive to build, so the raw events are read instead.
+    async for sent in anthropic.AsyncStream.raw_events(response):
+        event = json.loads(sent.data) if sent.data.startswith("{") else {}
+        on_event({"type": "error", **event} if sent.event == "error" else event)
 
 
-def _provider_error(
-    client: anthropic.AsyncAnthropic, response: httpx2.Response | None, body: Json, *, may_be_billed: bool = False
-) -> ProviderError:
-    """Converts an API error to a ProviderError. An error in mid-stream has no status, so its type is used."""
-    details = body["error"] if isinstance(body, dict) and isinstance(body.get("error"), dict) else {"message": body}
-    status = response.status_code if response else _STATUS_OF_TYPE.get(str(details.get("type")), 500)
-    said = f"{status} {details.get('type', 'error')}: {details.get('message')}"
-    error = classify_failure(
-        status, said, secrets=[client.api_key or client.auth_token or ""], may_be_billed=may_be_billed
-    )
-    headers = response.headers if response else httpx2.Headers()
-    # `x-should-retry: false` is ignored. It is meant for callers that wait seconds, and a run can wait for days.
-    if error.kind == "outage" or (error.kind == "rejected" and headers.get("x-should-retry") == "true"):
-        wait = min(_retry_after(headers), _LONGEST_RETRY_AFTER)
-        return ProviderError("outage", str(error), retry_after=wait, may_be_billed=may_be_billed)
-    if error.kind == "rejected" and _NO_WEB.search(said):
-        return ProviderError(
-            "rejected", f"{error} If there are no web tools here, set web_tools = false in config.toml."
-        )
-    return error
-
-
-def _retry_after(headers: httpx2.Headers) -> float:
-    for name, in_a_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
-            return float(headers[name]) / in_a_second
-    moment = parsedate_tz(headers.get("retry-after", ""))
-    return max(0.0, mktime_tz(moment) - time.time()) if moment else 0.0
+def _secrets_of(client: anthropic.AsyncAnthropic) -> list[str]:
+    return [client.api_key or client.auth_token or ""]
