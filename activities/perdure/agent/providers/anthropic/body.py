@@ -29,7 +29,7 @@ def body_of(request: Request) -> JsonObject:
 def _marked(request: Request, mark: JsonObject) -> list[JsonObject]:
     """Marks the ends of this request and of the previous one for the cache.
 
-    The API looks only 20 blocks back from a mark, so without the earlier one a turn with many tool calls would miss.
+    The API looks only 20 blocks back from a mark, so without the earlier one a turn of many blocks would miss.
     """
     messages = list(request.messages)
     previous, last = len(messages) - 3, len(messages) - 1
