@@ -18,6 +18,7 @@ from mcp.types import CONNECTION_CLOSED
 from perdure.common.clock import awake_timeout
 from perdure.common.text import one_line
 from perdure.tools.mcp.config import Server
+from perdure.tools.mcp.odd_roots import hide_odd_roots
 from perdure.tools.tool import ToolError
 from perdure.workspace.sandbox.process import basic_variables
 
@@ -123,7 +124,9 @@ class Connection:
                 env = {**basic_variables(), **self._shell, **{name: str(value) for name, value in server.env.items()}}
                 started = StdioServerParameters(command="/bin/sh", args=argv, env=env, cwd=self._cwd)
                 transport = stdio_client(started, cast(TextIO, errors))
-            async with Client(transport, cache=None, validate_tool_results=False) as client:
+            async with Client(
+                transport, cache=None, validate_tool_results=False, middleware=[hide_odd_roots]
+            ) as client:
                 yield client
 
     def _in_words(self, error: BaseException) -> str:

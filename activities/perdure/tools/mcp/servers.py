@@ -14,6 +14,7 @@ from perdure.common.values import JsonObject, digest, readable_json
 from perdure.model.plan import McpTool, Plan
 from perdure.tools.images import image_block
 from perdure.tools.mcp.config import Server, expanded, read_servers, variables_in
+from perdure.tools.mcp.odd_roots import as_given
 from perdure.tools.tool import Content, Tool, ToolContext, ToolError
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Servers:
                 name = _name_for(server, tool.name, found)
                 said = well_formed(tool.description or tool.title or tool.name)[:_LONGEST_DESCRIPTION]
                 is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-                found[name] = McpTool(name, server, tool.name, said, tool.input_schema, is_read_only)
+                found[name] = McpTool(name, server, tool.name, said, as_given(tool.input_schema), is_read_only)
         return tuple(found.values())
 
     def tools(self) -> list[Tool]:
