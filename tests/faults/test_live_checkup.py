@@ -11,6 +11,7 @@ import pytest
 from perdure.client import live_checkup
 from perdure.client.live_checkup import LiveCheckup
 from perdure.settings.config import Config, Price
+from perdure.views.wording import dollars
 from support.billing import Billing
 from support.lab import free_port
 from support.model import KEY, deliver, echo, fail, say, use
@@ -25,7 +26,9 @@ def obeying(**instead):
     def answer(request):
         assert not any(map(fault_in_tool, request.tools.values()))
         if "Lookup" in request.tools:
-            return instead.get("result") or echo(request) if request.turn else instead.get("call", use("Lookup", key="a"))
+            return (
+                instead.get("result") or echo(request) if request.turn else instead.get("call", use("Lookup", key="a"))
+            )
         if request.tools:
             return instead.get("schema", deliver({"value": PRIMES}))
         return instead.get("cache", say("1", usage=CACHED))
@@ -52,7 +55,7 @@ def test_it_states_the_most_that_it_can_cost_and_then_what_it_cost(own_lab):
     assert [request.body["model"] for request in own_lab.model.requests] == [HAIKU] * 5
     assert report["usage"]["cost_usd"] == pytest.approx(billing.total.dollars)
     assert report["usage"]["cost_usd"] < report["max_cost_usd"]
-    assert f"at most ${report['max_cost_usd']:.4f}" in said_by_then[0]
+    assert f"at most {dollars(report['max_cost_usd'])}" in said_by_then[0]
     assert said.read_text() == said_by_then[0]
 
 

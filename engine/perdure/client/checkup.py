@@ -25,7 +25,7 @@ class Finding:
     detail: str
 
 
-async def check_up() -> list[Finding]:
+async def check_up(*, looks_for_key: bool = True) -> list[Finding]:
     try:
         backend = Backend(Home.open(), print)
     except PerdureError as error:
@@ -39,6 +39,8 @@ async def check_up() -> list[Finding]:
         "ripgrep": _ripgrep,
         "git": _git,
     }
+    if not looks_for_key:
+        del checks["key"]
     trouble = trouble_in(backend.home)
     return [
         Finding("home", not trouble, trouble or str(backend.home.path)),

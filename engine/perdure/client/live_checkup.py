@@ -46,8 +46,8 @@ _SCHEMA = {  # in forms that have to be translated for the API
     "required": ["smallest primes"],
     "definitions": {"prime": {"type": "integer", "minimum": 2}},
 }
-# Some models cache no prefix under 4,096 tokens. A digit that stands alone is at least one token.
-_LONG_SYSTEM = f"{_SYSTEM} These digits only take up room:" + " 0 1 2 3 4 5 6 7 8 9" * 420
+# Some models cache no prefix under 4,096 tokens. Each of these words is at least one token.
+_LONG_SYSTEM = f"{_SYSTEM} These words only take up room:" + " the old cat and the red hen sat out all day too" * 350
 _REMEDIES = {
     "credentials": "Check the key in this shell, and its account.",
     "outage": "Check the network and the base URL, or try again later.",
@@ -115,7 +115,11 @@ class LiveCheckup:
                 findings = [Finding("model", False, f"{failed} The other requests were not sent.")]
             else:
                 findings = [Finding("model", True, f"{self._model} answers through {self._provider}")]
-                checks: dict[str, Callable[[ModelSession], Awaitable[str]]] = {"tool": partial(self._tool, reply=first), "schema": self._schema, "cache": self._cache}
+                checks: dict[str, Callable[[ModelSession], Awaitable[str]]] = {
+                    "tool": partial(self._tool, reply=first),
+                    "schema": self._schema,
+                    "cache": self._cache,
+                }
                 for name, check in checks.items():
                     try:
                         findings.append(Finding(name, True, await check(session)))
