@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from perdure.workspace.sandbox.launcher import Sandbox
+from perdure.workspace.sandbox.shell import BeforeCommand
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,5 @@ class CallContext:
     """The ports of Temporal and the store, which commands may not reach without `--network`."""
     trusted: Mapping[str, str] = field(default_factory=dict)
     """The values of the variables that `--trusted-env` names."""
+    before_command: BeforeCommand | None = None
+    """Set if the call's changes to files are being watched."""

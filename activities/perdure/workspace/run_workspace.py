@@ -25,6 +25,7 @@ from perdure.workspace.git.trees import Tree, remove_folder
 from perdure.workspace.sandbox.policy import temp_folder
 from perdure.workspace.sandbox.shell import Shell
 from perdure.workspace.shells import Shells
+from perdure.workspace.writes import Writes
 
 
 @contextmanager
@@ -54,6 +55,7 @@ class RunWorkspace:
         self.trees_folder = paths.trees / plan.chain
         self.conversations_folder = paths.conversations / plan.chain
         self._shells = Shells(plan, paths)
+        self.writes = Writes()
         self.filter_sandbox = FilterSandbox(plan, paths)
         self._lacks: set[str] = set()
         """What the worktrees that this worker has made lack."""

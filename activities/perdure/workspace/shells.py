@@ -35,9 +35,7 @@ class Shells:
         bounds, guard = self._in_workspace.setdefault(key, built)
         # A Python that uv downloaded would be discarded with the caches, and break the user's own environment.
         variables = {"UV_PYTHON_DOWNLOADS": "never"} if bounds.confined else {}
-        return Shell(
-            context.sandbox, bounds, environment_for(self._plan, bounds, {**variables, **context.granted}), guard
-        )
+        return self._shell(context, bounds, guard, variables)
 
     async def in_tree(self, context: CallContext, tree: Tree, ignored: Sequence[str], *, read_only: bool) -> Shell:
         """`ignored` lists what git ignores in the checkout."""
@@ -45,8 +43,13 @@ class Shells:
         bounds, guard = await in_thread(self._bounds, context, tree.origin, view, read_only)
         self._warnings.update(_environment_warnings(self._plan, tree, bounds))
         # Python detects stale bytecode by size and time in whole seconds, and worktrees change faster than that.
-        variables = {"PYTHONDONTWRITEBYTECODE": "1", **context.granted}
-        return Shell(context.sandbox, bounds, environment_for(self._plan, bounds, variables), guard)
+        return self._shell(context, bounds, guard, {"PYTHONDONTWRITEBYTECODE": "1"})
+
+    def _shell(self, context: CallContext, bounds: Bounds, guard: GitGuard, variables: dict[str, str]) -> Shell:
+        if context.before_command:  # git status would rewrite the index, which counts as a change
+            variables = {**variables, "GIT_OPTIONAL_LOCKS": "0"}
+        environment = environment_for(self._plan, bounds, {**variables, **context.granted})
+        return Shell(context.sandbox, bounds, environment, guard, context.before_command)
 
     async def warnings(self) -> list[str]:
         """Returns what the user should know after a call. Work that has been left in a copy of the home is saved."""

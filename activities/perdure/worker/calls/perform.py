@@ -1,5 +1,6 @@
 """Runs one call, and turns its result or error into an outcome."""
 
+from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
@@ -26,7 +27,7 @@ from perdure.model.calls import (
     PickTask,
     SyncTask,
 )
-from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened, may_have_written
+from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
@@ -64,6 +65,9 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         ):
             warnings += await in_thread(_later_commits, run, call.tree is not None)
         run.worktrees.workspace.filter_sandbox.context = context
+        if plan.options.resume is not None and _shares_files(call):  # no other run has results that a write can spoil
+            watch = run.worktrees.workspace.writes.watch(record, call.tree.name if call.tree else None)
+            context = replace(context, before_command=watch)
         try:
             value = await _value(call, record, run, context, warnings)
         finally:
@@ -96,7 +100,7 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
             saved = await save_isolated(run.worktrees.workspace, opened, record)
             changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
         else:
-            changes = {"wrote": may_have_written(record.own_entries)}
+            changes = {"wrote": await run.worktrees.workspace.writes.has_written(record)}
         if outcome.status == "cancelled" and (cut_off := cut_off_warnings(record)):
             changes["warnings"] = cut_off
         if record.latest(MergeLanding):
@@ -144,6 +148,14 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             "result_limit", f"The result is larger than the limit of {limit}. Have the agent write a file."
         )
     return value
+
+
+def _shares_files(call: Call) -> bool:
+    """Whether the call is an agent or a command in a place where other calls work too."""
+    match call.task:
+        case AgentTask(isolated=False) | ExecTask(trusted=False):
+            return True
+    return False
 
 
 def _later_commits(run: RunContext, sees_branch: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """Runs commands in the sandbox."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,10 @@ from perdure.workspace.sandbox.process import Finished, Process, run_process, st
 
 _MAX_NOTES = 20
 _MAX_BACKGROUND = 16
+_REHEARSAL_SECONDS = 60
+
+BeforeCommand = Callable[[Bounds, Callable[[], Awaitable[object]]], Awaitable[None]]
+"""A step before each command. It is given the bounds, and a function that runs an empty command within them."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +32,18 @@ class Shell:
     """Runs one agent's commands. It needs closing only if `start` has been used."""
 
     def __init__(
-        self, sandbox: Sandbox | None, bounds: Bounds, env: Mapping[str, str], guard: GitGuard | None = None
+        self,
+        sandbox: Sandbox | None,
+        bounds: Bounds,
+        env: Mapping[str, str],
+        guard: GitGuard | None = None,
+        before_command: BeforeCommand | None = None,
     ) -> None:
         if bounds.confined and sandbox is None:
             raise no_sandbox("none was set up.")
         self.bounds, self._env = bounds, env
         self._sandbox = sandbox if bounds.confined or len(bounds.rules) > 1 else None
-        self._guard = guard
+        self._guard, self._before_command = guard, before_command
         self._is_offline = bounds.confined and not bounds.network
         self.background: dict[str, Background] = {}
         """The commands that `start` has started, by id."""
@@ -42,6 +51,14 @@ class Shell:
         self._until_closed = AsyncExitStack()
 
     async def run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
+        await self._prepare()
+        return await self._run(argv, timeout=timeout, keep=keep)
+
+    async def _prepare(self) -> None:
+        if self._before_command:
+            await self._before_command(self.bounds, partial(self._run, ["true"], timeout=_REHEARSAL_SECONDS, keep=100))
+
+    async def _run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
         notes: dict[str, None] = {}
 
         def tell(note: str) -> None:
@@ -63,6 +80,7 @@ class Shell:
         running = [each.id for each in self.background.values() if each.is_running]
         if len(running) >= _MAX_BACKGROUND:
             raise ValueError(f"{len(running)} background commands are running. Stop one of {', '.join(running)}")
+        await self._prepare()
         if self._sandbox and self._is_offline and self._shared_network is None:
             opening = private_network(self._sandbox, self.bounds.hosts)
             self._shared_network = await self._until_closed.enter_async_context(opening)
