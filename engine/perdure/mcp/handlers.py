@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from collections import deque
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -19,8 +20,10 @@ from perdure.model.units import UNFINISHED_STATES
 from perdure.planning.grant_limits import grants_beyond, is_within
 from perdure.planning.requests import plain_request, read_request
 from perdure.script.find import bundled_folder, project_folders
+from perdure.settings.config import load_config
 from perdure.settings.home import Home
 from perdure.views.abridge import abridged
+from perdure.views.costs import cost_alert, next_ceiling
 
 MAX_REPLY_BYTES = 24_000
 
@@ -170,6 +173,8 @@ class Handlers:
         limits = [each for each in (self._options.max_cost, so_far.max_cost) if each is not None]
         if "maxCost" not in given:
             return min(limits, default=None)
+        if not limits and (default := load_config(Home.open()).max_cost) is not None:
+            limits.append(default)  # which the run would get if it named none
         if limits and given["maxCost"] > limits[0]:
             raise Refused(f"maxCost cannot pass {limits[0]:g}. Only the user can raise that, with --max-cost.")
         return float(given["maxCost"])
@@ -201,7 +206,7 @@ class Handlers:
 def _shown(summary: Summary, **more: object) -> JsonObject:
     """Returns a summary for a tool's reply. Empty and rarely needed fields are left out to save tokens."""
     room = MAX_REPLY_BYTES - len(encode(more)) - 2000
-    plain = abridged(replace(summary, models=(), phases=()), room)
+    plain = abridged(replace(summary, models=(), phases=(), ceiling=None), room)
     kept = {
         name: value
         for name, value in plain.items()
@@ -213,5 +218,14 @@ def _shown(summary: Summary, **more: object) -> JsonObject:
     if left := " and ".join(state for state in UNFINISHED_STATES if state in summary.units):
         hints.append(f"List the {left} units with the tool units.")
         hints += ["The tool resume tries them again."] if summary.has_ended else []
+    if alert := cost_alert(summary):
+        hints.append(f"{alert} Tell the user, who can run: perdure pause {shlex.quote(summary.run_id)}")
+    if summary.status == "paused" and (enough := next_ceiling(summary)):
+        hints.append(f"The user can raise the limit: perdure unpause {shlex.quote(summary.run_id)} --max-cost {enough}")
+    costs = {
+        name: value
+        for name in ("cost_usd", "projected_cost_usd")
+        if (value := getattr(summary.usage, name)) is not None
+    }
     first = {name: kept[name] for name in ("run_id", "status", "units") if name in kept}
-    return first | kept | {"cost_usd": summary.usage.cost_usd} | more | ({"hint": " ".join(hints)} if hints else {})
+    return first | kept | costs | more | ({"hint": " ".join(hints)} if hints else {})

@@ -103,6 +103,31 @@ class Wait:
     calls: int
 
 
+@dataclass(frozen=True, eq=False)
+class RunUsage(Usage):
+    """The usage of a whole run. Events and outcomes carry a plain `Usage`, whose size is frozen."""
+
+    projected_cost_usd: float | None = None
+    """What the run will have cost once its open calls have ended, or None if there is nothing to go on."""
+
+    def __eq__(self, other: object) -> bool:
+        """It equals a plain `Usage` with the same figures, such as that of the run's only phase."""
+        return isinstance(other, Usage) and vars(other).items() <= vars(self).items()
+
+    __hash__ = Usage.__hash__
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """Where an open run stands against `--max-cost`."""
+
+    max_cost: float | None
+    earlier_cost_usd: float
+    """What the runs that it resumes have spent, which counts against `max_cost` too."""
+    can_be_set: bool
+    """False if the run uses a provider that cannot keep to a spending limit."""
+
+
 @dataclass(frozen=True)
 class Summary:
     """A run's status, result, call counts and usage."""
@@ -130,7 +155,7 @@ class Summary:
     calls: CallCounts = field(default_factory=CallCounts)
     live_reasons: dict[str, int] = field(default_factory=dict)
     """In a resumed run, how many calls ran live for each reason."""
-    usage: Usage = field(default_factory=Usage)
+    usage: RunUsage = field(default_factory=Usage)  # type: ignore[assignment]
     waiting: Wait | None = None
     stub: bool = False
     resumed_from: str | None = None
@@ -141,6 +166,12 @@ class Summary:
     """How many units are in each state. States that no unit is in are left out."""
     problems: tuple[ListedProblem, ...] = ()
     """The latest few calls that had a problem, oldest first. `totals` counts them all."""
+    ceiling: Ceiling | None = None
+    """Set with a projected cost, by readers that have the store."""
+
+    def __post_init__(self) -> None:
+        if type(self.usage) is not RunUsage:  # released programs give a plain Usage, which is also the default
+            object.__setattr__(self, "usage", RunUsage(**vars(self.usage)))
 
     @property
     def has_ended(self) -> bool:

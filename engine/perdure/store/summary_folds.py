@@ -5,7 +5,7 @@ from perdure.replay.core.summary_fold import SummaryFold
 from perdure.store.connection import Connection
 
 # Raise this when SummaryFold changes. Older folds are then rebuilt from the events.
-_FORMAT = 1
+_FORMAT = 2
 
 
 def latest(connection: Connection, run_key: str) -> SummaryFold | None:

@@ -4,6 +4,7 @@ from perdure.common.text import within_bytes
 from perdure.model.calls import Call
 from perdure.model.summary import CallCounts, Summary
 from perdure.script.parsed import Meta
+from perdure.views.costs import spending_of
 from perdure.views.next_steps import unit_steps
 from perdure.views.wording import NO_PHASE, cost_of, problems_of, units_of
 
@@ -31,7 +32,7 @@ def arguments(args_json: str | None) -> str:
 
 def details(summary: Summary) -> str:
     calls, why = summary.calls, summary.reason
-    facts = units_of(summary.units), f"{_progress(calls)} calls", f"{calls.failed:,} failed", cost_of(summary.usage)
+    facts = units_of(summary.units), f"{_progress(calls)} calls", f"{calls.failed:,} failed", spending_of(summary)
     parts = [
         f"**{summary.status}**: {', '.join(filter(None, facts))}",
         code(why, 600) if why else "",

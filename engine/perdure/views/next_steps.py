@@ -5,6 +5,7 @@ import shlex
 from perdure.common.values import JsonObject, readable_json
 from perdure.model.summary import Summary
 from perdure.model.units import UNFINISHED_STATES
+from perdure.views.costs import next_ceiling
 
 _MAX_SHOWN = 10
 _REMEDIES = {
@@ -60,7 +61,7 @@ def _next_step(summary: Summary) -> str:
             return f"For its result: perdure result {run} --wait"
         case "paused":
             return f"To continue: perdure unpause {run}" + (
-                " --max-cost USD" if "--max-cost" in (summary.reason or "") else ""
+                f" --max-cost {next_ceiling(summary) or 'USD'}" if "--max-cost" in (summary.reason or "") else ""
             )
         case "failed" if summary.schedule and summary.error and summary.error.code == "refused":
             return f"Once that is fixed: perdure schedule trigger {shlex.quote(summary.schedule)}"

@@ -18,6 +18,7 @@ from perdure.model.location import RunLocation
 from perdure.model.options import Options
 from perdure.model.plan import Plan
 from perdure.model.providers import CLAUDE
+from perdure.planning.ceilings import with_default_ceiling
 from perdure.planning.checks import needs_anthropic_key, providers_of
 from perdure.planning.grant_limits import GrantLimits
 from perdure.planning.planner import may_use_trees, plan_on_machine, with_real_paths
@@ -113,6 +114,8 @@ async def _plan(
         model = (await models_of(options.provider))[0].id
         request = replace(request, options=replace(request.options, model=model))
     plan = await in_thread(plan_on_machine, start.run_id, start.run_key, request, worker.home, config, shell)
+    if start.request.get("max_cost") is None:
+        plan = with_default_ceiling(plan, config.max_cost)
     if not options.stub:
         plan = await _with_requirements_met(replace(plan, schedule=start.schedule), worker)
     return (before.continued_by(plan) if before else plan), before

@@ -15,7 +15,8 @@ from rich.text import Text
 from perdure.client import Update
 from perdure.common.text import one_line, printable
 from perdure.model.summary import CallCounts
-from perdure.views.wording import NO_PHASE, cost_of, problems_of, progress_of, states_of, troubles_of, unit_progress
+from perdure.views.costs import cost_alert, spending_of
+from perdure.views.wording import NO_PHASE, problems_of, progress_of, states_of, troubles_of, unit_progress
 
 _MAX_PHASES, _MAX_CALLS = 12, 6
 
@@ -52,6 +53,7 @@ def _view(update: Update, seconds: float) -> Group:
         Text(f"  #{number} {one_line(label, 100)}", style="dim", no_wrap=True, overflow="ellipsis")
         for number, label in islice(update.running.items(), _MAX_CALLS)
     ]
-    notices = [Text(one_line(each, 300), style="yellow") for each in (problems_of(summary), summary.reason) if each]
-    footer = Text(f"{timedelta(seconds=int(seconds))}  {cost_of(summary.usage)}", style="dim")
+    notes = problems_of(summary), summary.reason, cost_alert(summary)
+    notices = [Text(one_line(each, 300), style="yellow") for each in notes if each]
+    footer = Text(f"{timedelta(seconds=int(seconds))}  {spending_of(summary)}", style="dim")
     return Group(table, *running, *notices, footer)

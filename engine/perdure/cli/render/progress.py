@@ -24,7 +24,9 @@ from perdure.model.events import (
     ScriptFailed,
     UnitChanged,
 )
+from perdure.model.summary import Summary
 from perdure.model.units import UNFINISHED_STATES
+from perdure.views.costs import cost_warning
 
 _WIDTH = 300
 
@@ -35,6 +37,8 @@ class Narrator:
     def __init__(self, *, routine: bool) -> None:
         self._routine = routine
         self._cause: str | None = None
+        self._warned_at = 0.0
+        """The projected cost in the last warning."""
 
     def lines(self, update: Update) -> list[str]:
         lines = [
@@ -47,7 +51,14 @@ class Narrator:
         if summary.status == "running" and summary.reason and cause != self._cause and self._routine:
             lines.append(summary.reason)
         self._cause = cause
-        return lines
+        return lines + self._cost_lines(summary)
+
+    def _cost_lines(self, summary: Summary) -> list[str]:
+        projected = summary.usage.projected_cost_usd or 0
+        if projected < 2 * self._warned_at or not (warning := cost_warning(summary)):
+            return []
+        self._warned_at = projected
+        return [warning]
 
     def _line(self, event: Event, run_id: str) -> str | None:
         match event:

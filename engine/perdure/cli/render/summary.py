@@ -10,6 +10,7 @@ from perdure.cli.render.terminal import show, show_json, tell
 from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
 from perdure.model.summary import Summary
+from perdure.views.costs import cost_warning, spending_of
 from perdure.views.next_steps import needs_of
 from perdure.views.wording import NO_PHASE, cost_of, problems_of, troubles_of, units_of
 
@@ -35,7 +36,7 @@ def described(summary: Summary) -> str:
     spent = (
         "stub answers, no cost"
         if summary.stub
-        else f"{summary.usage.output_tokens:,} output tokens, {cost_of(summary.usage)}"
+        else f"{summary.usage.output_tokens:,} output tokens, {spending_of(summary)}"
     )
     facts = filter(None, [units_of(summary.units), counted(summary.calls.total, "call"), spent])
     lines = [f"{summary.run_id} {summary.status}: {', '.join(facts)}"]
@@ -79,7 +80,7 @@ def described(summary: Summary) -> str:
         )
     if summary.checkpoint is not None and not summary.has_returned:
         lines.append(f"Checkpoint: {one_line(readable_json(summary.checkpoint), 600)}")
-    return "\n".join(filter(None, [*lines, needs_of(summary)]))
+    return "\n".join(filter(None, [*lines, cost_warning(summary), needs_of(summary)]))
 
 
 def _cut(lines: list[str], summary: Summary, name: str) -> list[str]:

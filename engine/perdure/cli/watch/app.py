@@ -17,6 +17,7 @@ from perdure.cli.watch.prompts import Ask, Confirm
 from perdure.cli.watch.rows import Rows
 from perdure.client import CallInfo, Client, PerdureError, Refused, RunHandle
 from perdure.common.text import one_line, printable
+from perdure.views.costs import next_ceiling
 from perdure.views.next_steps import question_in_words
 
 _REFRESH_SECONDS = 0.5
@@ -146,9 +147,9 @@ class Watch(App[None]):
                 return "Paused. What is in flight will finish."
             limit = None
             if "--max-cost" in (summary.reason or ""):
-                if not (
-                    typed := await self.push_screen_wait(Ask(f"{summary.reason}\nA new spending limit, in dollars:"))
-                ):
+                example = f", such as {enough}" if (enough := next_ceiling(summary)) else ""
+                question = f"{summary.reason}\nA new spending limit, in dollars{example}:"
+                if not (typed := await self.push_screen_wait(Ask(question))):
                     return None
                 try:
                     limit = float(typed.removeprefix("$"))

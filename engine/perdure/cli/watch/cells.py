@@ -8,8 +8,9 @@ from rich.text import Text
 from perdure.client import Summary
 from perdure.common.text import one_line
 from perdure.model.summary import CallCounts
+from perdure.views.costs import cost_alert, spending_of
 from perdure.views.next_steps import unit_steps
-from perdure.views.wording import cost_of, progress_of, troubles_of, units_of
+from perdure.views.wording import progress_of, troubles_of, units_of
 
 _COLOURS = {
     "green": ("completed", "succeeded", "merged", "delivered", "landed"),
@@ -60,7 +61,7 @@ def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: in
 
 def status_lines(summary: Summary) -> Text:
     """Returns the lines that show a run's progress and what it needs."""
-    spent = "stub answers" if summary.stub else cost_of(summary.usage)
+    spent = "stub answers" if summary.stub else spending_of(summary)
     facts = filter(
         None, [units_of(summary.units), f"{progress_of(summary.calls)} calls", troubles_of(summary.calls), spent]
     )
@@ -71,6 +72,8 @@ def status_lines(summary: Summary) -> Text:
     ]
     if why := summary.error or summary.reason:
         lines.append(Text(one_line(str(why), 300), "red" if summary.error else "yellow"))
+    if alert := cost_alert(summary):
+        lines.append(Text(f"{alert} Press p to pause it.", "yellow"))
     if summary.has_ended:
         lines += [Text(one_line(step, 300), "dim") for step in unit_steps(summary)]
     if summary.questions:

@@ -15,9 +15,10 @@ from perdure.local.state import read_services
 from perdure.model import names
 from perdure.model.calls import Usage
 from perdure.model.events import Event
-from perdure.model.summary import Summary, Wait
+from perdure.model.summary import Ceiling, Summary, Wait
+from perdure.planning.ceilings import why_no_ceiling
 from perdure.replay.core.summary_fold import SummaryFold
-from perdure.store import calls, events, runs
+from perdure.store import calls, ceilings, events, runs
 from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 
@@ -49,6 +50,7 @@ class Reader:
         self._backend, self._row = backend, row
         self._fold: SummaryFold | None = None
         self._trouble: str | None = None
+        self._takes_ceiling: bool | None = None
         self._task_queue = names.TASK_QUEUE
         self.was_found = False
         """Whether Temporal answered the last check, and had the run."""
@@ -126,10 +128,17 @@ class Reader:
             summary = replace(summary, status="running", reason=None, error=None)
         if wait and summary.status == "running":
             summary = replace(summary, reason=f"Waiting at least until {wait.until}: {wait.cause}")
+        if summary.usage.projected_cost_usd is not None:
+            summary = replace(summary, ceiling=await self._backend.store.read(self._ceiling))
         if self._trouble:
             summary = replace(summary, reason=f"{summary.reason or ''} {self._trouble}".strip())
         running = {number: call.label for number, call in self._fold.started.items() if call.state == "running"}
         return Update(to_plain(fresh), summary, running)
+
+    def _ceiling(self, connection: Connection) -> Ceiling:
+        if self._takes_ceiling is None:
+            self._takes_ceiling = why_no_ceiling(runs.plan_of(connection, self._row.key)) is None
+        return Ceiling(*ceilings.of(connection, self._row.key), self._takes_ceiling)
 
     def _named(self, summary: Summary) -> Summary:
         return replace(summary, run_id=self._row.run_id, name=self._row.name)

@@ -1,6 +1,6 @@
 """Builds a run's summary from its events. The workflow and the readers both use this fold.
 
-It holds nothing for a call that is queued or has ended, so it stays small enough to be stored while a run is open.
+It holds nothing for a live call that is queued, or for one that has ended, so it stays small enough to be stored.
 """
 
 from collections.abc import Iterator, Mapping
@@ -43,9 +43,11 @@ from perdure.model.summary import (
     ListedProblem,
     ModelSummary,
     PhaseSummary,
+    RunUsage,
     Summary,
 )
 from perdure.model.units import UNIT_STATES
+from perdure.replay.core.projection import Projection
 
 _MAX_LISTED_MESSAGE = 1000
 _LATEST_PROBLEMS = 3
@@ -86,6 +88,7 @@ class SummaryFold:
     problem_count: int = 0
     live_reasons: dict[str, int] = field(default_factory=dict)
     units: dict[str, int] = field(default_factory=dict)
+    projection: Projection = field(default_factory=Projection)
 
     def add(self, event: Event) -> None:
         self.seq = event.seq
@@ -147,13 +150,18 @@ class SummaryFold:
         `open_usage` is what open calls have spent, which the ledger knows before any event does.
         """
         extra: dict[Group, Usage] = {}
+        begun = []
         for number, spent in (open_usage or {}).items():
             if call := self.started.get(number):
                 extra |= {group: spent + extra.get(group, Usage()) for group in self._groups(call.phase, call.model)}
+                begun.append((call.phase, call.model, spent.cost_usd))
 
         def usage(group: Group) -> Usage:
             return group.usage + extra[group] if group in extra else group.usage
 
+        whole = usage(self.whole)
+        left = None if self.head.stub or self.head.has_ended else self.projection.cost_left(begun)
+        projected = None if left is None else round(whole.cost_usd + left, 6)
         lists = ("phases", "models", "branches", "questions", "trees")
         return replace(
             self.head,
@@ -175,7 +183,7 @@ class SummaryFold:
             calls=CallCounts(**self.whole.counts),
             live_reasons=dict(self.live_reasons),
             units={state: self.units[state] for state in UNIT_STATES if self.units.get(state)},
-            usage=usage(self.whole),
+            usage=RunUsage(**vars(whole), projected_cost_usd=projected),
         )
 
     def _groups(self, phase: str | None, model: str | None) -> tuple[Group, ...]:
@@ -189,6 +197,7 @@ class SummaryFold:
         for group in groups:
             for name in ("total", "queued", "reused" if event.reused else "live"):
                 _count(group.counts, name)
+        self.projection.queue(event)
         if event.why_live:
             _count(self.live_reasons, event.why_live.code)
 
@@ -203,6 +212,7 @@ class SummaryFold:
     def _end(self, event: CallEnded) -> None:
         groups = self._move(event, event.status)
         del self.started[event.call]
+        self.projection.end(event)
         if event.usage:
             for group in groups:
                 group.usage += event.usage
