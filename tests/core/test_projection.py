@@ -124,9 +124,9 @@ def test_progress_warns_again_only_when_the_projection_has_doubled():
 @pytest.mark.parametrize(
     ("reason", "projected", "enough"),
     [
-        ("could pass --max-cost 2. The next request needs --max-cost 2.5.", 42, "53"),
-        ("could pass --max-cost 100. The next request needs --max-cost 1,200.01.", 3, "1600"),
-        ("could pass --max-cost 0. The next request needs --max-cost 0.03.", None, "0.06"),
+        ("Its ceiling is $2. The next request needs --max-cost 2.5.", 42, "53"),
+        ("The next request needs --max-cost 1,200.01.", 3, "1600"),
+        ("The next request needs --max-cost 0.03.", None, "0.06"),
         ("could pass --max-cost 1e+06.", None, "2000000"),
         ("This worker does not grant --max-cost 50.", 42, None),
     ],

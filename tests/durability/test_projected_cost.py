@@ -60,7 +60,7 @@ def test_the_configured_limit_is_that_of_a_paid_run_that_names_none(lab):
     stub = lab.run(MANY.format(6), stub=True, concurrency=1)
     assert lab.call(stub.run_id, "options").max_cost is None
     paid = lab.resume(stub, stub=False)
-    assert (paid.status, "--max-cost 0.25" in paid.reason) == ("paused", True)
+    assert (paid.status, lab.call(paid.run_id, "options").max_cost) == ("paused", 0.25)
     assert lab.run(MANY.format(6), max_cost=3).status == "completed"
     with pytest.raises(Refused, match=r"cannot pass 0\.25"):
         mcp(lab, "run", script=script("return 1"), maxCost=3)

@@ -5,12 +5,16 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from perdure.workspace.git.trees import remove_folder
 from perdure.workspace.sandbox import fingerprints
 from perdure.workspace.sandbox.fingerprints import Reach, fingerprint
-from support.lab import cached_only, script, until
+from support.lab import CACHE, Lab, cached_only, script, until
 from support.model import say, turns, use
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere every command counts as a change.")
@@ -39,7 +43,6 @@ def edits_with(lab, *steps):
         ("mkdir dist && echo built > dist/ignored", True),
         ("git commit -q --allow-empty -m empty", True),
         ("echo shared > /tmp/note", True),
-        ("mkdir -p ~/.local && echo installed > ~/.local/tool", True),
         ("echo granted > ../granted/note", True),
     ],
 )
@@ -118,6 +121,26 @@ def test_a_stopped_resume_passes_on_the_calls_that_it_did_not_spoil(lab, command
     until(lambda: any(request.turn == 1 for request in lab.model.requests))
     lab.resume(lab.call(second, "stop"), "await agent('later')")
     assert lab.model.prompts == ["later"] * wrote
+
+
+@pytest.fixture
+def lab_outside_tmp(_scratch_environment):
+    """A home inside /tmp would be replaced by the run's own /tmp, and get no layers."""
+    Path(CACHE).mkdir(parents=True, exist_ok=True)
+    with closing(Lab(Path(tempfile.mkdtemp(prefix="perdure-test-", dir=CACHE)))) as lab:
+        os.environ.update(lab.env)
+        yield lab
+    remove_folder(lab.root)
+
+
+@on_linux
+def test_the_private_copy_of_the_home_is_watched(lab_outside_tmp):
+    lab, found = lab_outside_tmp, {}
+    (lab.root / "home/.local").mkdir()
+    for command in ("ls -a ~ ~/.local", "touch ~/.local/tool", "touch ~/.new"):
+        edits_with(lab, use("Bash", command=command))
+        found[command] = runs_again(lab, "await agent('edit')")
+    assert [*found.values()] == [False, True, True], found
 
 
 def digest_of(folder):

@@ -50,7 +50,7 @@ def cost_warning(summary: Summary) -> str:
 def next_ceiling(summary: Summary) -> str | None:
     """For a run that has paused at its limit, returns a limit that should see its open calls through.
 
-    The pause names the limit that was reached and the one that the next request needs. Both count earlier runs.
+    The pause names the limit that the next request needs, or in an older run the one reached. Both count earlier runs.
     """
     named = [float(each.replace(",", "")) for each in _LIMIT_IN_A_PAUSE.findall(summary.reason or "")]
     if not (least := max(named, default=0)):
