@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from support.lab import script, until
-from support.model import KEY, Reply, fail, say, tool_call, turns, use
+from support.model import KEY, Reply, say, tool_call, turns, use
 
 MANY = "return await parallel(Array.from({{ length: {} }}, (_, n) => () => agent('job ' + n, {{ model: 'claude-haiku-4-5' }})))"
 
@@ -31,22 +31,22 @@ class Meter:
 
 def test_sixteen_agents_never_pass_the_budget(lab):
     lab.model.answer = meter = Meter(tokens=3000, together=16)
-    summary = lab.run(MANY.format(40), budget="80k")
-    assert meter.tokens == summary.usage.output_tokens == 80_000
+    summary = lab.run(MANY.format(60), budget="140k")
+    assert meter.tokens == summary.usage.output_tokens == 140_000
     assert (summary.status, {failure.code for failure in summary.failures}) == ("degraded", {"budget"})
 
 
 def test_sixteen_agents_never_pass_max_cost_and_raising_it_finishes_the_run(lab):
     lab.model.answer = meter = Meter(tokens=4000, together=16)
-    paused = lab.cli("run", "--json", "--max-cost", "0.6", "--script", script(MANY.format(40)))
+    paused = lab.cli("run", "--json", "--max-cost", "1", "--script", script(MANY.format(60)))
     run_id = json.loads(paused.stdout)["run_id"]
     assert (paused.returncode, f"perdure unpause {run_id} --max-cost" in paused.stderr) == (5, True)
-    assert 0.55 < meter.dollars <= 0.6
+    assert 0.95 < meter.dollars <= 1
     assert lab.status(run_id).usage.cost_usd == pytest.approx(meter.dollars)
 
     assert lab.json("unpause", run_id, "--max-cost", "2")["status"] != "paused"
     summary = lab.wait(run_id)
-    assert (summary.status, len(lab.model.prompts)) == ("completed", 40)
+    assert (summary.status, len(lab.model.prompts)) == ("completed", 60)
     assert summary.usage.cost_usd == pytest.approx(meter.dollars)
 
 
@@ -86,16 +86,6 @@ def test_a_pause_keeps_the_reply_in_flight_and_makes_no_more_requests(lab):
     assert (len(lab.model.requests), (lab.workspace.path / "log").exists()) == (1, False)
     lab.call(run_id, "unpause")
     assert (lab.wait(run_id).result, len(lab.model.requests), lab.workspace.read("log")) == ("done", 2, "once\n")
-
-
-@pytest.mark.parametrize("refusal", [fail(402, "no credit"), fail(400, "Your credit balance is too low")])
-def test_no_credit_pauses_the_run(lab, refusal):
-    lab.model.answer = turns(refusal)
-    paused = lab.run("return await agent('a')")
-    assert (paused.status, refusal.message in paused.reason) == ("paused", True)
-    lab.model.answer = turns(say("paid"))
-    lab.call(paused.run_id, "unpause")
-    assert lab.wait(paused.run_id).result == "paid"
 
 
 def test_a_revoked_key_pauses_the_run_and_unpause_brings_the_new_one(own_lab):

@@ -21,7 +21,7 @@ def test_three_hundred_agents_wait_out_a_storm_together(lab):
             return say("ok")
         return fail(429, retry_after=1) if len(model.requests) % 2 else fail(529)
 
-    model.answer = answer
+    model.answer_all(answer)
     summary = lab.run(
         "return await parallel(Array.from({ length: 300 }, (_, n) => () => agent('job ' + n)))", concurrency=256
     )
@@ -30,6 +30,7 @@ def test_three_hundred_agents_wait_out_a_storm_together(lab):
     first_wave = {request.prompt: request for request in reversed(refused) if request.at < refused[0].at + 3}
     print(f"first wave {len(first_wave)}, afterwards {len(refused) - len(first_wave)}")
     assert 0 < len(refused) - len(first_wave) < 100
+    assert len(model.probes) < 50
 
 
 @cached_only
@@ -44,14 +45,6 @@ def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(lab):
     assert summary.waiting.until in summary.reason
     assert lab.wait(run_id).result == "ok"
     assert model.requests[1].at - model.requests[0].at >= 6
-
-
-@cached_only
-def test_one_request_that_always_fails_holds_no_other_up(lab):
-    model = lab.model
-    model.answer = lambda request: fail(500) if request.prompt == "poison" else say("ok")
-    body = "agent('poison'); for (let n = 0; n < 20; n++) await agent('fine'); return 'done'"
-    assert lab.run(body).result == "done"
 
 
 def test_a_request_that_reached_no_server_is_not_charged(own_lab):

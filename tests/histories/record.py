@@ -173,6 +173,13 @@ def with_delivery(lab):
     return lab.run(body, args=0, allow_exec=True, timeout=3600).run_id
 
 
+def timed_out(lab):
+    """It covers the plan flag AGENT_TIMEOUTS."""
+    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "slow" else say("ok")
+    body = "return [await agent('slow', { timeoutMs: 500 }).catch(e => e.code), await agent('a', { timeoutMs: '5m' })]"
+    return lab.run(body).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -185,6 +192,7 @@ SCENARIOS = (
     answered_twice,
     with_units,
     with_delivery,
+    timed_out,
 )
 
 

@@ -127,7 +127,7 @@ def test_a_takeover_fences_the_old_holder_and_charges_its_lost_request(store):
             with pytest.raises(LeaseLost):
                 await write()
         account = await store.read(ledger.account, "key")
-        assert (account.spent, account.held, taken.usage.lost_requests) == (held, Amount(), 1)
+        assert (account.spent, account.held, taken.usage.lost_requests) == (Amount(held.tokens, held.cost), Amount(), 1)
         assert [entry.text for entry in await store.read(calls.transcript_of, CALL)] == ["kept"]
 
     asyncio.run(scenario())

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import secrets
+import select
 import sys
 import threading
 import time
@@ -96,6 +97,11 @@ class Request:
     """Unique to the reply."""
     headers: dict = field(default_factory=dict)
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(8)}")
+    connection: object = None
+
+    def is_open(self):
+        """A client sends nothing while it waits, so its connection turns readable only when it has gone."""
+        return not select.select([self.connection], [], [], 0)[0]
 
     @property
     def is_probe(self):
@@ -288,7 +294,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
         request = Request(json.loads(raw), self.headers.get("authorization", "").removeprefix("Bearer "), len(raw))
-        request.headers, self._request_id = self.headers, request.id
+        request.headers, request.connection, self._request_id = self.headers, self.connection, request.id
         if self.server.is_strict and (refusal := self._check(request)):
             return self._refuse(refusal)
         (self.server.probes if request.is_probe else self.server.requests).append(request)

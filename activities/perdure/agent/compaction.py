@@ -41,7 +41,8 @@ class Compactor:
     async def _in_place(self, request: Request) -> bool:
         """Asks for the summary at the end of the conversation, most of which is then read from the cache."""
         *earlier, last = request.messages
-        if last["role"] == "user":
+        room = self._requester.health(request.model).limits.context - request.max_tokens
+        if last["role"] == "user" and self._conversation.likely_input_tokens < room:
             ask = prompt("compact_in_place")
             messages = [*earlier, {**last, "content": [*last["content"], {"type": "text", "text": ask}]}]
             with suppress(Unacceptable):

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 
 from perdure.agent.health import ModelHealth, Models
 from perdure.agent.limiter import Limiter, Permit, backoff
@@ -171,15 +172,19 @@ class Requester:
         if error.is_stall and (is_alone or not self._can_probe) and tries.stalls >= _MOST_STALLS:
             remedy = "If it needs longer, raise the call's stallMs."
             raise CallFailed("retries_exhausted", f"{error} That happened {tries.stalls} times. {remedy}")
+        looked_at = time.monotonic()
         await self._sleep(str(error), max(backoff(tries.failures), error.retry_after), limiter)
-        # Each stall may be billed, so the end of an outage of that kind is awaited with probes.
-        waits = tries.failures
-        while error.is_stall and not is_alone and self._can_probe:
-            now, waits = time.monotonic(), waits + 1
-            general = await self._probe(tries.request.model, tries, now - backoff(waits), now)
+        if error.is_stall and not is_alone and self._can_probe:
+            await self._probe_until_answered(tries, limiter, looked_at)
+
+    async def _probe_until_answered(self, tries: _Tries, limiter: Limiter, looked_at: float) -> None:
+        """Waits out an outage in which requests stall. Each stall may be billed, so only probes are sent."""
+        for waits in count(tries.failures + 1):
+            general = await self._probe(tries.request.model, tries, looked_at, looked_at)
             if general is None or general.kind != "outage":
-                break
+                return
             await self._raise_if_down(tries, limiter)
+            looked_at = time.monotonic()
             await self._sleep(str(general), max(backoff(waits), general.retry_after), limiter)
 
     async def _sleep(self, cause: str, seconds: float, limiter: Limiter) -> None:

@@ -12,6 +12,7 @@ from perdure.settings.home import programs_folder
 from perdure.store.disk import full_disk
 
 _REMINDER_SECONDS = 30
+_RETRY_SECONDS = (0.5, 2.0)
 _ROOM_TO_FETCH = 300 << 20
 
 
@@ -45,7 +46,7 @@ class Program:
             self._prefix.parent.mkdir(parents=True, exist_ok=True)
             async with AsyncFileLock(f"{self._prefix}.lock"):
                 if self.find() is None:
-                    await self._fetch()
+                    await self._fetch_with_retries()
         except Exception as error:  # rattler's errors have no common base
             raise Refused(
                 f"{self.name} is not on PATH, and could not be fetched from {self.channel}: {str(error).strip()}\n"
@@ -59,6 +60,13 @@ class Program:
         while True:
             await asyncio.sleep(_REMINDER_SECONDS)
             _tell(f"Still fetching {self.package}. If the network has stalled, it is safe to interrupt and try again.")
+
+    async def _fetch_with_retries(self) -> None:
+        for pause in _RETRY_SECONDS:
+            with suppress(Exception):  # the last try reports the error
+                return await self._fetch()
+            await asyncio.sleep(pause)
+        return await self._fetch()
 
     async def _fetch(self) -> None:
         from rattler import Gateway, VirtualPackage, install, solve
