@@ -10,11 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from perdure.agent.conversation import Conversation, tool_calls
-from perdure.agent.loop import REQUEST_OVERHEAD_TOKENS
 from perdure.agent.models import ALIASES, DEFAULT_MODEL
 from perdure.agent.output import OUTPUT_TOOL, structured_output
 from perdure.agent.prices import Prices
-from perdure.agent.provider import ModelSession, ProviderError, Reply, Request
+from perdure.agent.provider import REQUEST_OVERHEAD_TOKENS, ModelSession, ProviderError, Reply, Request
 from perdure.agent.providers import make_provider
 from perdure.client.checkup import Finding
 from perdure.common.errors import Refused
