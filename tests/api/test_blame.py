@@ -153,6 +153,7 @@ def test_the_fallback_model_takes_over_after_a_refusal_but_never_from_a_selectio
     assert (summary.result, [each.code for each in summary.failures]) == (["seen", None], ["refusal"])
     assert lab.workspace.read("log") == "once\nonce\n"
     assert notes_of(lab, summary.run_id) == ["claude-opus-5-6 took over after the refusal."]
+    assert any("fallback model" in event.get("message", "") for event in lab.events(summary.run_id))
 
 
 @cached_only

@@ -53,6 +53,7 @@ def test_an_empty_reply_gets_one_reminder(lab):
     lab.model.answer = lambda request: say("answer") if (request.prompt, request.turn) == ("a", 1) else say(" ")
     summary = lab.run("return [await agent('a'), await agent('b')]")
     assert (summary.result, len(lab.model.requests)) == (["answer", " "], 4)
+    assert sum("empty answer" in event.get("message", "") for event in lab.events(summary.run_id)) == 1
 
 
 @cached_only

@@ -118,7 +118,7 @@ def _audit(lab, run_id, report, call_count):
 
     with closing(Store(Config().store_url(lab.home))) as store:
         entries = asyncio.run(store.read(recorded_entries))
-    recorded = {entry.content[0]["signature"] for entry in entries if isinstance(entry, ModelReply)}
+    recorded = {entry.content[0]["signature"].partition("@")[0] for entry in entries if isinstance(entry, ModelReply)}
     asked, answered = set(), set()
     for request in lab.model.requests:
         question = request.prompt, request.turn

@@ -143,7 +143,7 @@ def _prefix_digest(body, count):
 
     messages = [(message["role"], unmarked(message["content"])) for message in body["messages"][:count]]
     return hashlib.sha256(
-        json.dumps([body["model"], unmarked(body.get("system", [])), body.get("tools"), messages]).encode()
+        json.dumps([unmarked(body.get("system", [])), body.get("tools"), messages]).encode()
     ).hexdigest()[:16]
 
 
@@ -152,8 +152,9 @@ def _fault_in_message(body, index):
     if not message["content"]:
         return "messages must have content"
     for place, block in enumerate(message["content"]):
-        if block["type"] == "thinking" and block["signature"].rpartition("@")[2] != str(place):
-            return "a block before a thinking block has been removed"
+        # The recordings of the first release have signatures without this part.
+        if block.get("signature", "").partition("@")[2] not in ("", f"{place} {body['model']}"):
+            return "a thinking block has moved, or is from another model"
         if block["type"] == "text" and not block["text"].strip():
             return "text content blocks must contain non-whitespace text"
         if block["type"] == "thinking" and block["signature"].partition(".")[0] != _prefix_digest(body, index):
@@ -212,7 +213,7 @@ def _events(request):
             notes = reply.notes if request.body.get("thinking", {}).get("display") == "summarized" else ""
             start = {**block, "thinking": "", "signature": ""}
             deltas = [("thinking_delta", "thinking", notes)] * bool(notes)
-            deltas.append(("signature_delta", "signature", f"{request.signature}@{index}"))
+            deltas.append(("signature_delta", "signature", f"{request.signature}@{index} {request.body['model']}"))
         elif block["type"] == "text":
             start, deltas = {**block, "text": ""}, [("text_delta", "text", block["text"])]
             start.pop("citations", None)

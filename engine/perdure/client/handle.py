@@ -194,7 +194,10 @@ class RunHandle:
                 f"{self.id} is still {summary.status}. Continue: {next_command}\nOr end it first: perdure stop {self.id}"
             )
         plan, max_cost = await store.read(runs.plan_of, row.key), await self._max_cost()
-        given = resuming_request(plan, await self.latest_request() | {"max_cost": max_cost}, options)
+        request = await self.latest_request()
+        if max_cost != plan.options.max_cost:  # a default ceiling is left to apply afresh, if it still can
+            request |= {"max_cost": max_cost}
+        given = resuming_request(plan, request, options)
         return RunHandle(self._backend, await start_run(self._backend, given, id))
 
     async def _max_cost(self) -> float | None:

@@ -9,6 +9,7 @@ import structlog
 from temporalio.client import Client
 
 from perdure.agent.output import structured_output
+from perdure.agent.warnings import warnings_in
 from perdure.common.errors import Refused
 from perdure.common.text import byte_size, size_in_words
 from perdure.common.threads import in_thread
@@ -71,7 +72,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         try:
             value = await _value(call, record, run, context, warnings)
         finally:
-            warnings += await run.worktrees.workspace.warnings()
+            warnings += [*warnings_in(record.own_entries), *await run.worktrees.workspace.warnings()]
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:
