@@ -1,6 +1,7 @@
 """Lists the models that each provider offers, and checks a script's selections against them."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from perdure.agent.models import ALIASES, known_models, traits_of
@@ -63,7 +64,8 @@ async def _fault_in(selection: Selection, own_aliases: Mapping[str, str]) -> str
     resolved = model_id(model, {**ALIASES, **own_aliases})
     known = [each.id for each in await models_of(name)]
     has_other_endpoint = os.environ.get(PROVIDERS[name].base_url_variable)
-    if resolved not in (*known, *own_aliases.values()) and not has_other_endpoint:
+    is_own_id = (own_ids := PROVIDERS[name].own_ids) and re.search(own_ids, resolved)
+    if resolved not in (*known, *own_aliases.values()) and not (has_other_endpoint or is_own_id):
         return (
             f"{name} has no model {model!r}. {suggestion(model, known)} For a newer one, add an alias to config.toml."
         )

@@ -59,7 +59,7 @@ class Meter:
         return failure
 
     def _quote(self, request: Request, input_tokens: int) -> Quote:
-        rates = self._models.prices.rates(request.model, input_tokens)
+        rates = self._models.prices.at(self._session).rates(request.model, input_tokens)
         write = rates.hour_cache_write if request.cache == "hour" else rates.cache_write
         return Quote(
             request.max_tokens,
@@ -78,7 +78,7 @@ class Meter:
         elif reply.stop_reason == "refusal" and not (usage.output_tokens or reply.content):
             return usage  # a refusal before any output is not billed
         for_an_hour = usage.cache_write_tokens * (request.cache == "hour")
-        return self._models.prices.priced(request.model, usage, hour_cache_tokens=for_an_hour)
+        return self._models.prices.at(self._session).priced(request.model, usage, hour_cache_tokens=for_an_hour)
 
     async def _watched(self, request: Request, on_content: Callable[[], None]) -> Reply:
         """Makes the request, and has the run's status say so while it yields no content. Pings prevent a stall."""

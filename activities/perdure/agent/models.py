@@ -34,6 +34,7 @@ class Traits:
     max_tokens: int
     context_tokens: int
     has_hour_cache: bool
+    has_regional_premium: bool = True
 
     def nearest_effort(self, wanted: str | None) -> Effort | None:
         allowed = [effort for effort in self.efforts if wanted and EFFORTS.index(effort) <= EFFORTS.index(wanted)]
@@ -55,7 +56,8 @@ def traits_of(model: str) -> Traits:
     if version == (4, 6):
         return Traits(line, ("low", "medium", "high", "max"), True, 128_000, 1_000_000, True)
     efforts = EFFORTS[:3] if (line, version) == ("opus", (4, 5)) else ()
-    return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000, version >= (4, 5))
+    is_recent = version >= (4, 5)
+    return Traits(line, efforts, False, 32_000 if version >= (3, 7) else 4096, 200_000, is_recent, is_recent)
 
 
 def known_models() -> list[Model]:

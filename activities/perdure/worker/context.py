@@ -12,15 +12,12 @@ from pathlib import Path
 import structlog
 
 from perdure.agent.health import Models
-from perdure.agent.provider import Provider
-from perdure.agent.providers import make_provider
 from perdure.agent.providers.anthropic.provider import AnthropicProvider
 from perdure.agent.runner import AgentRunner
 from perdure.common.errors import Refused
 from perdure.local.caller_variables import CallerVariables
 from perdure.local.state import read_services
 from perdure.model.plan import Plan
-from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.settings.config import NOTIFY_SECRET, Config, load_config
 from perdure.settings.credentials import NO_KEY, adopt, has_credentials
 from perdure.settings.home import Home
@@ -28,6 +25,7 @@ from perdure.settings.programs import RIPGREP
 from perdure.store import runs
 from perdure.store.database import Store
 from perdure.tools.mcp.servers import Servers
+from perdure.worker.run_providers import RunProviders
 from perdure.worker.run_slots import RunSlot
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.merges import MergeQueue
@@ -120,7 +118,8 @@ class WorkerContext:
         if run_key not in self._runs:
             plan = await self.store.read(runs.plan_of, run_key)
             worktrees, slot = Worktrees(RunWorkspace(plan, self.paths)), RunSlot(self.store, run_key)
-            agents = AgentRunner(worktrees, self.servers_for(plan), self.models, partial(self._provider_for, plan))
+            providers = RunProviders(plan, self.variables, self._provider, lambda: self.config.api_key_command)
+            agents = AgentRunner(worktrees, self.servers_for(plan), self.models, providers.named)
             merges, trusted = MergeQueue(worktrees), TrustedCommands(worktrees.workspace)
             self._runs.setdefault(run_key, RunContext(plan, slot, worktrees, agents, merges, trusted))
             if len(self._runs) > _CACHED_RUNS:
@@ -130,12 +129,6 @@ class WorkerContext:
     async def forget(self, run_key: str) -> None:
         if run := self._runs.pop(run_key, None):
             await run.agents.servers.close()
-
-    async def _provider_for(self, plan: Plan, name: str) -> Provider:
-        if name == DEFAULT_PROVIDER:
-            return self._provider
-        environment = self.variables.for_providers(plan)
-        return await asyncio.to_thread(make_provider, name, self.config.api_key_command, environment)  # slow imports
 
     async def call_context(self, plan: Plan) -> CallContext:
         """Returns the sandbox, programs and variables for a call. Raises Refused if a required sandbox is missing."""

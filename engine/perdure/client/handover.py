@@ -9,11 +9,12 @@ from perdure.common.errors import Refused
 from perdure.local.services import hand_over
 from perdure.model.grants import VARIABLE_GRANTS
 from perdure.model.plan import shell_variables
-from perdure.planning.checks import needs_anthropic_key
+from perdure.planning.checks import needs_anthropic_key, providers_of
 from perdure.planning.requests import Request, flag
 from perdure.settings.config import NOTIFY_SECRET
-from perdure.settings.credentials import other_provider_variables
+from perdure.settings.credentials import cloud_variables, other_provider_variables
 from perdure.settings.programs import RIPGREP
+from perdure.settings.providers import CLOUDS
 from perdure.store import tickets
 from perdure.store.connection import Connection
 from perdure.workspace.sandbox.launcher import sandbox_program
@@ -32,7 +33,8 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
     for grant in VARIABLE_GRANTS:
         for name in set(getattr(options, grant)) - os.environ.keys():
             raise Refused(f"{flag(grant)} {name}: there is no such variable here. Export it first.")
-    await workers.up_to_date_worker(backend, needs_key=not options.stub)
+    is_on_clouds = all(name in CLOUDS for name in providers_of(ready.script, options))
+    await workers.up_to_date_worker(backend, needs_key=not (options.stub or is_on_clouds))
     await hand_over_variables(backend, holder, ready.request)
 
 
@@ -44,8 +46,11 @@ async def hand_over_variables(backend: Backend, holder: str, request: Request) -
         from perdure.tools.mcp.config import read_servers, variables_in  # slow to import
 
         wanted += variables_in(read_servers(request.options.mcp_config))
-    if values := {name: os.environ[name] for name in wanted if name in os.environ}:
-        await hand_over(backend.home, {"run_id": holder, "env": values})
+    values = {name: os.environ[name] for name in wanted if name in os.environ}
+    # Every run gets them, since a script can compute its provider, and the files that they name must be hidden.
+    clouds = {} if request.options.stub else cloud_variables(os.environ)
+    if values or clouds:
+        await hand_over(backend.home, {"run_id": holder, "env": values, "clouds": clouds})
 
 
 async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:

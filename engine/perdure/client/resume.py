@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from perdure.agent.cloud_ids import plain_id
 from perdure.common.values import Json, JsonObject
 from perdure.model.plan import Plan
 from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.planning.checks import check_resumable
 from perdure.planning.requests import SOURCE_FIELDS, stated
-from perdure.settings.providers import PROVIDERS
+from perdure.settings.providers import CLOUDS, PROVIDERS
 
 
 def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json]) -> JsonObject:
@@ -20,6 +21,8 @@ def resuming_request(plan: Plan, request: JsonObject, given: Mapping[str, Json])
     provider = PROVIDERS.get(changes.get("provider", ""))
     if provider and provider.family != plan.providers[plan.options.provider or DEFAULT_PROVIDER].family:
         del kept["model"]  # the new provider does not have it
+    elif plan.options.provider in CLOUDS and changes.get("provider") not in (None, plan.options.provider):
+        kept["model"] = plain_id(kept["model"])  # only the earlier cloud knows its own ids
     kept["workspace"] = None if plan.options.repo else plan.options.workspace
     return {**kept, **({} if changes.keys() & set(SOURCE_FIELDS) else _source(plan, request)), **changes}
 

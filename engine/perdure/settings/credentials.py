@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from perdure.settings.providers import PROVIDER_PREFIXES
+from perdure.settings.providers import CLOUD_PREFIXES, CLOUDS, PROGRAM_PREFIXES
 
 NO_KEY = (
     "There is no key for the model. Export ANTHROPIC_API_KEY, or set api_key_command in config.toml. "
@@ -15,7 +15,21 @@ _SOURCES = ("API_KEY", "AUTH_TOKEN", "PROFILE", "FEDERATION_RULE_ID", "CONFIG_DI
 
 
 def anthropic_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name.startswith(_PREFIX) and value}
+    named = {name: value for name, value in environment.items() if name.startswith(_PREFIX) and value}
+    return {name: value for name, value in named.items() if not name.startswith(CLOUD_PREFIXES)}
+
+
+def cloud_variables(environment: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Returns the variables of each cloud that has any. Paths are made absolute, for a process in another folder."""
+    clouds = {
+        cloud: {
+            name: os.path.abspath(os.path.expanduser(value)) if name in info.login_folder_variables else value
+            for name, value in environment.items()
+            if name.startswith(info.variable_prefixes) and value
+        }
+        for cloud, info in CLOUDS.items()
+    }
+    return {cloud: variables for cloud, variables in clouds.items() if variables}
 
 
 def has_credentials(environment: Mapping[str, str]) -> bool:
@@ -56,4 +70,4 @@ def _prefixes_for(environment: Mapping[str, str]) -> tuple[str, ...]:
 
     With an OAuth token they include Anthropic's, since Claude Code would prefer anyone's API key to the caller's token.
     """
-    return (*PROVIDER_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROVIDER_PREFIXES
+    return (*PROGRAM_PREFIXES, _PREFIX) if environment.get("CLAUDE_CODE_OAUTH_TOKEN") else PROGRAM_PREFIXES

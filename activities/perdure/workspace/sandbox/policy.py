@@ -22,7 +22,19 @@ from perdure.workspace.sandbox.network import TRUST_VARIABLES
 from perdure.workspace.sandbox.tree_rules import tree_rules
 
 _SECRETS_IN_HOME = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".netrc", ".pgpass"),
+    *(
+        ".ssh",
+        ".gnupg",
+        ".aws",
+        ".boto",
+        ".azure",
+        ".IdentityService",
+        ".kube",
+        ".docker",
+        ".password-store",
+        ".netrc",
+        ".pgpass",
+    ),
     *(".git-credentials", ".config/git/credentials", ".npmrc", ".pypirc", ".cargo/credentials.toml", ".vault-token"),
     *(".config/gh", ".config/gcloud", ".config/anthropic", ".config/temporalio", ".config/op", ".anthropic"),
     *(".claude.json", ".claude/.credentials.json", ".claude/settings.json", ".codex", ".cache/huggingface/token"),

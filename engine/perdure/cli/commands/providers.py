@@ -18,6 +18,7 @@ async def providers(name: str | None, as_json: bool) -> None:
     if name is None:
         return _list_providers(as_json)
     from perdure.agent.catalog import models_of
+    from perdure.agent.cloud_ids import cloud_id
     from perdure.agent.models import ALIASES
     from perdure.settings.config import load_config
     from perdure.settings.home import Home
@@ -25,9 +26,15 @@ async def providers(name: str | None, as_json: bool) -> None:
     aliases = ALIASES | load_config(Home.open()).aliases
     rows = [(each, [alias for alias in aliases if aliases[alias] == each.id]) for each in await models_of(name)]
     if as_json:
-        models = [{"id": model.id, "aliases": names, "efforts": model.efforts} for model, names in rows]
+        models = [
+            {"id": model.id, "aliases": names, "efforts": model.efforts, "sent_as": cloud_id(name, model.id)}
+            for model, names in rows
+        ]
         return show_json({"name": name, "models": models})
     table = [(model.id, one_line(", ".join(names), 40), " ".join(model.efforts)) for model, names in rows]
+    if PROVIDERS[name].is_cloud:
+        sent = [(*row, cloud_id(name, row[0])) for row in table]
+        return show_table([("MODEL", "ALIASES", "EFFORTS", "SENT AS"), *sent])
     return show_table([("MODEL", "ALIASES", "EFFORTS"), *table])
 
 

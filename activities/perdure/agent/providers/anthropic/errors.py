@@ -21,7 +21,23 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    # Bedrock's, as they are spelt in mid-stream
+    "validationException": 400,
+    "modelTimeoutException": 408,
+    "throttlingException": 429,
+    "serviceUnavailableException": 503,
+    # Google's
+    "INVALID_ARGUMENT": 400,
+    "UNAUTHENTICATED": 401,
+    "RESOURCE_EXHAUSTED": 429,
+    "UNAVAILABLE": 503,
 }
+_MEANT_STATUS = {
+    **dict.fromkeys(("ExpiredTokenException", "UnrecognizedClientException", "InvalidSignatureException"), 401),
+    "ServiceQuotaExceededException": 429,
+    **dict.fromkeys(("ModelErrorException", "ModelStreamErrorException", "CANCELLED"), 500),
+}
+"""The clouds send these errors with a 4xx status that would blame the request."""
 _ACCOUNT_CODE = re.compile(r"spend_limit|on_hold|billing|insufficient_quota")
 """Matches the error codes that blame the account. Some come with a 429, which waiting does not cure."""
 _NO_WEB = re.compile(r"web[ _](search|fetch)", re.I)
@@ -33,8 +49,10 @@ def api_error(
 ) -> ProviderError:
     """Converts an error to a ProviderError. One in mid-stream has the status 200, so its type is used."""
     details, headers = _details(body), response.headers
-    status = _STATUS_OF_TYPE.get(str(details.get("type")), 500) if response.is_success else response.status_code
-    said = without_secrets(f"{status} {details.get('type') or 'error'}: {details.get('message', body)}", secrets)
+    name = _type_of(details, headers)
+    sent = _STATUS_OF_TYPE.get(name, 500) if response.is_success else response.status_code
+    status = _MEANT_STATUS.get(name, sent)
+    said = without_secrets(f"{sent} {name}: {details.get('message', body)}", secrets)
     more = details.get("details")
     code = more.get("error_code") if isinstance(more, dict) else details.get("code")
     kind = "credentials" if _ACCOUNT_CODE.search(str(code)) else kind_of(status, said)
@@ -59,13 +77,19 @@ def request_id_of(response: httpx2.Response) -> str | None:
     return next((response.headers[name][:200] for name in _ID_HEADERS if name in response.headers), None)
 
 
+def _type_of(details: JsonObject, headers: httpx2.Headers) -> str:
+    """Returns an error's name, from where Anthropic, Google, Azure or Amazon puts it."""
+    names = *map(details.get, ("type", "status", "code")), headers.get("x-amzn-errortype", "").partition(":")[0]
+    return next((name for name in names if isinstance(name, str) and name and not name.isdigit()), "error")
+
+
 def _details(body: Json) -> JsonObject:
     match body:
         case [first, *_]:
             return _details(first)
         case {"error": dict(details)}:
             return details
-        case {"message": message} | {"error": message} | {"detail": message}:
+        case {"message": message} | {"Message": message} | {"error": message} | {"detail": message}:
             return {"message": message}
     return {}
 
