@@ -16,7 +16,7 @@ ELSEWHERE = {"ANTHROPIC_BASE_URL": None, "ANTHROPIC_API_KEY": None}
 def test_providers_lists_them_and_their_models_with_no_key(lab):
     listed = lab.json("providers", env=ELSEWHERE)
     assert [(each["name"], each["installed"], each["keeps_ceilings"]) for each in listed] == [
-        ("anthropic", True, True),
+        *((name, True, True) for name in ("anthropic", "bedrock", "vertex", "foundry")),
         ("claude-code", True, False),
         ("codex", True, False),
     ]

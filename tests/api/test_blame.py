@@ -3,9 +3,11 @@
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from perdure.agent.limiter import Limiter, Permit
 from support.lab import cached_only, script, until
 from support.model import Reply, echo, fail, page, say, turns, use
 
@@ -63,8 +65,35 @@ def test_a_rejection_during_an_outage_is_not_held_against_the_call(lab):
 
 
 @cached_only
-def test_a_model_that_only_one_call_names_and_the_provider_lacks_fails_that_call(lab):
-    lab.model.answer_all(lambda request: fail(404) if request.body["model"] == "typo" else say("ok"))
+def test_an_exhausted_budget_for_a_model_that_calls_name_pauses_the_run(lab):
+    refusal = fail(400, "Budget exceeded for model=big")
+    lab.model.answer_all(lambda request: refusal if request.body["model"] == "big" else say("ok"))
+    assert lab.run("return await agent('a', { model: 'big' })").status == "paused"
+
+
+@cached_only
+def test_a_server_that_refuses_one_token_is_probed_with_a_few(lab):
+    lab.model.answer = turns(fail(403))
+    lab.model.probe = lambda probe: (
+        fail(400, "max_output_tokens must be >= 16") if probe.body["max_tokens"] < 16 else say("Hi")
+    )
+    assert lab.run("return [await agent('a')]").result == [None]
+
+
+def test_an_outage_that_nobody_has_tested_lately_is_over(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("perdure.agent.limiter.time", clock)
+    limiter, seen = Limiter(), []
+    for now in (0, 20, 40, 100, 110):  # noqa: B007
+        seen.append(limiter.seconds_failing)
+        limiter.failed(Permit(-1), "529", 1)
+    assert seen == [0, 20, 40, 0, 10]
+
+
+@cached_only
+@pytest.mark.parametrize("refusal", [fail(404), fail(400, "The provided model identifier is invalid.")])
+def test_a_model_that_only_one_call_names_and_the_provider_lacks_fails_that_call(lab, refusal):
+    lab.model.answer_all(lambda request: refusal if request.body["model"] == "typo" else say("ok"))
     summary = lab.run("return [await agent('a', { model: 'typo' }), await agent('b')]")
     assert (summary.result, "every request to typo" in summary.failures[0].message) == ([None, "ok"], True)
 
@@ -112,15 +141,15 @@ def test_a_web_page_costs_nothing_and_the_run_waits(lab):
 
 @cached_only
 def test_a_request_that_keeps_stalling_is_given_up(lab):
-    lab.model.answer = lab.model.hold
+    lab.model.answer, lab.model.probe = lab.model.hold, lambda _: time.sleep(0.3) or say("Hi")
     summary = lab.run("return [await agent('a', { stallMs: 200 })]")
     assert (summary.result, summary.failures[0].code, len(lab.model.requests)) == ([None], "retries_exhausted", 5)
     assert summary.usage.lost_output_tokens < 5 * 5000
 
 
 @cached_only
-def test_while_every_request_stalls_only_probes_are_bought(lab):
-    lab.model.answer_all(lab.model.hold)
+def test_after_a_stall_only_probes_are_bought_until_one_passes(lab):
+    lab.model.answer, lab.model.probe = lab.model.hold, turns(Reply(breaks="ends"))
     run_id = lab.start("return await agent('a', { stallMs: 300, model: 'all-stall' })")
     until(lambda: len(lab.model.probes) >= 3)
     assert len(lab.model.requests) == 1

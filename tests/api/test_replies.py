@@ -49,6 +49,21 @@ def test_a_whole_message_without_usage_is_taken_and_its_cost_estimated(lab):
 
 
 @cached_only
+def test_input_that_a_server_does_not_report_is_estimated(lab):
+    lab.model.answer = turns(say("ok", usage={"input_tokens": 0}))
+    usage = lab.run("await agent('a', { model: 'haiku' })").usage
+    assert (usage.input_tokens > lab.model.requests[0].size / 4, usage.output_tokens) == (True, 10)
+
+
+@cached_only
+def test_a_few_server_errors_discard_no_conversation_and_fail_no_summary(lab):
+    replies = iter([use("Glob", pattern="*"), *[fail(500)] * 4, fail(400, "prompt is too long"), *[fail(500)] * 4])
+    lab.model.answer = lambda _: next(replies, say("done"))
+    assert lab.run("return await agent('a')").result == "done"
+    assert [bool(request.tools) for request in lab.model.requests] == [True] * 6 + [False] * 5 + [True]
+
+
+@cached_only
 def test_an_empty_reply_gets_one_reminder(lab):
     lab.model.answer = lambda request: say("answer") if (request.prompt, request.turn) == ("a", 1) else say(" ")
     summary = lab.run("return [await agent('a'), await agent('b')]")
@@ -103,6 +118,8 @@ def test_time_paused_does_not_count_towards_a_timeout(lab):
         ("400 error: max_tokens: 32000 > 8192, which is the most for small-2048-v2", 200_000, 8192),
         ("400 error: The maximum tokens you requested exceeds the model limit of 4096", 200_000, 4096),
         ("400 error: the context window of 100000 is full", 200_000, 32000),  # which this request cannot have done
+        ("422 error: inputs tokens + max_new_tokens must be <= 32768. Given: 1500 inputs tokens", 32768, 32000),
+        ("400 error: your max_tokens is 32000, but you can only afford 1200", 200_000, 32000),
         ("400 error: line 4096 is blocked", 200_000, 32000),
     ],
 )

@@ -105,7 +105,7 @@ class Request:
 
     @property
     def is_probe(self):
-        return self.body["max_tokens"] == 1 and "system" not in self.body
+        return self.body["max_tokens"] <= 16 and "system" not in self.body
 
     @property
     def prompt(self):
@@ -213,7 +213,13 @@ def _events(request):
             notes = reply.notes if request.body.get("thinking", {}).get("display") == "summarized" else ""
             start = {**block, "thinking": "", "signature": ""}
             deltas = [("thinking_delta", "thinking", notes)] * bool(notes)
-            deltas.append(("signature_delta", "signature", f"{request.signature}@{index} {request.body['model']}"))
+            deltas.append(
+                (
+                    "signature_delta",
+                    "signature",
+                    request.signature + f"@{index} {request.body['model']}" * ("." in request.signature),
+                )
+            )
         elif block["type"] == "text":
             start, deltas = {**block, "text": ""}, [("text_delta", "text", block["text"])]
             start.pop("citations", None)

@@ -47,24 +47,25 @@ class Compactor:
             messages = [*earlier, {**last, "content": [*last["content"], {"type": "text", "text": ask}]}]
             with suppress(Unacceptable):
                 tokens = self._conversation.most_input_tokens + len(ask)
-                return await self._summarise(replace(request, messages=messages, cache="read"), tokens)
+                return await self._summarise(
+                    replace(request, messages=messages, cache="read"), tokens, can_shorten=True
+                )
         return False
 
     async def _from_record(self, request: Request) -> bool:
         """Sends the conversation as plain text, which is shortened until the model takes it."""
         length = 2 * self._requester.health(request.model).limits.context
-        while length >= _SHORTEST_RECORD:
+        while True:
             text = self._conversation.as_text(length)
             messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
+            alone = replace(request, system=prompt("compact"), tools=[], messages=messages, cache="none")
+            can_shorten = (length := min(length, len(text)) // 2) >= _SHORTEST_RECORD
             try:
-                alone = replace(request, system=prompt("compact"), tools=[], messages=messages, cache="none")
-                return await self._summarise(alone, byte_size(text))
+                return await self._summarise(alone, byte_size(text), can_shorten=can_shorten)
             except Unacceptable:
-                length = min(length, len(text)) // 2
-        return False
+                if not can_shorten:
+                    return False
 
-    async def _summarise(self, request: Request, input_tokens: int) -> bool:
-        entry = await self._requester.send(
-            request, input_tokens + REQUEST_OVERHEAD_TOKENS, Compaction, can_shorten=True
-        )
-        return is_whole_summary(entry)
+    async def _summarise(self, request: Request, input_tokens: int, *, can_shorten: bool) -> bool:
+        tokens = input_tokens + REQUEST_OVERHEAD_TOKENS
+        return is_whole_summary(await self._requester.send(request, tokens, Compaction, can_shorten=can_shorten))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _SLOW_TRIAL_SECONDS = 5.0
+_UNTESTED_SECONDS = 30.0
 _WIDE_OPEN = 64
 
 
@@ -29,7 +30,7 @@ class Limiter:
 
     def __init__(self) -> None:
         self.cause = ""
-        self.answered_at, self.failing_since = -math.inf, math.inf
+        self.answered_at, self._failing_since = -math.inf, math.inf
         self._outage = 0
         self._failures = 0
         self._until = 0.0
@@ -45,6 +46,12 @@ class Limiter:
     @property
     def seconds_left(self) -> float:
         return max(0.0, self._until - time.monotonic())
+
+    @property
+    def seconds_failing(self) -> float:
+        """How long the outage has lasted. One that nobody has tested for a while is taken to be over."""
+        now = time.monotonic()
+        return max(0.0, now - self._failing_since) if now < self._until + _UNTESTED_SECONDS else 0.0
 
     async def admit(self) -> Permit:
         async with self._queue:
@@ -62,7 +69,7 @@ class Limiter:
     def answered(self, permit: Permit) -> None:
         self.answered_at = time.monotonic()
         if permit.outage == self._outage:
-            self.failing_since = math.inf
+            self._failing_since = math.inf
         if permit in self._trials and self._window is not None:
             self._failures = 0
             self._window = self._window + 1 if self._window < _WIDE_OPEN else None
@@ -74,7 +81,7 @@ class Limiter:
             self._failures += 1
             retry_after = max(retry_after, backoff(self._failures))
             self._trials.clear()
-        self.cause, self._window, self.failing_since = cause, 1, min(self.failing_since, time.monotonic())
+        self.cause, self._window, self._failing_since = cause, 1, time.monotonic() - self.seconds_failing
         self._until = max(self._until, time.monotonic() + retry_after)
         self._moved.set()
 

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from perdure.settings.config import SMALLEST_CONTEXT
 
-_SMALLEST_LEARNT_OUTPUT = 1000  # a smaller number in an error is more likely to be something else
 _NUMBER = r"(\d{1,3}(?:,\d{3})+|\d+)"
 _CONTEXT = tuple(
     re.compile(pattern, re.I)
     for pattern in (
         rf"\d \+ \d+ > {_NUMBER}",
+        rf"\+ \D{{1,40}}<= {_NUMBER}",
         rf"tokens > {_NUMBER} maximum",
         rf"(?:context[ _](?:window|limit|size|length)|n_ctx|max_model_len)\D{{0,25}}{_NUMBER}",
     )
 )
 _ABOUT_OUTPUT = re.compile(r"max\w*[ _]tokens|(output|completion)[ _]tokens", re.I)
+_MAXIMUM = re.compile(rf"(?:\d >|<=|at most|limit of|maximum of|less than or equal to|\[1,) `?{_NUMBER}", re.I)
 _ABOUT_SIZE = re.compile(r"tokens|context|length|too (long|large|big)", re.I)
 
 
@@ -31,10 +32,8 @@ class TokenLimits:
             if is_lower := SMALLEST_CONTEXT <= stated < min(self.context, input_tokens + max_tokens):
                 self.context = stated
             return is_lower or self._is_exceeded_by(max_tokens)
-        if about := _ABOUT_OUTPUT.search(said):  # what precedes it includes the status
-            numbers = map(_value, re.findall(rf"(?<![\w.-]){_NUMBER}(?![\w-])", said[about.start() :]))
-            if lower := [number for number in numbers if _SMALLEST_LEARNT_OUTPUT <= number < max_tokens]:
-                self.output = min(self.output, max(lower))
+        if is_about_output(said) and (found := _MAXIMUM.search(said)) and 0 < _value(found[1]) < max_tokens:
+            self.output = min(self.output, _value(found[1]))
         return self._is_exceeded_by(max_tokens)
 
     @property
@@ -45,6 +44,10 @@ class TokenLimits:
     def _is_exceeded_by(self, max_tokens: int) -> bool:
         """This is also true of a request that was sent before another one's error lowered a limit."""
         return max_tokens > self.longest_reply
+
+
+def is_about_output(said: str) -> bool:
+    return bool(_ABOUT_OUTPUT.search(said))
 
 
 def is_about_size(said: str) -> bool:

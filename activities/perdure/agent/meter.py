@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from perdure.agent.health import Models
+from perdure.agent.limits import is_about_output
 from perdure.agent.provider import ModelSession, ProviderError, Reply, Request
 from perdure.common.values import readable_json
 from perdure.model.calls import Call, Usage
@@ -16,6 +17,7 @@ from perdure.store.spending import NANO, Quote, Reservation
 _QUIET_SECONDS = 20.0
 _PROBE_SECONDS = 30.0
 _PROBE_INPUT_TOKENS = 100
+_FEWEST_TOKENS_ANYWHERE = 16  # some servers behind gateways refuse a lower max_tokens
 _PROBE = [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]
 
 
@@ -45,16 +47,22 @@ class Meter:
         await self._record.settle(held, usage)
         return entry
 
-    async def probe(self, model: str, like: Request) -> ProviderError | None:
+    async def probe(self, model: str, effort: str | None) -> ProviderError | None:
         """Asks for one token, with nothing of the prompt. Returns the error, or None if the model answers."""
-        request = Request(model, like.effort, "", [], _PROBE, 1, min(like.stall_seconds, _PROBE_SECONDS), cache="none")
+        request = Request(model, effort, "", [], _PROBE, 1, _PROBE_SECONDS, cache="none")
+        error = await self._probe(request)
+        if error and error.kind == "rejected" and is_about_output(str(error)):
+            return await self._probe(replace(request, max_tokens=_FEWEST_TOKENS_ANYWHERE))
+        return error
+
+    async def _probe(self, request: Request) -> ProviderError | None:
         held, failure = await self._record.reserve(self._quote(request, _PROBE_INPUT_TOKENS)), None
         try:
             reply = await self._session.complete(request, lambda: None)
             usage, request_id = self._priced(request, reply, _PROBE_INPUT_TOKENS, held), reply.request_id
         except ProviderError as error:
             failure, usage, request_id = error, _cost_of(error, held), error.request_id
-        self._record.add(Probed(model, str(failure) if failure else None, request_id))
+        self._record.add(Probed(request.model, str(failure) if failure else None, request_id))
         await self._record.settle(held, usage)
         return failure
 
@@ -72,11 +80,15 @@ class Meter:
 
     def _priced(self, request: Request, reply: Reply, input_tokens: int, held: Reservation) -> Usage:
         usage = reply.usage
-        if not usage.total_tokens:  # a server that reports no usage must not slip past the ceilings
-            made = min(len(readable_json(reply.content)), held.tokens)
-            usage = replace(usage, input_tokens=input_tokens, output_tokens=made, cost_estimated=True)
-        elif reply.stop_reason == "refusal" and not (usage.output_tokens or reply.content):
+        if reply.stop_reason == "refusal" and not (usage.output_tokens or reply.content):
             return usage  # a refusal before any output is not billed
+        # A server that leaves out some of its usage must not slip past the ceilings.
+        if usage.total_tokens == usage.output_tokens:
+            usage = replace(usage, input_tokens=input_tokens, cost_estimated=True)
+        if reply.content and not usage.output_tokens:
+            usage = replace(
+                usage, output_tokens=min(len(readable_json(reply.content)), held.tokens), cost_estimated=True
+            )
         for_an_hour = usage.cache_write_tokens * (request.cache == "hour")
         return self._models.prices.at(self._session).priced(request.model, usage, hour_cache_tokens=for_an_hour)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,9 +22,10 @@ from perdure.store.record import CallRecord
 SERVER_ERROR_SECONDS = 180.0
 """How long a request may keep causing a server error, while others succeed, before its call fails."""
 LONG_OUTAGE_SECONDS = 60.0
-_ERRORS_BEFORE_SHORTENING = 3
+_ERRORS_BEFORE_SHORTENING = 6  # over about 7 s, so that a passing fault discards no conversation
 _MOST_STALLS = 5
 _FALLBACK_LOOK_SECONDS = 10.0
+_NO_SUCH_MODEL = re.compile(r"(invalid|unknown|no such) model|model.{0,80}(not found|not exist|is invalid)", re.I)
 _NO_PROMPT = "The provider refuses even a request with no prompt in it, so no call is at fault: {}"
 
 
@@ -153,7 +155,7 @@ class Requester:
     async def _raise_if_misnamed(self, error: ProviderError, tries: _Tries, limiter: Limiter, permit: Permit) -> None:
         """Fails the call if the provider lacks the model that the call named, but serves the run's model."""
         default, model = self._options.model, tries.request.model
-        is_unknown = (error.status == 404 or model in str(error)) and limiter.answered_at == -math.inf
+        is_unknown = (error.status == 404 or _NO_SUCH_MODEL.search(str(error))) and limiter.answered_at == -math.inf
         if default is None or model in (default, self._fallback) or not is_unknown:
             return
         is_same_provider = self._provider == self._options.provider
@@ -193,13 +195,13 @@ class Requester:
 
     async def _raise_if_down(self, tries: _Tries, limiter: Limiter) -> None:
         now = time.monotonic()
-        if tries.fallback and now - min(tries.first_failed_at, limiter.failing_since) >= LONG_OUTAGE_SECONDS:
+        if tries.fallback and max(now - tries.first_failed_at, limiter.seconds_failing) >= LONG_OUTAGE_SECONDS:
             lately = now - _FALLBACK_LOOK_SECONDS
             if await self._probe(tries.fallback, tries, lately, lately) is None:
                 raise ModelDown
 
     async def _probe(self, model: str, tries: _Tries, sent_at: float, failed_at: float) -> ProviderError | None:
-        probe = partial(self._meter.probe, model, tries.request)
+        probe = partial(self._meter.probe, model, tries.request.effort)
         return await self.health(model).probes.verdict(probe, sent_at, failed_at)
 
     def _pause(self, reason: str) -> CallHeld:

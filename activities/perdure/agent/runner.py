@@ -24,7 +24,7 @@ from perdure.common.errors import Refused
 from perdure.common.values import Json, decode, encode
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold
 from perdure.model.entries import Opening
-from perdure.settings.providers import installation_fault, spending_limit_fault
+from perdure.settings.providers import CLOUDS, installation_fault, spending_limit_fault
 from perdure.store import blobs
 from perdure.store.record import CallRecord
 from perdure.tools.mcp.servers import Servers
@@ -83,6 +83,8 @@ class AgentRunner:
     async def _check(self, call: Call, task: AgentTask) -> None:
         """Checks what the workflow cannot, because it depends on the worker or may change while a run is open."""
         if fault := installation_fault(task.provider):
+            if task.provider in CLOUDS:  # the run was admitted by a worker that has the extra
+                raise CallHeld(Hold("credentials", fault, call.controls.version))
             raise CallFailed("unknown_provider", fault)
         if fault := spending_limit_fault(task.provider, self._plan.options.budget, call.controls.max_cost):
             raise CallFailed("invalid_option", fault)

@@ -1,5 +1,6 @@
 """The checks of `perdure doctor`, which try each thing that a run depends on."""
 
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from perdure.common.errors import PerdureError, Refused
 from perdure.common.text import counted
 from perdure.local.diagnosis import damaged_temporal, trouble_in
 from perdure.local.services import running_services
+from perdure.settings.credentials import cloud_variables
 from perdure.settings.home import Home
 from perdure.settings.programs import RIPGREP, TEMPORAL
 from perdure.store import runs, tickets
@@ -86,7 +88,12 @@ async def _worker(backend: Backend) -> str:
 
 
 async def _key(backend: Backend) -> str:
-    workers.check_key(backend)
+    try:
+        workers.check_key(backend)
+    except Refused:
+        if not (clouds := cloud_variables(os.environ)):
+            raise
+        return f"none for anthropic. This shell has variables for {', '.join(clouds)}, which were not tried"
     return "found, and not tried"
 
 

@@ -23,7 +23,7 @@ from perdure.model.calls import Usage
 from perdure.model.entries import Entry, ModelReply, Opening, ToolResult
 from perdure.model.providers import DEFAULT_PROVIDER, model_id
 from perdure.settings.config import Config, Limits
-from perdure.settings.providers import PROVIDERS, installation_fault
+from perdure.settings.providers import CLOUDS, PROVIDERS, installation_fault
 from perdure.views.wording import cost_of, dollars
 
 _SECONDS = 90.0
@@ -72,7 +72,8 @@ class LiveCheckup:
         if fault := installation_fault(self._provider):
             raise Refused(fault)
         name = next(name for name in (model, config.model, DEFAULT_MODEL) if name and name != "inherit")
-        self._model, self._prices = model_id(name, ALIASES | config.aliases), Prices(config.prices)
+        self._model = model_id(name, ALIASES | config.aliases)
+        self._prices = Prices(config.prices, is_regional=self._provider in CLOUDS)  # until its endpoint is known
         self._output = structured_output(_SCHEMA)
         self._tool_request = self._request(_SYSTEM, [_TOOL], _ASK_FOR_TOOL, _REPLY_TOKENS)
         self._schema_request = self._request(_SYSTEM, [self._output.definition], _ASK_FOR_RESULT, _REPLY_TOKENS)
@@ -109,6 +110,7 @@ class LiveCheckup:
         async with AsyncExitStack() as stack:
             try:
                 session = await self._session(stack)
+                self._prices = self._prices.at(session)
                 first = await self._send(session, self._tool_request)
             except _Failed as failed:
                 findings = [Finding("model", False, f"{failed} The other requests were not sent.")]
