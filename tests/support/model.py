@@ -297,6 +297,7 @@ class Model(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    _request_id = "req_0"
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["content-length"]))
