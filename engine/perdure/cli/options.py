@@ -13,6 +13,7 @@ from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
 from perdure.model.grants import GRANTS, PERMISSIONS, Grants
 from perdure.model.options import EFFORTS
+from perdure.model.project import PROJECT_SETTINGS
 from perdure.settings.providers import PROVIDERS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -83,6 +84,13 @@ model_options = _together(
     click.option("--effort", type=click.Choice(EFFORTS), help="Set the default reasoning effort."),
 )
 
+project_settings_option = click.option(
+    "--project-settings",
+    type=click.Choice(PROJECT_SETTINGS),
+    help="Choose how much of the project's set-up for agents applies. With permissions, its restrictions and plugins "
+    "do. With all, its hooks and further instructions do too.  [default: permissions]",
+)
+
 shared_options = _together(
     click.option(
         "--provider",
@@ -96,6 +104,7 @@ shared_options = _together(
         help="Have this model take over an agent whose own model refuses, or is down for a minute.",
     ),
     click.option("--config-ref", metavar="REF", help="Read scripts, agent files and instructions from this commit."),
+    project_settings_option,
     click.option(
         "--notify", metavar="URL", help="Send a webhook to this URL when the run ends, pauses or asks a question."
     ),

@@ -5,6 +5,7 @@ from typing import Literal
 from perdure.common.values import AnyPath, Json
 from perdure.model.grants import GrantOptions
 from perdure.model.options import Effort
+from perdure.model.project import ProjectSettings
 
 
 class RunOptions(GrantOptions, total=False):
@@ -19,6 +20,7 @@ class RunOptions(GrantOptions, total=False):
     repo: AnyPath | None
     ref: str | None
     config_ref: str | None
+    project_settings: ProjectSettings | None
     branch: str | None
     sign: bool | None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from perdure.model.grants import Grants
+from perdure.model.project import ProjectSettings
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
@@ -45,6 +46,13 @@ class Options(Grants):
     reuse: Literal["causal", "prefix"] = "causal"
 
     fallback_model: str | None = None
+    project_settings: ProjectSettings | None = None
+    """In a plan, None means "none": the run began before this option existed."""
+
+    @property
+    def honours_project(self) -> bool:
+        """Whether the project's restrictions and plugins apply."""
+        return self.project_settings in ("permissions", "all")
 
     @property
     def max_items(self) -> int:

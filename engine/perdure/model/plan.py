@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from perdure.common.values import Json, JsonObject
 from perdure.model.options import Effort, Options
+from perdure.model.project import DenyRule, Hook, Plugin, ScopedInstructions
 from perdure.model.providers import RecordedProvider, unrecorded_providers
 from perdure.script.parsed import Reference, Script
 
@@ -34,6 +35,9 @@ class AgentType:
     isolated: bool = False
     fault: str | None = None
     """The reason why the agent type's file cannot be used, if there is one."""
+    path: str | None = None
+    """The agent file. It is recorded only if the run honours the project's settings."""
+    hooks: tuple[Hook, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -133,3 +137,9 @@ class Plan:
     """The last checkpoint of the runs that this one resumes."""
     continuations: int = 0
     """How often the runs that this one resumes have called `continueWith`."""
+    deny_rules: tuple[DenyRule, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    protected_files: tuple[str, ...] = ()
+    """The settings files and hook scripts, which agents may neither change nor create."""
+    plugins: tuple[Plugin, ...] = ()
+    scoped_instructions: tuple[ScopedInstructions, ...] = ()

@@ -20,7 +20,7 @@ def load_child(reference: Reference, plan: Plan) -> LoadedChild:
     if plan.options.repo and plan.checkout and reference.name is not None:
         commit = commit or plan.checkout.base_commit  # unlike a path, a name is looked up through symlinks
     try:
-        with project_at(Path(plan.options.workspace), commit) as project:
+        with project_at(Path(plan.options.workspace), commit, plan.options.project_settings) as project:
             return LoadedChild(project.child(reference))
     except ScriptError as error:
         return LoadedChild(error=to_plain(located(RunError("invalid_script", error.message), error.location)))

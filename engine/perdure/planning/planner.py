@@ -15,6 +15,7 @@ from perdure.model.options import Options
 from perdure.model.plan import Checkout, Child, Plan, PlanFlag, branch_name, shell_variables
 from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
 from perdure.planning.checks import check_request
+from perdure.planning.deny_rules import deny_rules
 from perdure.planning.project import Project, config_commit, project_at
 from perdure.planning.requests import Request
 from perdure.script.parse import INLINE_PATH
@@ -60,6 +61,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
     (instructions, left_out), (skills, unread) = project.instructions(), project.skills()
     for file in request.options.mcp_config:
         project.check_unchanged(Path(file))
+    rules, misread = deny_rules(project)
     return Plan(
         run_id=run_id,
         key=key,
@@ -70,6 +72,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
             provider=request.options.provider or DEFAULT_PROVIDER,
             model=model_id(model, aliases),
             fallback_model=fallback and model_id(fallback, aliases),
+            project_settings=project.level,
             dialect=dialect,
             branch=request.options.branch or branch_name(run_id),
         ),
@@ -84,7 +87,8 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         providers={name: RecordedProvider(info.family, info.levels) for name, info in PROVIDERS.items()},
         flags=tuple(PlanFlag),
         history_events=config.history_events,
-        warnings=(*map(str, script.warnings), *left_out, *unread),
+        warnings=(*map(str, script.warnings), *left_out, *unread, *misread),
+        deny_rules=rules,
     )
 
 
@@ -103,7 +107,7 @@ def plan_on_machine(
         commit = Clone(workspace).commit_at("--config-ref", ref) if options.repo else config_commit(workspace, ref)
     # A clone is also read from a temporary copy, in which no symlink leads to the worker's own files.
     read_from = commit or (config_commit(workspace, "HEAD") if options.repo else None)
-    with project_at(workspace, read_from) as project:
+    with project_at(workspace, read_from, options.project_settings or config.project_settings) as project:
         plan = make_plan(run_id, key, request, project, config)
     is_committed = read_from is not None and Path(plan.script.path).is_relative_to(project.root)
     checkout, warnings = _checkout(plan)

@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from perdure.common.errors import Refused
 from perdure.model.plan import AgentType, Skill
+from perdure.model.project import ProjectSettings
 from perdure.planning.definitions import agent_types, skills
 from perdure.planning.instructions import project_instructions
+from perdure.planning.settings_files import SettingsFile, settings_files
 from perdure.script.find import resolve_child, resolve_script
 from perdure.script.parsed import Reference, Script, ScriptError
 from perdure.tools.mcp.config import read_servers
@@ -26,23 +29,29 @@ class Project:
     root: Path
     copy: Path
     """The folder that is read in place of `root`. It is `root` itself unless a commit is being read."""
+    level: ProjectSettings = "none"
+
+    @cached_property
+    def settings(self) -> list[SettingsFile]:
+        """The settings files that apply, with their paths in the copy. Raises Refused."""
+        return [] if self.level == "none" else settings_files(self.folder)
 
     def script(self, reference: Reference) -> Script:
-        return self._as_in_checkout(resolve_script(self._in_copy(reference), self._folder))
+        return self._as_in_checkout(resolve_script(self._in_copy(reference), self.folder))
 
     def child(self, reference: Reference) -> Script:
-        return self._as_in_checkout(resolve_child(self._in_copy(reference), self._folder))
+        return self._as_in_checkout(resolve_child(self._in_copy(reference), self.folder))
 
     def agent_types(self) -> dict[str, AgentType]:
-        found = agent_types(self._folder)
+        found = agent_types(self.folder)
         return {name: replace(kind, fault=kind.fault and self.shown(kind.fault)) for name, kind in found.items()}
 
     def instructions(self) -> tuple[str, list[str]]:
-        text, warnings = project_instructions(self._folder)
+        text, warnings = project_instructions(self.folder)
         return self.shown(text), [*map(self.shown, warnings)]
 
     def skills(self) -> tuple[dict[str, Skill], list[str]]:
-        found, warnings = skills(self._folder)
+        found, warnings = skills(self.folder)
         shown = {name: replace(skill, folder=self.shown(skill.folder)) for name, skill in found.items()}
         return shown, [*map(self.shown, warnings)]
 
@@ -57,7 +66,8 @@ class Project:
         return text.replace(str(self.copy), str(self.root))
 
     @property
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
+        """The workspace, in the copy."""
         return self.copy / self.workspace.relative_to(self.root)
 
     def _in_copy(self, reference: Reference) -> Reference:
@@ -77,14 +87,14 @@ class Project:
 
 
 @contextmanager
-def project_at(workspace: Path, commit: str | None) -> Iterator[Project]:
+def project_at(workspace: Path, commit: str | None, level: ProjectSettings | None) -> Iterator[Project]:
     if commit is None:
-        yield Project(workspace, workspace, workspace)
+        yield Project(workspace, workspace, workspace, level or "none")
         return
     repository = _repository_around(workspace)
     try:
         with files_at(repository, commit) as copy:
-            yield (project := Project(workspace, repository.root, copy))
+            yield (project := Project(workspace, repository.root, copy, level or "none"))
     except GitError as error:
         raise Refused(f"The files of commit {commit[:12]} cannot be read: {error}") from None
     except ScriptError as error:

@@ -23,7 +23,7 @@ async def validate(given: Mapping[str, Json], config: Callable[[], Config]) -> S
     else:
         from perdure.planning.project import config_commit, project_at  # slow to import
 
-        with project_at(workspace, config_commit(workspace, ref)) as project:
+        with project_at(workspace, config_commit(workspace, ref), None) as project:
             script = project.script(request.source)
     refuse_warnings(script)
     if request.args_json is not None:

@@ -16,6 +16,7 @@ from perdure.common.text import read_text, suggestion
 from perdure.common.values import JsonObject, from_plain
 from perdure.model.options import MAX_COST
 from perdure.model.plan import Plan
+from perdure.model.project import ProjectSettings
 from perdure.settings.home import Home
 
 SMALLEST_CONTEXT = 2048
@@ -69,6 +70,7 @@ class Config:
     max_cost: Annotated[float, msgspec.Meta(ge=0, le=MAX_COST)] | None = None
     """The ceiling of a run that names none."""
     limits: dict[str, Limits] = field(default_factory=dict)
+    project_settings: ProjectSettings = "permissions"
 
     @property
     def drain_seconds(self) -> float:

@@ -65,7 +65,7 @@ def simulation_plan(plain: JsonObject) -> Plan:
     """Returns a plan that may run commands and use the network, and treats the workspace as a git repository."""
     request = read_request({"allow_exec": True, "network": True, **plain})
     workspace = Path(request.options.workspace).resolve()
-    with project_at(workspace, None) as project:
+    with project_at(workspace, None, "permissions") as project:
         request = replace(request, options=replace(request.options, workspace=str(workspace)))
         plan = make_plan("rehearsal", "rehearsal", request, project, Config())
     return replace(plan, checkout=Checkout(str(workspace), "0" * 40))

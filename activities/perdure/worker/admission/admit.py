@@ -101,6 +101,9 @@ async def _plan(
     request, shell = await _allowed(start, policy, worker)
     options = request.options
     before = await worker.store.read(predecessor_of, options) if options.resume is not None else None
+    if before and options.project_settings is None:
+        options = replace(options, project_settings=before.plan.options.project_settings or "none")
+        request = replace(request, options=options)
     if options.repo:
         clone = Clone(worker.home.checkouts / (before.plan.chain if before else start.run_key))
         await held.enter_async_context(clone.lock())

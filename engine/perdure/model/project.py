@@ -1,0 +1,51 @@
+"""What a plan records of the set-up that a project has made for its agents."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+ProjectSettings = Literal["none", "permissions", "all"]
+PROJECT_SETTINGS: tuple[ProjectSettings, ...] = get_args(ProjectSettings)
+
+
+@dataclass(frozen=True)
+class DenyRule:
+    """An entry of `permissions.deny` or `permissions.ask`, such as `Read(./.env)`."""
+
+    tool: str
+    scope: str | None
+    """What is between the brackets, or None if the rule covers the whole tool."""
+    source: str
+    """The settings file that holds the rule."""
+    base: str
+    """The folder to which a path that begins with one slash is relative."""
+
+    def __str__(self) -> str:
+        return self.tool if self.scope is None else f"{self.tool}({self.scope})"
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A command that runs before or after a tool."""
+
+    event: Literal["PreToolUse", "PostToolUse"]
+    matcher: str
+    command: str
+    source: str
+    """The file that defines the hook."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    root: str
+
+
+@dataclass(frozen=True)
+class ScopedInstructions:
+    """Instructions that an agent is given when it first touches a file that matches one of the globs."""
+
+    path: str
+    globs: tuple[str, ...]
+    """Each is relative to `base`."""
+    base: str
+    text: str
