@@ -16,6 +16,7 @@ from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
 from perdure.agent.provider import Provider
 from perdure.agent.requester import Requester
+from perdure.agent.scoped_instructions import with_scoped_instructions
 from perdure.agent.threads import thread_up_to
 from perdure.agent.time_limit import time_limit
 from perdure.agent.tool_executor import ToolExecutor
@@ -64,7 +65,7 @@ class AgentRunner:
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
         provider = await self._provider(task.provider)
         web = provider.web_tools() if self._has_web else {}
-        toolbox = toolbox_for(task, self._plan, self._served, web)
+        toolbox = with_scoped_instructions(toolbox_for(task, self._plan, self._served, web), self._plan, record)
         opening, preamble = await self._opening(
             task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
         )

@@ -5,7 +5,7 @@ import select
 import signal
 import sys
 from collections.abc import Awaitable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -15,6 +15,7 @@ from perdure.cli.render.progress import Narrator, progress
 from perdure.cli.render.summary import described, report
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.client import RunHandle, Summary
+from perdure.common.errors import Refused
 from perdure.common.values import JsonObject
 from perdure.views.next_steps import question_in_words
 
@@ -57,6 +58,9 @@ async def announce(handle: RunHandle, *, as_json: bool) -> int:
         show_json(summary)
     else:
         show(handle.id)
+    with suppress(Refused):  # the run is in another store
+        for warning in await handle.warnings():
+            tell(f"warning: {warning}")
     tell(
         f"Started. {summary.ui_url or ''}\nTo follow it: perdure watch {handle.id}\nFor its result: perdure result {handle.id} --wait"
     )

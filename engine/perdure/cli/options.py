@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from perdure.cli.completion import complete_source
+from perdure.cli.render.terminal import tell
 from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
@@ -226,6 +227,9 @@ def _pair(given: str) -> tuple[str, Json]:
     try:
         value = parse_json(text)
     except ValueError:
+        if text.startswith("[") and text.endswith("]") or text.startswith("{") and text.endswith("}"):
+            remedy = f"""If you meant JSON, put single quotes around it: --arg '{key}=["a", "b"]'"""
+            tell(f"warning: --arg {key} is not valid JSON, so the script gets it as text. {remedy}")
         return key, text
     if isinstance(value, int) and abs(value) > _MAX_EXACT_INTEGER:
         return key, text

@@ -19,8 +19,8 @@ from perdure.client.schedules.schedule import Overlap, Schedule
 from perdure.common.values import AnyPath
 from perdure.model.calls import Usage
 from perdure.model.options import Effort
+from perdure.model.plan import Plan
 from perdure.model.summary import CallCounts, Summary
-from perdure.planning.validation import validate
 from perdure.script.find import Saved, saved_workflows
 from perdure.script.parsed import Meta
 from perdure.settings.home import Home
@@ -61,7 +61,16 @@ class Client:
 
     async def validate(self, **options: Unpack[RunOptions]) -> Meta:
         """Runs every static check, with no server and no key. Returns the script's meta, or raises Refused."""
-        return (await validate(options, lambda: self._backend.config)).meta
+        return (await self._validated(options)).script.meta
+
+    async def warnings(self, **options: Unpack[RunOptions]) -> Sequence[str]:
+        """Validates a script, and returns what it or its project asks for that such a run would not give."""
+        return (await self._validated(options)).warnings
+
+    async def _validated(self, options: RunOptions) -> Plan:
+        from perdure.planning.validation import validate  # slow to import
+
+        return await validate(options, self._backend.config)
 
     async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:
         """Returns the saved and bundled scripts, in the order in which a name is looked up."""

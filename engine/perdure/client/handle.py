@@ -1,6 +1,6 @@
 """`RunHandle`, through which a program reads and controls one run."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -181,6 +181,10 @@ class RunHandle:
         """Returns the options as the worker resolved them, with defaults filled in and the current `max_cost`."""
         plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
         return replace(plan.options, max_cost=await self._max_cost())
+
+    async def warnings(self) -> Sequence[str]:
+        """Returns the warnings with which the run began, such as which of its project's settings do not apply."""
+        return (await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)).warnings
 
     async def resume(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> "RunHandle":
         """Starts a new run that reuses this one's work. Any options of `Client.start` override this run's."""

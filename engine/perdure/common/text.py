@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from perdure.common.errors import Refused
@@ -68,6 +68,12 @@ def size_in_words(size: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """Returns "a", "a and b" or "a, b, c and 4 more"."""
+    *first, last = [*names[:most], *([f"{len(names) - most:,} more"] if len(names) > most else [])]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def suggestion(unknown: str, known: Iterable[str]) -> str:

@@ -60,8 +60,10 @@ class Handlers:
         return {**listed, "totals": {"workflows": len(saved), "runs": len(runs)}}
 
     async def validate(self, given: JsonObject) -> JsonObject:
-        meta = await self._client.validate(**self._flags | self._source(given, is_needed=True))
-        return {"valid": True, "name": one_line(meta.name, 200), "needs": sorted(set(meta.needs))}
+        options = self._flags | self._source(given, is_needed=True)
+        meta, warnings = await self._client.validate(**options), await self._client.warnings(**options)
+        more = {"warnings": [one_line(each, 400) for each in warnings[:20]]} if warnings else {}
+        return {"valid": True, "name": one_line(meta.name, 200), "needs": sorted(set(meta.needs)), **more}
 
     async def run(self, given: JsonObject) -> JsonObject:
         if len(earlier := {given[name] for name in ("resumeFromRunId", "resumeRunId") if name in given}) > 1:

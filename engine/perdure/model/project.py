@@ -46,6 +46,6 @@ class ScopedInstructions:
 
     path: str
     globs: tuple[str, ...]
-    """Each is relative to `base`."""
+    """Each is relative to `base`. With none, every file below `base` matches."""
     base: str
     text: str

@@ -10,7 +10,7 @@ from perdure.script.find import project_folders
 from perdure.workspace.sandbox.policy import is_secret
 
 MAX_FILE_BYTES = 512 << 10
-_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _MAX_HOPS = 5
 _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|<!--.*?(?:-->|\Z)", re.S | re.M)
 _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S)+)")
@@ -19,19 +19,18 @@ _IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |\S)+)")
 def project_instructions(workspace: Path) -> tuple[str, list[str]]:
     """Returns the project's instructions, and a warning for each import that was left out.
 
-    Each folder from the repository's root down to the workspace contributes the first of `_FILES` that it has.
+    Each folder from the repository's root down to the workspace contributes the first of `INSTRUCTION_FILES` that it has.
     """
     folders = project_folders(workspace)
-    reader = _Reader(folders[-1])
+    reader = InstructionReader(folders[-1])
     for folder in reversed(folders):
-        if path := next((folder / name for name in _FILES if (folder / name).is_file()), None):
-            if not reader.may_read(path):
-                raise Refused(f"{path} links to a file outside the project. Replace the link with a copy.")
-            reader.read(path, hops=0)
+        if path := next((folder / name for name in INSTRUCTION_FILES if (folder / name).is_file()), None):
+            reader.check_readable(path)
+            reader.read(path)
     return "\n\n".join(reader.sections.values()), reader.warnings
 
 
-class _Reader:
+class InstructionReader:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._imported = 0
@@ -44,10 +43,14 @@ class _Reader:
         """Whether a file is in the project and not secret. The worker could otherwise reveal what the sandbox hides."""
         return path.resolve().is_relative_to(self._root) and not is_secret(path.resolve())
 
-    def read(self, path: Path, hops: int) -> None:
+    def check_readable(self, path: Path) -> None:
+        if not self.may_read(path):
+            raise Refused(f"{path} links to a file outside the project. Replace the link with a copy.")
+
+    def read(self, path: Path, hops: int = 0, *, text: str | None = None) -> None:
         if path.resolve() in self.sections:
             return
-        text = read_text(path, max_bytes=MAX_FILE_BYTES).strip()
+        text = (text or read_text(path, max_bytes=MAX_FILE_BYTES)).strip()
         if hops and self._imported + len(text) > MAX_FILE_BYTES:
             raise Refused(f"The imports are larger than the limit of {size_in_words(MAX_FILE_BYTES)} in all.")
         self._imported += len(text) if hops else 0

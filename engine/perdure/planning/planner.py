@@ -16,6 +16,8 @@ from perdure.model.plan import Checkout, Child, Plan, PlanFlag, branch_name, she
 from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
 from perdure.planning.checks import check_request
 from perdure.planning.deny_rules import deny_rules
+from perdure.planning.further_instructions import with_further_instructions
+from perdure.planning.omissions import omissions
 from perdure.planning.project import Project, config_commit, project_at
 from perdure.planning.requests import Request
 from perdure.script.parse import INLINE_PATH
@@ -54,6 +56,10 @@ def with_real_paths(options: Options) -> Options:
 def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
     script = project.script(request.source)
     check_request(script, request)
+    return plan_of_script(run_id, key, script, request, project, config)
+
+
+def plan_of_script(run_id: str, key: str, script: Script, request: Request, project: Project, config: Config) -> Plan:
     aliases = ALIASES | config.aliases
     model = next(name for name in (request.options.model, config.model, DEFAULT_MODEL) if name and name != "inherit")
     fallback = request.options.fallback_model or None
@@ -62,7 +68,7 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
     for file in request.options.mcp_config:
         project.check_unchanged(Path(file))
     rules, misread = deny_rules(project)
-    return Plan(
+    plan = Plan(
         run_id=run_id,
         key=key,
         chain=key,
@@ -90,6 +96,8 @@ def make_plan(run_id: str, key: str, request: Request, project: Project, config:
         warnings=(*map(str, script.warnings), *left_out, *unread, *misread),
         deny_rules=rules,
     )
+    plan = with_further_instructions(plan, project)
+    return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))
 
 
 def plan_on_machine(

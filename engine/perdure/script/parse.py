@@ -10,6 +10,7 @@ from tree_sitter import Language, Node, Parser
 
 from perdure.common.errors import Refused
 from perdure.common.text import HIDDEN_CHARACTER, byte_size, plain_newlines, read_text, size_in_words, well_formed
+from perdure.script.agent_options import agent_types, option_names
 from perdure.script.literals import NodeFault, literal_value, parts_of
 from perdure.script.locations import BodyMap, SourceLines
 from perdure.script.meta import meta_literal, read_meta
@@ -67,7 +68,14 @@ def _checked(path: str, source: str, lines: SourceLines) -> Script:
     _check_syntax(script)
     _check_schemas(script, literal)
     selections = selections_in(lines, found.agent_options, found.with_level)
-    return replace(script, children=_children(found), warnings=_warnings(lines, found), selections=selections)
+    return replace(
+        script,
+        children=_children(found),
+        warnings=_warnings(lines, found),
+        selections=selections,
+        option_names=option_names(found.agent_options),
+        agent_types=agent_types(found.agent_options),
+    )
 
 
 def _header(root: Node) -> tuple[Node, Node]:

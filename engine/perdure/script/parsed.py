@@ -110,6 +110,9 @@ class Script:
     """The targets of the `workflow()` calls whose first argument is a literal."""
     warnings: tuple[ScriptWarning, ...] = ()
     selections: tuple[Selection, ...] = ()
+    option_names: tuple[str, ...] = ()
+    agent_types: tuple[str, ...] = ()
+    """These two hold what the calls of `agent()` give as literals."""
 
     @property
     def is_under_bb(self) -> bool:

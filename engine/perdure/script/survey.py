@@ -63,7 +63,7 @@ class Survey:
             first = _arguments(call)[:1]
             self.children += [node for node in first if node.type in ("string", "template_string", "object")]
         elif name == b"agent":
-            self.agent_options += [node for node in _arguments(call) if node.type == "object"]
+            self.agent_options += [node for node in _arguments(call)[1:2] if node.type == "object"]
         elif name == b"Date" or (callee and (_word(callee, "object"), _word(callee, "property")) in _UNREPEATABLE):
             self.unrepeatable.append(call)
 

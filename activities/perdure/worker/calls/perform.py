@@ -29,6 +29,7 @@ from perdure.model.calls import (
     SyncTask,
 )
 from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened
+from perdure.planning.omissions import missing_tools
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
@@ -176,6 +177,8 @@ def _warnings(call: Call, worker: WorkerContext, run: RunContext, context: CallC
     warnings = [f"--env {name} has no value on the worker." for name in missing]
     if isinstance(task, AgentTask) and worker.models.prices.rates(task.model, 0).is_estimate:
         warnings.append(f"{task.model} has no known price, so its cost is estimated high. Set [prices] in config.toml.")
+    if isinstance(task, AgentTask):  # its type may have been computed, and so be unknown to the plan's warnings
+        warnings += missing_tools(run.plan.agent_types[task.agent_type], run.plan)
     if call.tree and call.tree.setup is None and not (CAN_REMAP and context.sandbox):
         warnings.append(
             "Worktrees cannot borrow the checkout's dependencies here. Give them a setup that installs their own."

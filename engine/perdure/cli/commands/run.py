@@ -7,7 +7,7 @@ import click
 from perdure.cli.command import command, connect
 from perdure.cli.completion import complete_run
 from perdure.cli.exit_codes import EXIT_CODES
-from perdure.cli.options import plain_input, run_options, source_options, start_options
+from perdure.cli.options import plain_input, project_settings_option, run_options, source_options, start_options
 from perdure.cli.render.terminal import show, show_json, tell
 
 
@@ -63,17 +63,20 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 @command("validate")
 @source_options
 @click.option("--config-ref", metavar="REF", help="Read the script from this commit.")
+@project_settings_option
 async def validate(as_json: bool, **flags: Any) -> None:
     """Check a script without running it.
 
-    This makes every static check, and needs no server or API key.
+    This makes every static check, and needs no server or API key. It also lists what would not apply in a run.
     """
     from perdure.planning import validation
     from perdure.settings.config import load_config
     from perdure.settings.home import Home
 
-    script = await validation.validate(plain_input(flags), lambda: load_config(Home.open()))
-    meta = script.meta
+    plan = await validation.validate(plain_input(flags), load_config(Home.open()))
+    script, meta = plan.script, plan.script.meta
+    for warning in plan.warnings:
+        tell(f"warning: {warning}")
     if as_json:
         show_json(
             {
@@ -82,6 +85,7 @@ async def validate(as_json: bool, **flags: Any) -> None:
                 "description": meta.description,
                 "phases": meta.phases,
                 "script_path": script.path,
+                "warnings": plan.warnings,
             }
         )
     else:

@@ -17,6 +17,10 @@ from perdure.model.providers import (
     provider_fault,
 )
 
+AGENT_OPTIONS = (
+    *("label", "title", "phase", "schema", "outputSchema", "model", "effort", "provider", "reasoningLevel"),
+    *("agentType", "isolation", "worktree", "thread", "disallowedTools", "stallMs", "timeoutMs"),
+)
 _MAX_FAULTS_SHOWN = 3
 
 
@@ -30,7 +34,7 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, 
     options = parsed(request["options"], "invalid_option", "An option")
     if is_bb and (names := request.get("conflict")):
         raise CallFailed("invalid_option", f"The options {names} differ. Give one of them.")
-    selected, agent_type = _selected_provider(options, plan), _agent_type(text_option(options, "agentType"), plan)
+    selected, agent_type = _selected_provider(options, plan), agent_type_named(text_option(options, "agentType"), plan)
     stall = options.get("stallMs")
     return AgentTask(
         prompt=request["prompt"],
@@ -103,7 +107,7 @@ def _model(name: str, selected: str | None, plan: Plan, warn: Callable[[str], No
     return plan.options.model or ""
 
 
-def _agent_type(name: str | None, plan: Plan) -> AgentType:
+def agent_type_named(name: str | None, plan: Plan) -> AgentType:
     name = "general-purpose" if name is None else name
     found = plan.agent_types.get(name) or plan.agent_types.get(name.rpartition(":")[2])
     if found is None:

@@ -1,0 +1,83 @@
+"""Names what a script or its project asks for and a run will not give, so that none of it is ignored in silence."""
+
+import os
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from perdure.common.text import listed, suggestion
+from perdure.model.calls import CallFailed
+from perdure.model.plan import AgentType, Plan
+from perdure.planning.project import Project
+from perdure.planning.settings_files import SettingsFile
+from perdure.replay.core.agent_tasks import AGENT_OPTIONS, agent_type_named
+from perdure.script.find import project_folders
+
+_HONOURED = ("$schema", "permissions.deny", "permissions.ask", "hooks", "disableAllHooks", "enabledPlugins")
+_ABOUT_AGENTS = ("env", "model", "sandbox", "apiKeyHelper", "permissions.additionalDirectories")
+"""The user's own settings that are worth naming. Most of the others are about Claude Code's interface."""
+_WEB_TOOLS = ("WebSearch", "WebFetch")
+_WRITING_TOOLS = ("Write", "Edit")
+_OWN_TOOLS = ("Bash", "Read", "Glob", "Grep", "Skill", "ToolSearch", "StructuredOutput", *_WRITING_TOOLS)
+
+
+def omissions(plan: Plan, project: Project) -> list[str]:
+    scripts = [plan.script, *(child.script for child in plan.children)]
+    found = [*_of_settings(project), *_of_mcp_config(plan, project)]
+    for name in dict.fromkeys(name for script in scripts for name in script.option_names):
+        if name not in AGENT_OPTIONS:
+            found.append(f"agent() has no option {name!r}, so it is ignored. {suggestion(name, AGENT_OPTIONS)}")
+    for name in dict.fromkeys(name for script in scripts for name in script.agent_types):
+        try:
+            agent_type_named(name, plan)
+        except CallFailed as failed:
+            found.append(f"Calls with the agentType {name!r} will throw. {failed}")
+    # A type may be chosen from a table, so any text in the script that is its name counts.
+    texts = {text for script in scripts for text in re.findall(r"""['"`]([\w.:/-]{1,200})(?=['"`])""", script.source)}
+    for name, kind in plan.agent_types.items():
+        found += missing_tools(kind, plan) if name in texts else []
+    return list(dict.fromkeys(map(project.shown, found)))
+
+
+def missing_tools(kind: AgentType, plan: Plan) -> list[str]:
+    """Returns a warning for each reason why an agent will lack tools that its file names."""
+    lacking: dict[str, list[str]] = {}
+    for name in dict.fromkeys(rule.partition("(")[0].strip() for rule in kind.tools or ()):
+        if reason := _why_missing(name, kind, plan):
+            lacking.setdefault(reason, []).append(name)
+    return [f"The agent {kind.name} names {listed(names)}, which {reason}." for reason, names in lacking.items()]
+
+
+def _why_missing(name: str, kind: AgentType, plan: Plan) -> str | None:
+    options = plan.options
+    if rule := next((each for each in plan.deny_rules if each.scope is None and fnmatchcase(name, each.tool)), None):
+        return f"{rule.source} denies"
+    if name in _WEB_TOOLS:
+        if not plan.has_web_tools:
+            return "web_tools in config.toml switches off"
+        return None if options.network or options.permissions == "full-access" else "it gets only with --network"
+    if name.startswith("mcp__"):
+        return None if options.mcp_config else "it gets only with --mcp-config"
+    if name in _WRITING_TOOLS and options.permissions == "read-only" and not kind.read_only:
+        return "it gets only with --permissions workspace-write"
+    return None if any(fnmatchcase(own, name) for own in _OWN_TOOLS) else "perdure does not have"
+
+
+def _of_settings(project: Project) -> Iterator[str]:
+    for file in project.settings:
+        if names := [name for name in _names_in(file) if file.scope != "user" or name in _ABOUT_AGENTS]:
+            yield f"These settings in {file.path} do not apply to perdure's agents: {listed(names, most=8)}."
+
+
+def _names_in(file: SettingsFile) -> list[str]:
+    values = dict(file.values)
+    if isinstance(permissions := values.pop("permissions", None), dict):
+        values |= {f"permissions.{name}": value for name, value in permissions.items()}
+    return [name[:60] for name, value in values.items() if name not in _HONOURED and value not in (None, [], {})]
+
+
+def _of_mcp_config(plan: Plan, project: Project) -> Iterator[str]:
+    for folder in project_folders(project.folder) if project.level != "none" else ():
+        path = folder / ".mcp.json"
+        if path.is_file() and os.path.realpath(project.shown(str(path))) not in plan.options.mcp_config:
+            yield f"Agents get the servers in {path} only with --mcp-config."
