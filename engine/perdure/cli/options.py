@@ -227,7 +227,7 @@ def _pair(given: str) -> tuple[str, Json]:
     try:
         value = parse_json(text)
     except ValueError:
-        if text.startswith("[") and text.endswith("]") or text.startswith("{") and text.endswith("}"):
+        if text[:1] + text[-1:] in ("[]", "{}"):
             remedy = f"""If you meant JSON, put single quotes around it: --arg '{key}=["a", "b"]'"""
             tell(f"warning: --arg {key} is not valid JSON, so the script gets it as text. {remedy}")
         return key, text
