@@ -1,5 +1,6 @@
 """The keyword arguments that describe a run. `planning/requests.py` checks them."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from perdure.common.values import AnyPath, Json
@@ -21,6 +22,7 @@ class RunOptions(GrantOptions, total=False):
     ref: str | None
     config_ref: str | None
     project_settings: ProjectSettings | None
+    plugin_dir: AnyPath | Iterable[AnyPath] | None
     branch: str | None
     sign: bool | None
 

@@ -48,6 +48,7 @@ class Options(Grants):
     fallback_model: str | None = None
     project_settings: ProjectSettings | None = None
     """In a plan, None means "none": the run began before this option existed."""
+    plugin_dir: tuple[str, ...] = ()
 
     @property
     def honours_project(self) -> bool:

@@ -45,6 +45,8 @@ class Skill:
     description: str
     instructions: str
     folder: str
+    takes_any_prefix: bool = True
+    """Whether `plugin:name` finds it whatever the plugin. That is so only if the run ignores the project's plugins."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Plan:
     """A digest of the MCP servers' settings. The settings may hold secrets, so they stay in their files."""
     checkout: Checkout | None = None
     shell: dict[str, str] = field(default_factory=dict)
-    """The PATH and virtual environment of the shell that started the run."""
+    """The PATH and virtual environment of the shell that started the run, and the root of the script's plugin."""
     cost_ceiling: float | None = None
     """The worker's spending limit for a run, which `unpause` cannot raise."""
     history_events: int = 6000

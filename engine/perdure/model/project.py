@@ -38,6 +38,10 @@ class Hook:
 class Plugin:
     name: str
     root: str
+    workflows: tuple[str, ...] = ("workflows",)
+    """The files and folders that hold its workflows, relative to `root`."""
+    is_direct: bool = False
+    """Whether --plugin-dir names it or a script lies in it. Plain names then find its agents and workflows too."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reads a project's agent types from .claude/agents, and its skills from .claude/skills."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from perdure.agent.prompts import prompt
@@ -26,7 +27,7 @@ _FORMS = {
 }
 
 
-def agent_types(workspace: Path) -> dict[str, AgentType]:
+def agent_types(workspace: Path, *, honours_project: bool = False) -> dict[str, AgentType]:
     """Returns the agent types by name.
 
     The nearest definition of a name wins even if it is broken, so that no other agent silently takes its place.
@@ -39,7 +40,11 @@ def agent_types(workspace: Path) -> dict[str, AgentType]:
     for folder in reversed([*project_folders(workspace), Path.home()]):
         agents = folder / ".claude" / "agents"
         paths = {*agents.rglob("*.md"), *agents.glob("*/*.md")}  # rglob does not enter symlinked folders
-        found = [_agent_type(path) for path in sorted(paths) if path.is_file()]
+        found = [
+            replace(_agent_type(path), path=str(path) if honours_project else None)
+            for path in sorted(paths)
+            if path.is_file()
+        ]
         types |= {kind.name: kind for kind in sorted(found, key=lambda kind: kind.fault is None)}
     return types
 

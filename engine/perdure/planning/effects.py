@@ -21,7 +21,7 @@ def load_child(reference: Reference, plan: Plan) -> LoadedChild:
         commit = commit or plan.checkout.base_commit  # unlike a path, a name is looked up through symlinks
     try:
         with project_at(Path(plan.options.workspace), commit, plan.options.project_settings) as project:
-            return LoadedChild(project.child(reference))
+            return LoadedChild(project.as_planned(plan.plugins, plan.script.plugin).child(reference))
     except ScriptError as error:
         return LoadedChild(error=to_plain(located(RunError("invalid_script", error.message), error.location)))
     except (Refused, OSError) as error:

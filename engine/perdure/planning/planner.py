@@ -54,7 +54,7 @@ def with_real_paths(options: Options) -> Options:
 
 
 def make_plan(run_id: str, key: str, request: Request, project: Project, config: Config) -> Plan:
-    script = project.script(request.source)
+    project, script = project.running(request.source, request.options.plugin_dir)
     check_request(script, request)
     return plan_of_script(run_id, key, script, request, project, config)
 
@@ -95,6 +95,7 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
         history_events=config.history_events,
         warnings=(*map(str, script.warnings), *left_out, *unread, *misread),
         deny_rules=rules,
+        plugins=tuple(project.plugins),
     )
     plan = with_further_instructions(plan, project)
     return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))

@@ -3,9 +3,9 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import read_text, suggestion
 from perdure.script.parse import load_script, parse_script
 from perdure.script.parsed import MAX_SCRIPT_BYTES, Reference, Script, ScriptError
+from perdure.script.plugins import PluginFolder
 
 _BUNDLED_PREFIX = "bundled:"
 _MAX_FAULTS_SHOWN = 3
@@ -29,6 +30,17 @@ class Saved:
     error: str | None
 
 
+@dataclass(frozen=True)
+class _Place:
+    """Where scripts are looked up: a folder, or the workflows of the plugin in that folder."""
+
+    folder: Path
+    scope: str
+    plugin: PluginFolder | None = None
+    prefix: str = ""
+    """What comes before the name of a script that is found here."""
+
+
 def bundled_folder() -> Path:
     package = Path(__file__).parents[1]
     in_checkout = package.parent.name == "engine"
@@ -42,33 +54,40 @@ def project_folders(workspace: Path) -> list[Path]:
     return upward[: root + 1]
 
 
-def resolve_script(reference: Reference, workspace: Path) -> Script:
+def resolve_script(
+    reference: Reference, workspace: Path, plugins: Sequence[PluginFolder] = (), own: str | None = None
+) -> Script:
     if reference.script is not None:
         return parse_script(reference.script)
     if reference.file is not None:
         return load_script(workspace / reference.file)
-    return find_script(reference.name or "", workspace)
+    return find_script(reference.name or "", workspace, plugins, own)
 
 
-def resolve_child(reference: Reference, workspace: Path) -> Script:
-    """Resolves a script that another script calls. Its path may not lead outside the workspace."""
+def resolve_child(
+    reference: Reference, workspace: Path, plugins: Sequence[PluginFolder] = (), own: str | None = None
+) -> Script:
+    """Resolves a script that a script of the plugin `own` calls. Its path must lead into the workspace or a plugin."""
     if reference.file is not None:
-        if not _is_within(path := workspace / reference.file, workspace):
+        path = workspace / reference.file
+        if not (_is_within(path, workspace) or any(plugin.holds(path) for plugin in plugins)):
             raise Refused(f"scriptPath {reference.file!r} is outside the workspace. Move the script into it.")
         if os.path.exists(path) and not path.is_file():  # reading a pipe could block forever
             raise Refused(f"scriptPath {reference.file!r} is not a file. Check the path.")
-    return resolve_script(reference, workspace)
+    return resolve_script(reference, workspace, plugins, own)
 
 
-def find_script(name: str, workspace: Path) -> Script:
+def find_script(name: str, workspace: Path, plugins: Sequence[PluginFolder] = (), own: str | None = None) -> Script:
     """Finds a script by name. The nearest folder wins, and within a folder `meta.name` beats the file's name."""
-    scopes = {bundled_folder(): "bundled"} if name.startswith(_BUNDLED_PREFIX) else _folders(workspace)
+    is_bundled = name.startswith(_BUNDLED_PREFIX)
+    places = [_Place(bundled_folder(), "bundled")] if is_bundled else _places(workspace, plugins, own)
     name = _composed(name.removeprefix(_BUNDLED_PREFIX))
 
-    for folder, scope in scopes.items():
-        if script := _named(name, _scripts_in(folder, scope, workspace, only=partial(_may_be_named, name))):
-            return script
-    raise _not_found(name, scopes, workspace)
+    for place in (each for each in places if name.startswith(each.prefix)):
+        plain = name.removeprefix(place.prefix)
+        if script := _named(plain, _scripts_in(place, workspace, only=partial(_may_be_named, plain))):
+            return replace(script, plugin=place.plugin.name) if place.plugin else script
+    raise _not_found(name, places, workspace)
 
 
 def _may_be_named(name: str, path: Path) -> bool:
@@ -96,15 +115,15 @@ def _named(name: str, loaded: dict[Path, Script | Refused]) -> Script | None:
     return None
 
 
-def _not_found(name: str, scopes: dict[Path, str], workspace: Path) -> Refused:
+def _not_found(name: str, places: list[_Place], workspace: Path) -> Refused:
     known: list[str] = []
     unread: list[str] = []
     seems_meant: list[Refused] = []
-    for folder, scope in scopes.items():
-        for path, found in _scripts_in(folder, scope, workspace).items():
-            known.append(found.meta.name if isinstance(found, Script) else _stem(path))
+    for place in places:
+        for path, found in _scripts_in(place, workspace).items():
+            known.append(place.prefix + (found.meta.name if isinstance(found, Script) else _stem(path)))
             if isinstance(found, ScriptError):
-                seems_meant += [found] if _declares(path, name) else []
+                seems_meant += [found] if _declares(path, name.removeprefix(place.prefix)) else []
             elif isinstance(found, Refused):
                 unread.append(str(found))
     if seems_meant:
@@ -113,27 +132,34 @@ def _not_found(name: str, scopes: dict[Path, str], workspace: Path) -> Refused:
     return Refused("\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]))
 
 
-def saved_workflows(workspace: Path) -> list[Saved]:
+def saved_workflows(workspace: Path, plugins: Sequence[PluginFolder] = ()) -> list[Saved]:
     """Returns every saved workflow, in lookup order."""
     saved: list[Saved] = []
     taken: set[str] = set()
-    for folder, scope in _folders(workspace).items():
-        loaded = _scripts_in(folder, scope, workspace)
+    for place in (each for each in _places(workspace, plugins) if each.prefix or not each.plugin):
+        loaded = _scripts_in(place, workspace)
         for path, found in loaded.items():
             if isinstance(found, Script):
                 name, description, fault = found.meta.name, found.meta.description, None
             else:
                 name, description, fault = _stem(path), "", str(found)
-            saved.append(Saved(name, description, scope, str(path), name in taken, fault))
+            name = place.prefix + name
+            saved.append(Saved(name, description, place.scope, str(path), name in taken, fault))
             taken.add(name)
-        taken |= set(map(_stem, loaded))
+        taken |= {place.prefix + _stem(path) for path in loaded}
     return saved
 
 
-def _folders(workspace: Path) -> dict[Path, str]:
-    """Returns the folders to search, in order, each mapped to its scope."""
+def _places(workspace: Path, plugins: Sequence[PluginFolder], own: str | None = None) -> list[_Place]:
+    """Returns the places to search, in order."""
     project = [folder / tool / "workflows" for tool in (".claude", ".bb") for folder in project_folders(workspace)]
-    return dict.fromkeys(project, "project") | {_user_folder(): "user", bundled_folder(): "bundled"}
+    scopes = dict.fromkeys(project, "project") | {_user_folder(): "user", bundled_folder(): "bundled"}
+    return [
+        *(_Place(plugin.root, "plugin", plugin) for plugin in plugins if plugin.name == own),
+        *(_Place(folder, scope) for folder, scope in scopes.items()),
+        *(_Place(plugin.root, "plugin", plugin, f"{plugin.name}:") for plugin in plugins),
+        *(_Place(plugin.root, "plugin", plugin) for plugin in plugins if plugin.is_direct and plugin.name != own),
+    ]
 
 
 def _user_folder() -> Path:
@@ -141,17 +167,23 @@ def _user_folder() -> Path:
 
 
 def _scripts_in(
-    folder: Path, scope: str, workspace: Path, only: Callable[[Path], bool] | None = None
+    place: _Place, workspace: Path, only: Callable[[Path], bool] | None = None
 ) -> dict[Path, Script | Refused]:
-    """Loads the scripts in a folder, and maps each path to its script or its error.
+    """Loads the scripts in a place, and maps each path to its script or its error.
 
     Links out of the project are refused: an agent could create one, and an error would quote a line of its target.
     """
     allowed = (project_folders(workspace)[-1], _user_folder(), bundled_folder())
     loaded: dict[Path, Script | Refused] = {}
-    for path in filter(only, sorted(filter(os.path.isfile, folder.glob("*.js")))):
+    plugin = place.plugin
+    paths = [*plugin.files("workflows")] if plugin else sorted(filter(os.path.isfile, place.folder.glob("*.js")))
+    for path in paths:
         try:
-            if scope == "project" and not any(_is_within(path, each) for each in allowed):
+            if plugin:
+                plugin.check_holds(path)
+            if only and not only(path):
+                continue
+            if place.scope == "project" and not any(_is_within(path, each) for each in allowed):
                 raise Refused(f"{path} links to a file outside the project. Copy it, or link it from {_user_folder()}.")
             loaded[path] = load_script(path)
         except Refused as refused:

@@ -113,6 +113,8 @@ class Script:
     option_names: tuple[str, ...] = ()
     agent_types: tuple[str, ...] = ()
     """These two hold what the calls of `agent()` give as literals."""
+    plugin: str | None = None
+    """The plugin that the script belongs to, in which its plain names are looked up first."""
 
     @property
     def is_under_bb(self) -> bool:
