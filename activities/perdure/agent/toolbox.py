@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
+from perdure.agent.tool_rules import ToolRules
 from perdure.common.values import JsonObject, encode
 from perdure.model.calls import AgentTask
 from perdure.model.plan import Plan
+from perdure.model.rules import names_tool
 from perdure.tools import TOOLS
 from perdure.tools.search import USE_TOOL, search_tool
 from perdure.tools.skill import skill_tool
@@ -37,6 +38,7 @@ def is_read_only(task: AgentTask, plan: Plan) -> bool:
 
 def toolbox_for(task: AgentTask, plan: Plan, from_servers: list[Tool], web: Mapping[str, JsonObject]) -> Toolbox:
     kind, read_only = plan.agent_types[task.agent_type], is_read_only(task, plan)
+    rules = ToolRules(plan, kind)
 
     def is_allowed(name: str) -> bool:
         is_wanted = kind.tools is None or _is_named(name, kind.tools)
@@ -45,25 +47,29 @@ def toolbox_for(task: AgentTask, plan: Plan, from_servers: list[Tool], web: Mapp
     def allowed(tools: Iterable[Tool]) -> list[Tool]:
         # The sandbox keeps Bash from writing.
         return [
-            each for each in tools if is_allowed(each.name) and not (read_only and each.writes and each.name != "Bash")
+            rules.guarded(each)
+            for each in tools
+            if is_allowed(each.name) and not (read_only and each.writes and each.name != "Bash")
         ]
 
+    def offered(tools: list[Tool]) -> list[Tool]:
+        # A denied tool stays callable, only to say which rule denies it.
+        return [each for each in tools if not rules.removing(each.name)]
+
     own, served = (
-        allowed([*TOOLS.values(), *([skill_tool(plan.skills)] if plan.skills else [])]),
+        allowed([*TOOLS.values(), *([skill_tool(rules.skills())] if plan.skills else [])]),
         allowed(from_servers),
     )
+    findable = offered(served)
     # These answer even where they are not shown, because a call's stored preamble may offer them.
-    finders = [search_tool(served), USE_TOOL] if served else []
-    are_few = len(encode([tool.original for tool in served])) <= _MAX_SHOWN_BYTES
-    shown = [*own, *(served if are_few else finders)]
-    definitions = [*(tool.definition for tool in shown), *(web[name] for name in web if is_allowed(name))]
+    finders = [search_tool(findable), USE_TOOL] if findable else []
+    are_few = len(encode([tool.original for tool in findable])) <= _MAX_SHOWN_BYTES
+    shown = [*offered(own), *(findable if are_few else finders)]
+    hosted = (rules.web_tool(name, web[name]) for name in web if is_allowed(name))
+    definitions = [*(tool.definition for tool in shown), *filter(None, hosted)]
     return Toolbox({tool.name: tool for tool in (*own, *finders, *served)}, definitions)
 
 
 def _is_named(name: str, rules: Iterable[str]) -> bool:
-    """Whether any rule matches a tool's name. `mcp__db` matches every tool of the server db.
-
-    `Bash(git diff:*)` matches all of Bash, because a tool is restricted by the sandbox and not by patterns.
-    """
-    patterns = (rule.partition("(")[0].strip() for rule in rules)
-    return any(fnmatchcase(name, pattern) or name.startswith(f"{pattern}__") for pattern in patterns)
+    """Whether any rule is about a tool, or about some of its uses, as `Bash(git diff:*)` is."""
+    return any(names_tool(rule.partition("(")[0].strip(), name) for rule in rules)

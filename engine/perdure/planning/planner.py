@@ -15,7 +15,7 @@ from perdure.model.options import Options
 from perdure.model.plan import Checkout, Child, Plan, PlanFlag, branch_name, shell_variables
 from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
 from perdure.planning.checks import check_request
-from perdure.planning.deny_rules import deny_rules
+from perdure.planning.deny_rules import deny_rules, with_rules_applied
 from perdure.planning.further_instructions import with_further_instructions
 from perdure.planning.omissions import omissions
 from perdure.planning.project import Project, config_commit, project_at
@@ -97,7 +97,7 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
         deny_rules=rules,
         plugins=tuple(project.plugins),
     )
-    plan = with_further_instructions(plan, project)
+    plan = with_further_instructions(with_rules_applied(plan), project)
     return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))
 
 

@@ -1,0 +1,1 @@
+"""Checks the commands of Bash against a project's rules."""
