@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +45,7 @@ def test_a_pattern(pattern, matched, missed):
 
 
 TOUCHING = [
+    *("2>&1 touch made\nif then (", "ls # a\\\ntouch made\nif then ("),
     *("true && touch made", "false || touch made", "echo | touch made", "touch made &", "(touch made)"),
     *("{ touch made; }", "! touch made", "time touch made", "time { touch made; }", "f() { touch made; }; f"),
     *("for f in made; do touch $f; done", "case a in a) touch made;; esac", "if touch made; then true; fi"),
@@ -198,6 +201,24 @@ def test_whole_tools_are_removed(lab):
     deny(lab, "Read", "Gl*", "Bash(*)", "WebSearch")
     lab.run("await agent('a')", network=True)
     assert [*lab.model.requests[0].tools] == ["Grep", "web_fetch"]
+
+
+@cached_only
+def test_a_servers_tools_are_denied_however_they_are_called(lab):
+    server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "support/mcp_server.py"), "200"]}
+    config = lab.workspace.write("servers.json", json.dumps({"mcpServers": {"a": server, "b": server}}))
+    path = deny(lab, "mcp__a", "mcp__b__tok*")
+    lab.model.answer = turns(
+        use("UseTool", name="mcp__a__remember", input={"note": "one"}),
+        use("mcp__b__token"),
+        use("ToolSearch", query="mcp__a__remember"),
+        use("UseTool", name="mcp__b__remember", input={"note": "two"}),
+        echo,
+    )
+    assert lab.run("return await agent('a')", mcp_config=config).result == "two"
+    assert results(lab)[0] == f"mcp__a__remember is denied by the rule mcp__a in {path}."
+    assert "denied by the rule mcp__b__tok*" in results(lab)[1]
+    assert "mcp__a__" not in results(lab)[2] + json.dumps(lab.model.requests[0].tools)
 
 
 @cached_only

@@ -65,7 +65,9 @@ class Parsed:
 
     def add_unclear(self, text: str) -> None:
         self.is_clear = False
-        for piece in dict.fromkeys(re.split(r"[;&|()`\n]", re.sub(r"""\\\n|["'\\]""", "", text))):
+        # A backslash continues a line unless it is in a comment, so both readings count.
+        readings = text.replace("\\\n", "") + "\n" + text
+        for piece in dict.fromkeys(re.split(r"[;&|()`\n]", re.sub(r"""["'\\]|(?<=[<>])&""", "", readings))):
             if words := re.sub(r"(?<!\d)\d*[<>]+\s*\S*", " ", piece).split():
                 self.commands.append(Command(tuple(Word(word, word) for word in words)))
 
