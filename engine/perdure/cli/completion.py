@@ -26,9 +26,9 @@ def complete_run(_context: click.Context, _parameter: click.Parameter, typed: st
 
 
 def complete_source(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    from perdure.script.find import saved_workflows
+    from perdure.planning.plugins import workflows_in
 
-    names = [each.name for each in saved_workflows(Path.cwd()) if not each.hidden]
+    names = [each.name for each in workflows_in(Path.cwd(), (), "permissions")[0] if not each.hidden]
     found = [CompletionItem(name) for name in names if name.startswith(typed) and _is_plain(name)]
     return found or [CompletionItem(typed, type="file")]
 

@@ -92,6 +92,10 @@ project_settings_option = click.option(
     "do. With all, its hooks and further instructions do too.  [default: permissions]",
 )
 
+plugin_dir_option = click.option(
+    "--plugin-dir", metavar="DIR", multiple=True, help="Add the plugin in this folder. This flag can be repeated."
+)
+
 shared_options = _together(
     click.option(
         "--provider",
@@ -106,6 +110,7 @@ shared_options = _together(
     ),
     click.option("--config-ref", metavar="REF", help="Read scripts, agent files and instructions from this commit."),
     project_settings_option,
+    plugin_dir_option,
     click.option(
         "--notify", metavar="URL", help="Send a webhook to this URL when the run ends, pauses or asks a question."
     ),

@@ -1,7 +1,7 @@
 """`Client`, the entry point of the Python API."""
 
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +21,8 @@ from perdure.model.calls import Usage
 from perdure.model.options import Effort
 from perdure.model.plan import Plan
 from perdure.model.summary import CallCounts, Summary
-from perdure.script.find import Saved, saved_workflows
+from perdure.planning.plugins import workflows_in
+from perdure.script.find import Saved
 from perdure.script.parsed import Meta
 from perdure.settings.home import Home
 from perdure.store import inbox, runs
@@ -72,9 +73,9 @@ class Client:
 
         return await validate(options, self._backend.config)
 
-    async def workflows(self, *, workspace: AnyPath = ".") -> Sequence[Saved]:
-        """Returns the saved and bundled scripts, in the order in which a name is looked up."""
-        return saved_workflows(Path(workspace).resolve())
+    async def workflows(self, *, workspace: AnyPath = ".", plugin_dir: Iterable[AnyPath] = ()) -> Sequence[Saved]:
+        """Returns the saved and bundled scripts and those of plugins, in the order in which a name is looked up."""
+        return workflows_in(Path(workspace).resolve(), plugin_dir, self._backend.config.project_settings)[0]
 
     async def draft(
         self,

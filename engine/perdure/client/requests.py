@@ -10,6 +10,7 @@ from perdure.client.backend import Backend
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
 from perdure.planning.checks import check_request
+from perdure.planning.plugins import plugins_for
 from perdure.planning.requests import Request, plain_request, read_request
 from perdure.script.find import resolve_script
 from perdure.script.parsed import Script
@@ -49,7 +50,14 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
     is_own_file = source.file is not None and os.path.isabs(source.file) and os.path.exists(source.file)
     is_here = is_own_file if options.repo else workspace.is_dir() and not options.config_ref
     if is_here or source.script is not None:
-        check_request(script := resolve_script(source, workspace), request)
+        level = options.project_settings or backend.config.project_settings
+        may_be_in_plugin = source.name is not None and (":" in source.name or options.plugin_dir)
+        plugins, missing = plugins_for(workspace, options.plugin_dir, level) if may_be_in_plugin else ([], [])
+        try:
+            script = resolve_script(source, workspace, plugins)
+        except Refused as refused:
+            raise (Refused("\n".join([str(refused), *missing])) if missing else refused) from None
+        check_request(script, request)
         if options.repo and not is_local:  # its workers share no disk with this machine
             plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}
     return Checked(plain, request, script, is_local)

@@ -1,5 +1,6 @@
 """Builds the request for a resume: the earlier run's request, with the caller's changes."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,7 +34,12 @@ def _source(plan: Plan, request: JsonObject) -> JsonObject:
             return {"name": request["name"]}
         if request.get("file") and (plan.options.repo or plan.config_commit):
             return {"file": request["file"]}
-    return {"file": plan.script_path, "dialect": plan.options.dialect}
+    source: JsonObject = {"file": plan.script_path, "dialect": plan.options.dialect}
+    if plan.script.plugin and plan.script_path != plan.script.path:  # the copy lies outside the script's plugin
+        root = next(plugin.root for plugin in plan.plugins if plugin.name == plan.script.plugin)
+        folder = os.path.relpath(root, plan.options.workspace) if plan.options.repo else root
+        source["plugin_dir"] = [*dict.fromkeys([folder, *plan.options.plugin_dir])]
+    return source
 
 
 def _has_edited_copy(plan: Plan) -> bool:

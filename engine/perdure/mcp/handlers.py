@@ -44,7 +44,8 @@ class Handlers:
         return guide()
 
     async def list(self, _given: JsonObject) -> JsonObject:
-        saved = [each for each in await self._client.workflows(workspace=self._workspace) if not each.hidden]
+        found = await self._client.workflows(workspace=self._workspace, plugin_dir=self._options.plugin_dir)
+        saved = [each for each in found if not each.hidden]
         runs = [
             each for each in await self._client.list(limit=200) if await self._is_here(self._client.run(each.run_id))
         ]

@@ -51,7 +51,7 @@ class GrantLimits(Grants):
             raise Refused("This worker does not post to that URL. Give it to perdure worker --notify.")
 
     def check_places(self, options: Options, file: str | None, copies: Path) -> None:
-        """Raises Refused if the worker does not serve the run's workspace, repository or script file.
+        """Raises Refused if the worker does not serve the run's workspace, repository, script file or plugins.
 
         `copies` is the folder of scripts that runs are resumed from, which is always allowed.
         """
@@ -68,11 +68,13 @@ class GrantLimits(Grants):
                 f"This worker does not serve {options.repo}. "
                 "Use it once with perdure run, or give it to perdure worker --repo."
             )
-        if not file or (options.repo and not os.path.isabs(file) and ".." not in Path(file).parts):
-            return
         # A syntax error quotes its line, which would let any Temporal client read the worker's files.
-        may_climb = ".." in Path(file).parts and bool(options.repo or options.config_ref)
-        if may_climb or not is_within(os.path.realpath(Path(options.workspace, file)), (*folders, str(copies))):
+        for plugin in (each for each in options.plugin_dir if not _lies_in(each, options, folders)):
+            raise Refused(
+                f"The plugin {plugin} is outside the folders that this worker serves. "
+                "Move it, or give it to perdure worker --workspace."
+            )
+        if file and not _lies_in(file, options, (*folders, str(copies))):
             raise Refused(
                 f"{file} is outside the folders that this worker serves. Move it, or send its text as script."
             )
@@ -82,6 +84,15 @@ class GrantLimits(Grants):
             return any(is_under(repo, prefix) for prefix in self.repos or ())
         folders = [*(self.workspaces or ()), *filter(None, map(repo_folder, self.repos or ()))]
         return is_within(os.path.realpath(folder), folders)
+
+
+def _lies_in(path: str, options: Options, folders: Sequence[str]) -> bool:
+    """Whether a path that a run gives is in its clone or in one of the folders."""
+    if ".." in Path(path).parts and (options.repo or options.config_ref):
+        return False
+    if options.repo and not os.path.isabs(path):
+        return True
+    return is_within(os.path.realpath(Path(options.workspace, path)), folders)
 
 
 def grants_beyond(asked: Grants, allowed: Grants) -> Iterator[str]:

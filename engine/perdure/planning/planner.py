@@ -14,6 +14,7 @@ from perdure.model.grants import grants_of_kind
 from perdure.model.options import Options
 from perdure.model.plan import Checkout, Child, Plan, PlanFlag, branch_name, shell_variables
 from perdure.model.providers import DEFAULT_PROVIDER, RecordedProvider, model_id
+from perdure.planning.agent_setup import plugin_variables, with_agent_setup
 from perdure.planning.checks import check_request
 from perdure.planning.deny_rules import deny_rules, with_rules_applied
 from perdure.planning.further_instructions import with_further_instructions
@@ -97,7 +98,8 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
         deny_rules=rules,
         plugins=tuple(project.plugins),
     )
-    plan = with_further_instructions(with_rules_applied(plan), project)
+    plan = with_rules_applied(with_agent_setup(plan, project))
+    plan = with_further_instructions(plan, project)
     return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))
 
 
@@ -125,7 +127,7 @@ def plan_on_machine(
         script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
         checkout=checkout,
         warnings=(*plan.warnings, *warnings),
-        shell=shell_variables(shell),
+        shell=shell_variables(shell) | plugin_variables(plan),
         config_commit=commit,
     )
 

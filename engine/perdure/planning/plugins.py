@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.common.errors import Refused
-from perdure.common.values import Json, JsonObject
+from perdure.common.values import AnyPath, Json, JsonObject
 from perdure.model.project import ProjectSettings
 from perdure.planning.settings_files import SettingsFile, settings_files
-from perdure.script.find import project_folders
+from perdure.script.find import Saved, project_folders, saved_workflows
 from perdure.script.plugins import PluginFolder, json_object, marketplace_entries, plugin_at, read_plugin
 
 _MAX_NAMES_SHOWN = 5
@@ -22,15 +22,25 @@ def plugins_for(
     settings: list[SettingsFile] | None = None,
 ) -> tuple[list[PluginFolder], list[str]]:
     """Returns the given and the installed plugins, and warnings. Raises Refused if a given one cannot be used."""
-    given = [plugin_at(workspace / folder) for folder in folders]
     if level == "none":
-        if given:
-            raise Refused("With --project-settings none, no plugin applies. Leave out that flag or --plugin-dir.")
-        return [], []
+        return [], ["--plugin-dir applies only with --project-settings permissions or all."] if [*folders] else []
+    given = [plugin_at(workspace / folder) for folder in folders]
     enabled = _enabled(settings_files(workspace) if settings is None else settings)
     taken = {plugin.name for plugin in given}
     installed, warnings = _installed([key for key in enabled if key.partition("@")[0] not in taken], workspace)
     return distinct([*given, *installed]), warnings
+
+
+def workflows_in(workspace: Path, folders: Iterable[AnyPath], level: ProjectSettings) -> tuple[list[Saved], list[str]]:
+    """Returns every workflow that can be run by name, and warnings about the plugins that are left out."""
+    settings, unread = [], []
+    try:
+        settings = [] if level == "none" else settings_files(workspace)
+    except Refused as refused:
+        unread = [str(refused)]
+    given = [os.path.abspath(os.path.expanduser(folder)) for folder in folders]
+    plugins, warnings = plugins_for(workspace, given, level, settings)
+    return saved_workflows(workspace, plugins), [*unread, *warnings]
 
 
 def distinct(plugins: Iterable[PluginFolder]) -> list[PluginFolder]:

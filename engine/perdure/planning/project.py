@@ -57,13 +57,13 @@ class Project:
         plugins, warnings = plugins_for(self.workspace, map(self.in_copy, plugin_dirs), self.level, self.settings)
         script = resolve_script(self._in_copy(source), self.folder, plugins)
         if self.level == "none":
-            return self, self._as_in_checkout(script)
+            return replace(self, plugin_warnings=tuple(warnings)), self._as_in_checkout(script)
         project = replace(self, plugin_folders=tuple(plugins), plugin_warnings=tuple(warnings))._with_plugin_of(script)
         script = project._as_in_checkout(script)
         project = replace(project, own_plugin=script.plugin)
-        for reference in script.children:
+        for reference in (each for each in script.children if each.file or ":" in (each.name or "")):
             with suppress(Refused):  # the script gets the error if it ever makes the call
-                project = project._with_plugin_of(project._child_in_copy(reference)) if reference.file else project
+                project = project._with_plugin_of(project._child_in_copy(reference))
         return project, script
 
     def as_planned(self, plugins: Iterable[Plugin], own: str | None) -> "Project":
@@ -74,18 +74,21 @@ class Project:
         ]
         return replace(self, plugin_folders=tuple(folders), own_plugin=own)
 
-    def script(self, reference: Reference) -> Script:
-        return self.running(reference)[1]
-
     def child(self, reference: Reference) -> Script:
         return self._as_in_checkout(self._child_in_copy(reference))
 
     def agent_types(self) -> dict[str, AgentType]:
         found = agent_types(self.folder, honours_project=self.level != "none")
-        return {
-            name: replace(kind, fault=kind.fault and self.shown(kind.fault), path=kind.path and self.shown(kind.path))
-            for name, kind in found.items()
-        }
+        return {name: self.shown_type(kind) for name, kind in found.items()}
+
+    def shown_type(self, kind: AgentType) -> AgentType:
+        return replace(
+            kind,
+            instructions=self.shown(kind.instructions),
+            tools=kind.tools and tuple(map(self.shown, kind.tools)),
+            fault=kind.fault and self.shown(kind.fault),
+            path=kind.path and self.shown(kind.path),
+        )
 
     def instructions(self) -> tuple[str, list[str]]:
         text, warnings = project_instructions(self.folder)

@@ -10,7 +10,7 @@ import msgspec
 
 from perdure.common.errors import Refused
 from perdure.common.quantities import seconds_in, tokens_in
-from perdure.common.text import byte_size, size_in_words, suggestion
+from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
 from perdure.model.grants import GRANTS, VARIABLE_GRANTS, grants_of_kind
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
@@ -60,7 +60,8 @@ def _options(given: JsonObject) -> Options:
         given["budget"] = tokens_in("--budget", given["budget"])
     if isinstance(given.get("timeout"), str):
         given["timeout"] = seconds_in("--timeout", given["timeout"])
-    given |= {name: [given[name]] for name in grants_of_kind("files") if isinstance(given.get(name), str)}
+    lists = (*grants_of_kind("files"), "plugin_dir")
+    given |= {name: [given[name]] for name in lists if isinstance(given.get(name), str)}
     try:
         options = from_plain(given, Options)
     except msgspec.ValidationError as error:
@@ -79,6 +80,8 @@ def _options(given: JsonObject) -> Options:
         if (value := getattr(options, name)) is not None and not lowest <= value <= highest:
             raise Refused(f"{flag(name)} is {value}. Give a value from {lowest} to {highest:,}.")
     _check_variables(options)
+    if any(not folder or "\0" in folder or folder != well_formed(folder) for folder in options.plugin_dir):
+        raise Refused("--plugin-dir was given something that is not a folder's name. Check the path.")
     for host in options.allow_host:
         check_host(flag("allow_host"), host)
     if options.provider is not None and (fault := provider_fault(options.provider, PROVIDERS)):
@@ -139,8 +142,11 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
         plain["workspace"] = absolute(plain.get("workspace", "."))
     elif isinstance(repo := plain["repo"], str) and repo and repo_folder(repo) == repo:
         plain["repo"] = absolute(repo)
-    if "file" in plain and not _is_in_the_repository(plain):
+    if "file" in plain and not _is_in_the_repository(plain["file"], plain):
         plain["file"] = absolute(plain["file"])
+    if isinstance(folders := plain.get("plugin_dir"), Iterable | os.PathLike) and not isinstance(folders, Mapping):
+        listed = [folders] if isinstance(folders, str | os.PathLike) else folders
+        plain["plugin_dir"] = [each if _is_in_the_repository(each, plain) else absolute(each) for each in listed]
     for name in grants_of_kind("folders", "files", "names") & plain.keys():
         convert = absolute if GRANTS[name].kind != "names" else lambda item: item
         is_list = isinstance(value := plain[name], Iterable) and not isinstance(value, str | bytes | Mapping)
@@ -148,12 +154,12 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
     return plain
 
 
-def _is_in_the_repository(plain: JsonObject) -> bool:
-    """Whether `file` refers to a file in the `--repo` repository, rather than to one on this machine.
+def _is_in_the_repository(file: Json, plain: JsonObject) -> bool:
+    """Whether a path refers to a file in the `--repo` repository, rather than to one on this machine.
 
     With `--config-ref` in a git checkout, a local file of that name is ignored, since it may be the very file that the
     flag is meant to keep out.
     """
-    if "repo" not in plain or not isinstance(file := plain["file"], str) or file.startswith(("/", "~")):
+    if "repo" not in plain or not isinstance(file, str) or file.startswith(("/", "~")):
         return False
     return not os.path.exists(file) or ("config_ref" in plain and (project_folders(Path.cwd())[-1] / ".git").exists())

@@ -27,8 +27,8 @@ async def validate(given: Mapping[str, Json], config: Config) -> Plan:
     commit = None if options.config_ref is None else config_commit(workspace, options.config_ref)
     files = tuple(map(os.path.realpath, options.mcp_config))
     request = replace(request, options=replace(options, workspace=str(workspace), mcp_config=files))
-    with project_at(workspace, commit, options.project_settings or config.project_settings) as files:
-        project, script = files.running(request.source, options.plugin_dir)
+    with project_at(workspace, commit, options.project_settings or config.project_settings) as opened:
+        project, script = opened.running(request.source, options.plugin_dir)
         refuse_warnings(script)
         plan = plan_of_script("", "", script, request, project, config)
     if request.args_json is not None:

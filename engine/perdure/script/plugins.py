@@ -58,6 +58,13 @@ class PluginFolder:
             found = {self.root / "SKILL.md": ()}
         return {Path(os.path.normpath(path)): folders for path, folders in found.items() if os.path.isfile(path)}
 
+    def mapped_commands(self) -> dict[str, JsonObject]:
+        """Returns the commands that the manifest itself names, each with its `source` or its `content`."""
+        mapped = self.manifest.get("commands")
+        return (
+            {name: each for name, each in mapped.items() if isinstance(each, dict)} if isinstance(mapped, dict) else {}
+        )
+
     def check_holds(self, path: Path) -> None:
         if not self.holds(path):
             raise Refused(f"{path} links to a file outside the plugin {self.name}. Copy it into the plugin.")

@@ -208,6 +208,7 @@ def needed_paths(plan: Plan, paths: WorkerPaths) -> list[Path]:
     folders += [folder.parent for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
     files = [Path.home() / ".gitconfig", Path("/etc/resolv.conf").resolve()]
     files += [Path(os.environ[name]) for name in TRUST_VARIABLES if os.path.isabs(os.environ.get(name, ""))]
+    folders += [Path(plugin.root) for plugin in plan.plugins]
     masked = [Path(path) for path in ("/tmp", "/var/tmp", "/run")] if CAN_REMAP else []
     hidden = [path for path in (*folders, *files) if any(path.is_relative_to(top) and path != top for top in masked)]
     granted = (plan.checkout.root if plan.checkout else plan.options.workspace, *plan.options.writable)

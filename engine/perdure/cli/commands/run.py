@@ -7,7 +7,14 @@ import click
 from perdure.cli.command import command, connect
 from perdure.cli.completion import complete_run
 from perdure.cli.exit_codes import EXIT_CODES
-from perdure.cli.options import plain_input, project_settings_option, run_options, source_options, start_options
+from perdure.cli.options import (
+    plain_input,
+    plugin_dir_option,
+    project_settings_option,
+    run_options,
+    source_options,
+    start_options,
+)
 from perdure.cli.render.terminal import show, show_json, tell
 
 
@@ -64,6 +71,7 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
 @source_options
 @click.option("--config-ref", metavar="REF", help="Read the script from this commit.")
 @project_settings_option
+@plugin_dir_option
 async def validate(as_json: bool, **flags: Any) -> None:
     """Check a script without running it.
 

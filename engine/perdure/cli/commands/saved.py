@@ -6,6 +6,7 @@ import click
 
 from perdure.cli.command import command, connect
 from perdure.cli.completion import run_argument
+from perdure.cli.options import plugin_dir_option
 from perdure.cli.render.terminal import show, show_json, show_table, tell
 from perdure.common.text import one_line
 
@@ -17,16 +18,24 @@ from perdure.common.text import one_line
     default=".",
     help="List the workflows that are available in this folder.  [default: the current folder]",
 )
-def workflows(workspace: str, as_json: bool) -> None:
-    """List the saved and bundled scripts that you can run by name."""
-    from perdure.script.find import saved_workflows
+@plugin_dir_option
+def workflows(workspace: str, plugin_dir: tuple[str, ...], as_json: bool) -> None:
+    """List the saved and bundled scripts that you can run by name.
 
-    found = saved_workflows(Path(workspace).resolve())
+    The list includes those of the project's enabled plugins.
+    """
+    from perdure.planning.plugins import workflows_in
+    from perdure.settings.config import load_config
+    from perdure.settings.home import Home
+
+    found, warnings = workflows_in(Path(workspace).resolve(), plugin_dir, load_config(Home.open()).project_settings)
+    for warning in warnings:
+        tell(warning)
     if as_json:
         return show_json(found)
     show_table(
         [
-            one_line(each.name, 40),
+            one_line(each.name, 80),
             each.scope + " (hidden)" * each.hidden,
             "(not valid)" if each.error else one_line(each.description, 100),
         ]

@@ -24,7 +24,9 @@ AGENT_OPTIONS = (
 _MAX_FAULTS_SHOWN = 3
 
 
-def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool) -> AgentTask:
+def agent_task(
+    request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool, plugin: str | None
+) -> AgentTask:
     """Returns the task for an `agent()` request. Raises CallFailed if the request is invalid."""
     if byte_size(request["prompt"]) > MAX_VALUE_BYTES:
         limit = size_in_words(MAX_VALUE_BYTES)
@@ -34,7 +36,10 @@ def agent_task(request: JsonObject, plan: Plan, warn: Callable[[str], None], *, 
     options = parsed(request["options"], "invalid_option", "An option")
     if is_bb and (names := request.get("conflict")):
         raise CallFailed("invalid_option", f"The options {names} differ. Give one of them.")
-    selected, agent_type = _selected_provider(options, plan), agent_type_named(text_option(options, "agentType"), plan)
+    selected, agent_type = (
+        _selected_provider(options, plan),
+        agent_type_named(text_option(options, "agentType"), plan, plugin),
+    )
     stall = options.get("stallMs")
     return AgentTask(
         prompt=request["prompt"],
@@ -107,12 +112,34 @@ def _model(name: str, selected: str | None, plan: Plan, warn: Callable[[str], No
     return plan.options.model or ""
 
 
-def agent_type_named(name: str | None, plan: Plan) -> AgentType:
+def find_agent_type(name: str, plan: Plan, plugin: str | None) -> AgentType | None:
+    """Returns the agent type that a name means in a script of the given plugin."""
+    types = plan.agent_types
+    if not plan.options.honours_project:
+        return types.get(name) or types.get(name.rpartition(":")[2])
+
+    def of_plugin(owner: str, rest: str) -> AgentType | None:
+        if f"{owner}:{rest}" in types:
+            return types[f"{owner}:{rest}"]
+        below = [kind for full, kind in types.items() if full.startswith(f"{owner}:") and full.endswith(f":{rest}")]
+        return below[0] if len(below) == 1 else None  # the subfolders can be left out if that leaves no doubt
+
+    owner, colon, rest = name.partition(":")
+    if name in types and (colon or types[name].path is None):  # a plugin cannot replace a built-in type
+        return types[name]
+    found = [of_plugin(owner, rest) if colon else None, of_plugin(plugin, name) if plugin else None, types.get(name)]
+    found += [of_plugin(each.name, name) for each in plan.plugins if each.is_direct and not colon]
+    return next(filter(None, found), None)
+
+
+def agent_type_named(name: str | None, plan: Plan, plugin: str | None = None) -> AgentType:
     name = "general-purpose" if name is None else name
-    found = plan.agent_types.get(name) or plan.agent_types.get(name.rpartition(":")[2])
+    found = find_agent_type(name, plan, plugin)
     if found is None:
         sound = [kind.name for kind in plan.agent_types.values() if not kind.fault]
-        message = f"There is no agentType {name[:200]!r}. {suggestion(name, sound)} Add yours in .claude/agents."
+        is_of_plugin = ":" in name and plan.options.honours_project
+        remedy = "Give its plugin's folder to --plugin-dir." if is_of_plugin else "Add yours in .claude/agents."
+        message = f"There is no agentType {name[:200]!r}. {suggestion(name, sound)} {remedy}"
         # A file that cannot be parsed is listed under its file name, which may differ from the name inside it.
         faults = [kind.fault for kind in plan.agent_types.values() if kind.fault][:_MAX_FAULTS_SHOWN]
         unusable = ["It may be in a file that cannot be used:", *faults] if faults else []

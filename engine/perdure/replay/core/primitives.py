@@ -36,7 +36,7 @@ _MAX_QUESTION, _MAX_DETAIL = 2000, 20_000
 
 
 def task_for(
-    kind: CallKind, request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool
+    kind: CallKind, request: JsonObject, plan: Plan, warn: Callable[[str], None], *, is_bb: bool, plugin: str | None
 ) -> tuple[Task, str, str]:
     """Returns the task, its key and the text for its default label.
 
@@ -44,7 +44,7 @@ def task_for(
     """
     match kind:
         case "agent":
-            agent = agent_task(request, plan, warn, is_bb=is_bb)
+            agent = agent_task(request, plan, warn, is_bb=is_bb, plugin=plugin)
             return agent, agent_key(agent, plan), agent.prompt or " "
         case "exec":
             command = _exec_task(request, plan)

@@ -89,7 +89,14 @@ class Scheduler:
         self._totals.agent_calls += kind == "agent"
         number, tree, spec = self._outbox.next_call_number(), None, None
         try:
-            task, key, subject = task_for(kind, request, self._plan, self._outbox.warn_once, is_bb=self._is_bb(waiter))
+            task, key, subject = task_for(
+                kind,
+                request,
+                self._plan,
+                self._outbox.warn_once,
+                is_bb=self._is_bb(waiter),
+                plugin=waiter.frame.script.plugin,
+            )
             if (thread := request.get("thread")) is not None and isinstance(task, AgentTask):
                 task, key = self._threads.continued(thread, task, key)
             if request.get("tree"):
