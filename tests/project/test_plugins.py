@@ -186,6 +186,11 @@ def test_a_marketplace_alone_can_describe_a_plugin(folder, home):
     entries = [7, {"name": "far", "source": {"source": "github"}}, {"name": "listed", "source": "./kit/"}]
     write(folder, {".claude-plugin/marketplace.json": {"plugins": entries}})
     assert meant(planned(folder), "critic") == "listed:critic"
+    write(
+        folder,
+        {".claude-plugin/marketplace.json": "{", "kit/.claude-plugin/marketplace.json": {"plugins": entries[:2]}},
+    )
+    assert meant(planned(folder), "critic") == "far:critic"
 
 
 def test_nothing_leads_the_worker_out_of_a_plugin(folder, home):
@@ -305,6 +310,8 @@ def test_commands_and_an_agents_skills_need_all(folder, home):
     ]
     assert everything.skills["tidy"].instructions == "The project's way"
     assert everything.warnings == ("The agent kit:critic names skills that it cannot be given: gone.",)
+    write(folder, {".claude/settings.json": {"permissions": {"deny": ["Skill(db:reset)"]}}})
+    assert "Reset the database" not in planned(folder, "all").agent_types["kit:critic"].instructions
 
 
 def test_only_plan_mode_has_an_effect_and_other_settings_are_named_for_agents_in_use(folder, home):

@@ -1,10 +1,11 @@
 """Chooses the agent types and skills that a plan records, from the project's own and from its plugins'."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from perdure.agent.tool_rules import ToolRules
 from perdure.common.text import listed
 from perdure.model.plan import AgentType, Plan, Skill
 from perdure.planning.definitions import (
@@ -43,8 +44,9 @@ def with_agent_setup(plan: Plan, project: Project) -> Plan:
     unloaded = [_project_commands(project)]
     for kind in (each for each in plan.agent_types.values() if each.path and not each.fault):
         wanted, ignored = further_settings(project.in_copy(kind.path or ""))
+        allowed = ToolRules(plan=plan, kind=kind).skills() if wanted else {}
         if project.level == "all" and wanted:
-            plan = replace(plan, agent_types=plan.agent_types | {kind.name: _preloaded(kind, wanted, skills)})
+            plan = replace(plan, agent_types=plan.agent_types | {kind.name: _preloaded(kind, wanted, allowed)})
         if kind not in mentioned:
             continue
         if ignored:
@@ -53,7 +55,7 @@ def with_agent_setup(plan: Plan, project: Project) -> Plan:
             warnings.append(f"perdure has no value for {listed(unfilled)} in {kind.path}.")
         if project.level != "all":
             unloaded.append(f"the skills that the agent {kind.name} preloads" if wanted else None)
-        elif missing := [name for name in wanted if _skill_of(kind, name, skills) is None]:
+        elif missing := [name for name in wanted if _skill_of(kind, name, allowed) is None]:
             warnings.append(f"The agent {kind.name} names skills that it cannot be given: {listed(missing)}.")
     if project.level != "all" and (names := [*filter(None, unloaded)]):
         warnings.append(f"Agents get {listed(names)} only with --project-settings all.")
@@ -110,11 +112,11 @@ def _project_commands(project: Project) -> str | None:
     return "the commands in .claude/commands" if any(map(command_files, folders)) else None
 
 
-def _skill_of(kind: AgentType, name: str, skills: dict[str, Skill]) -> Skill | None:
+def _skill_of(kind: AgentType, name: str, skills: Mapping[str, Skill]) -> Skill | None:
     plugin, colon, _ = kind.name.partition(":")
     return (skills.get(f"{plugin}:{name}") if colon else None) or find_skill(name, skills)
 
 
-def _preloaded(kind: AgentType, names: list[str], skills: dict[str, Skill]) -> AgentType:
+def _preloaded(kind: AgentType, names: list[str], skills: Mapping[str, Skill]) -> AgentType:
     loaded = [f"# Skill: {name}\n\n{skill_text(skill)}" for name in names if (skill := _skill_of(kind, name, skills))]
     return replace(kind, instructions="\n\n".join(filter(None, [kind.instructions, *loaded])))

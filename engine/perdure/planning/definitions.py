@@ -97,7 +97,7 @@ def plugin_skills(plugin: PluginFolder, workspace: Path, *, with_commands: bool)
         mapped = plugin.mapped_commands()
         names = {plugin.root / str(each.get("source")): name for name, each in mapped.items()}
         files += [
-            (path, names.get(path) or ":".join((*folders, path.stem)))
+            (path, names.get(path) or ":".join((*folders, path.parent.name if path.stem == "SKILL" else path.stem)))
             for path, folders in plugin.files("commands").items()
         ]
         for name, each in mapped.items():

@@ -149,7 +149,10 @@ def _entries(root: Path) -> list[JsonObject]:
         local = [entry for entry in marketplace_entries(folder) if isinstance(entry.get("source"), str)]
         if found := [entry for entry in local if os.path.normpath(folder / entry["source"]) == str(root)]:
             return found
-    return []
+    # A repository that is one plugin may list itself by its URL.
+    entries = marketplace_entries(root)
+    is_by_url = len(entries) == 1 and isinstance(entries[0].get("source"), dict)
+    return entries if is_by_url and any(os.path.isdir(root / part) for part in PARTS) else []
 
 
 def _upward(folder: Path) -> list[Path]:
