@@ -7,10 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from perdure.agent.tool_rules import ToolRules
+from perdure.model.options import Options
+from perdure.model.plan import AgentType, Plan
 from perdure.model.project import DenyRule
 from perdure.model.rules import matches
+from perdure.planning.deny_rules import deny_rules, with_rules_applied
+from perdure.planning.project import Project
+from perdure.script.parse import parse_script
 from perdure.tools.commands.checks import refusal
-from support.lab import cached_only
+from support.lab import cached_only, script
 from support.model import echo, turns, use
 
 SETTINGS = ".claude/settings.json"
@@ -270,3 +276,13 @@ def test_a_rule_that_cannot_apply_is_named(lab):
     deny(lab, *named, *quiet)
     said = warnings(lab, lab.run("await agent('a')"))
     assert [rule for rule in (*named, *quiet) if f"The rule {rule!r} in" in said] == named
+
+
+def test_a_program_that_cannot_block_a_domain_loses_the_tool(folder):
+    folder.write(SETTINGS, json.dumps({"permissions": {"deny": ["WebFetch(domain:example.com)"]}}))
+    rules, _ = deny_rules(Project(folder.path, folder.path, folder.path, "permissions"))
+    options = Options(workspace=str(folder.path), network=True, provider="codex")
+    plan = Plan("id", "key", "key", parse_script(script("")), options, deny_rules=rules)
+    web = [ToolRules(plan, AgentType("a")).web_tool(name, {"name": name}) for name in ("WebFetch", "WebSearch")]
+    assert web == [None, {"name": "WebSearch"}]
+    assert "Agents on codex will not get WebFetch" in with_rules_applied(plan).warnings[0]
