@@ -11,6 +11,7 @@ import msgspec
 
 from perdure.agent.catalog import unmet_level
 from perdure.agent.health import Models
+from perdure.agent.hooks.run_hooks import RunHooks
 from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
 from perdure.agent.preamble import Preamble, preamble_for
@@ -50,6 +51,7 @@ class AgentRunner:
         self.servers, self._served = servers, servers.tools()
         options = self._plan.options
         self._has_web = self._plan.has_web_tools and (options.network or options.permissions == "full-access")
+        self._hooks = RunHooks(self._workspace)
         self._stored_preambles: set[str] = set()
 
     async def run(self, call: Call, task: AgentTask, record: CallRecord, context: CallContext) -> Json:
@@ -74,7 +76,7 @@ class AgentRunner:
         folder = self._workspace.conversations_folder / opening.id
         async with aclosing(shell), provider.open(folder) as session, time_limit(task.timeout_seconds, record):
             requester = Requester(self._models, session, record, call, self._plan.options)
-            executor = ToolExecutor(toolbox, tool_context, output, record)
+            executor = ToolExecutor(toolbox, tool_context, output, record, self._hooks.of(task, opening, shell, record))
             value = await Agent(task, preamble, self._allowance(task), record, requester, executor, thread).run()
         if folder.exists():
             await record.flush()

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from perdure.model.entries import CommandStarted, Entry, ToolStarted, may_have_written
+from perdure.model.entries import CommandStarted, Entry, HooksStarted, ToolStarted, may_have_written
 from perdure.store.record import CallRecord
 from perdure.workspace.sandbox.bounds import Bounds
 from perdure.workspace.sandbox.fingerprints import Fingerprint, Reach, fingerprint, is_sealed, reach_of
@@ -32,7 +32,13 @@ class Writes:
             return None
         self._watches[record] = watch = _Watch(tree)
 
+        first = asyncio.Lock()  # hooks start together, and none may run while another is taking the fingerprint
+
         async def before_command(bounds: Bounds, rehearse: Callable[[], Awaitable[object]]) -> None:
+            async with first:
+                await begin(bounds, rehearse)
+
+        async def begin(bounds: Bounds, rehearse: Callable[[], Awaitable[object]]) -> None:
             if watch.has_begun or not may_have_written(record.own_entries):  # a search, or a worktree's setup
                 return
             watch.has_begun = True
@@ -82,5 +88,6 @@ def _without_commands(entries: Sequence[Entry]) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if not (isinstance(entry, CommandStarted) or (isinstance(entry, ToolStarted) and entry.name == "Bash"))
+        if not isinstance(entry, CommandStarted | HooksStarted)
+        and not (isinstance(entry, ToolStarted) and entry.name == "Bash")
     ]

@@ -86,6 +86,45 @@ class ToolResult(_Entry, frozen=True, tag="tool_result"):
     faults: str | None = None
 
 
+class ToolReturned(_Entry, frozen=True, tag="tool_returned"):
+    """A tool's output, which waits for its PostToolUse hooks. The model is sent the ToolResult that follows."""
+
+    id: str
+    content: str | list[JsonObject]
+    milliseconds: int
+
+
+class HooksStarted(_Entry, frozen=True, tag="hooks_started"):
+    id: str
+    event: str
+    writes: bool
+
+
+class HookReply(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one hook made of a tool call."""
+
+    hook: str
+    """The hook, in words."""
+    objection: str | None = None
+    """Why the call may not run or, if it has run, what is wrong with it."""
+    context: str | None = None
+    input: JsonObject | None = None
+    output: str | None = None
+    stop: str | None = None
+    """Why the agent may not go on."""
+    message: str | None = None
+    """Text for the user."""
+    fault: str | None = None
+    """What went wrong with the hook itself."""
+
+
+class HooksFinished(_Entry, frozen=True, tag="hooks_finished"):
+    id: str
+    event: str
+    replies: tuple[HookReply, ...]
+    warnings: tuple[str, ...] = ()
+
+
 class Note(_Entry, frozen=True, tag="note"):
     """A message from perdure to the model. `miss` marks a reminder to deliver the structured result."""
 
@@ -164,6 +203,9 @@ Entry = (
     | ClockStarted
     | ToolStarted
     | ToolResult
+    | ToolReturned
+    | HooksStarted
+    | HooksFinished
     | Note
     | StubAnswered
     | Resumed
@@ -185,7 +227,7 @@ def last_index_of(kind: type[Entry], entries: Sequence[Entry]) -> int:
 
 def may_have_written(entries: Sequence[Entry]) -> bool:
     """Whether the entries record anything that can change files."""
-    kinds = ToolStarted, CommandStarted, MergeStarted, Restarted
+    kinds = ToolStarted, HooksStarted, CommandStarted, MergeStarted, Restarted
     return any(isinstance(entry, kinds) and entry.writes for entry in entries)
 
 

@@ -5,6 +5,8 @@ from typing import Literal, get_args
 
 ProjectSettings = Literal["none", "permissions", "all"]
 PROJECT_SETTINGS: tuple[ProjectSettings, ...] = get_args(ProjectSettings)
+HookEvent = Literal["PreToolUse", "PostToolUse"]
+HOOK_EVENTS: tuple[HookEvent, ...] = get_args(HookEvent)
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,19 @@ class DenyRule:
 class Hook:
     """A command that runs before or after a tool."""
 
-    event: Literal["PreToolUse", "PostToolUse"]
+    event: HookEvent
     matcher: str
     command: str
     source: str
     """The file that defines the hook."""
+    folder: str = ""
+    """The project's folder, in which the hook runs."""
+    args: tuple[str, ...] | None = None
+    """If there are any, `command` is a program and no shell reads it."""
+    condition: str | None = None
+    """The hook's `if`: a rule, such as `Bash(git *)`, that a call must match."""
+    timeout: float = 600
+    plugin_root: str | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from perdure.planning.agent_setup import plugin_variables, with_agent_setup
 from perdure.planning.checks import check_request
 from perdure.planning.deny_rules import deny_rules, with_rules_applied
 from perdure.planning.further_instructions import with_further_instructions
+from perdure.planning.hooks import with_hooks
 from perdure.planning.omissions import omissions
 from perdure.planning.project import Project, config_commit, project_at
 from perdure.planning.requests import Request
@@ -100,6 +101,7 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
     )
     plan = with_rules_applied(with_agent_setup(plan, project))
     plan = with_further_instructions(plan, project)
+    plan = with_hooks(plan, project)
     return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))
 
 

@@ -1,14 +1,16 @@
 """The full details of one call, read from its transcript."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from perdure.common.values import Json, JsonObject, from_plain
+from perdure.common.values import Json, JsonObject, from_plain, readable_json
 from perdure.model.calls import Usage, command_in_words
 from perdure.model.entries import (
     CommandStarted,
     Compaction,
     Entry,
+    HookReply,
+    HooksFinished,
     ModelOutput,
     ModelReply,
     ModelSwitched,
@@ -20,6 +22,7 @@ from perdure.model.entries import (
     Resumed,
     StubAnswered,
     ToolResult,
+    ToolReturned,
 )
 from perdure.views.roster import CallInfo
 
@@ -90,6 +93,10 @@ class CallDetail:
                     self.notes = []
                 case ToolResult():
                     tools[entry.id].result, tools[entry.id].is_error = result_in_words(entry.content), entry.is_error
+                case ToolReturned():
+                    tools[entry.id].result = result_in_words(entry.content)
+                case HooksFinished():
+                    self.notes += [note for reply in entry.replies for note in _hook_notes(reply)]
                 case _ if note := _note(entry):
                     self.notes.append(note)
 
@@ -116,6 +123,18 @@ def _text(reply: ModelOutput) -> str:
 
 def _thinking(reply: ModelOutput) -> str:
     return "\n\n".join(filter(None, (str(block.get("thinking") or "").strip() for block in reply.content)))
+
+
+def _hook_notes(reply: HookReply) -> Iterator[str]:
+    deeds = {
+        "objected": reply.objection,
+        "changed the input to": None if reply.input is None else readable_json(reply.input),
+        "replaced the output with": reply.output,
+        "stopped the agent": reply.stop,
+        "said": reply.message,
+        "failed": reply.fault,
+    }
+    return (f"The {reply.hook} {deed}: {text}" for deed, text in deeds.items() if text is not None)
 
 
 def _note(entry: Entry) -> str | None:

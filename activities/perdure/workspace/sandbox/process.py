@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from perdure.common.clock import awake_timeout
 
 # Standard input is a pipe from the worker. However the worker dies, the pipe closes and the group is killed.
-_LIFELINE = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+_LIFELINE = 'exec 3<&0 <"$1"; shift; ( (read -r _ <&3; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _DRAIN_SECONDS = 1.0
 _READ_BYTES = 1 << 16
 _BASICS = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR")
@@ -68,11 +69,20 @@ def basic_variables() -> dict[str, str]:
 
 
 async def run_process(
-    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float, keep: int, pass_fds: Sequence[int] = ()
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    keep: int,
+    pass_fds: Sequence[int] = (),
+    stdin: bytes = b"",
 ) -> Finished:
     """Runs a command until it exits or times out, and keeps up to `keep` bytes of each output stream."""
     stdout, stderr, timed_out = _Capture(keep), _Capture(keep), False
-    async with started(argv, cwd=cwd, env=env, sinks=(stdout.add, stderr.add), pass_fds=pass_fds) as process:
+    async with started(
+        argv, cwd=cwd, env=env, sinks=(stdout.add, stderr.add), pass_fds=pass_fds, stdin=stdin
+    ) as process:
         try:
             async with awake_timeout(timeout):
                 await process.exited.wait()
@@ -83,7 +93,13 @@ async def run_process(
 
 @asynccontextmanager
 async def started(
-    argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], sinks: Sequence[Sink], pass_fds: Sequence[int] = ()
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    sinks: Sequence[Sink],
+    pass_fds: Sequence[int] = (),
+    stdin: bytes = b"",
 ) -> AsyncIterator[Process]:
     """Starts a command, and kills it and its children when the block is left.
 
@@ -100,9 +116,15 @@ async def started(
                 writers.callback(os.close, write_end)
                 await readers.enter_async_context(_reading(read_end, sink))
                 ends.append(write_end)
+            source = os.devnull
+            if stdin:  # a file with no name, so that nothing blocks if it is not read, and a crash leaves nothing
+                file = writers.enter_context(tempfile.TemporaryFile())
+                file.write(stdin)
+                file.seek(0)
+                source, pass_fds = f"/dev/fd/{file.fileno()}", [*pass_fds, file.fileno()]
             transport, process = await asyncio.get_running_loop().subprocess_exec(
                 Process,
-                *("/bin/sh", "-c", _LIFELINE, "sh", *argv),
+                *("/bin/sh", "-c", _LIFELINE, "sh", source, *argv),
                 stdout=ends[0],
                 stderr=ends[-1],
                 cwd=cwd,

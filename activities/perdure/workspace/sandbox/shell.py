@@ -1,13 +1,14 @@
 """Runs commands in the sandbox."""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from perdure.workspace.sandbox.background import Background, Log
-from perdure.workspace.sandbox.bounds import Bounds
+from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.git_guard import GitGuard
 from perdure.workspace.sandbox.launcher import Sandbox, no_sandbox
 from perdure.workspace.sandbox.network import Network, private_network
@@ -50,15 +51,30 @@ class Shell:
         self._shared_network: Network | None = None
         self._until_closed = AsyncExitStack()
 
-    async def run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
+    def extended(self, rules: Sequence[Rule], variables: Mapping[str, str]) -> "Shell":
+        """Returns this shell with further rules and variables, for one `run`. It needs no closing."""
+        shell, own = copy.copy(self), self.bounds
+        shell._env = {**self._env, **variables}
+        if rules and own.confined:
+            shell.bounds = Bounds(
+                own.cwd,
+                own.temp,
+                [*rules, *own.rules],
+                network=own.network,
+                hosts=own.hosts,
+                closed_ports=own.closed_ports,
+            )
+        return shell
+
+    async def run(self, argv: Sequence[str], *, timeout: float, keep: int, stdin: bytes = b"") -> Finished:
         await self._prepare()
-        return await self._run(argv, timeout=timeout, keep=keep)
+        return await self._run(argv, timeout=timeout, keep=keep, stdin=stdin)
 
     async def _prepare(self) -> None:
         if self._before_command:
             await self._before_command(self.bounds, partial(self._run, ["true"], timeout=_REHEARSAL_SECONDS, keep=100))
 
-    async def _run(self, argv: Sequence[str], *, timeout: float, keep: int) -> Finished:
+    async def _run(self, argv: Sequence[str], *, timeout: float, keep: int, stdin: bytes = b"") -> Finished:
         notes: dict[str, None] = {}
 
         def tell(note: str) -> None:
@@ -69,7 +85,13 @@ class Shell:
         try:
             async with self._launch(argv, tell) as launch:
                 finished = await run_process(
-                    launch.argv, cwd=cwd, env=launch.env, timeout=timeout, keep=keep, pass_fds=launch.pass_fds
+                    launch.argv,
+                    cwd=cwd,
+                    env=launch.env,
+                    timeout=timeout,
+                    keep=keep,
+                    pass_fds=launch.pass_fds,
+                    stdin=stdin,
                 )
         finally:
             undone = await self._sweep()
