@@ -269,6 +269,30 @@ def test_skills_and_agent_types_are_denied_by_name(lab):
 
 
 @cached_only
+@pytest.mark.parametrize("prefix", ["", "kit:"])
+def test_what_a_plugin_has_is_denied_under_both_of_its_names(lab, prefix):
+    deny(lab, f"Skill({prefix}ship)", f"Agent({prefix}risky)")
+    kit = lab.workspace.write("kit/.claude-plugin/plugin.json", '{"name": "kit"}').parents[1]
+    lab.workspace.write("kit/agents/risky.md", "---\nname: risky\n---\nHelp.")
+    lab.workspace.write("kit/skills/ship/SKILL.md", "Steps.")
+    lab.model.answer = turns(use("Skill", skill="ship"), use("Skill", skill="kit:ship"), echo)
+    body = """const as = agentType => agent('a', { agentType }).catch(error => error.message)
+        return [await as('risky'), await as('kit:risky'), await as('Plan')]"""
+    said = [*lab.run(body, plugin_dir=[kit]).result, results(lab)[0]]
+    assert ["is denied by the rule" in each for each in said] == [True] * 4
+
+
+@cached_only
+def test_a_command_is_checked_as_a_hook_leaves_it(lab):
+    reply = {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "touch a"}}
+    hook = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': reply})}'"}
+    settings = {"permissions": {"deny": ["Bash(touch:*)"]}, "hooks": {"PreToolUse": [{"hooks": [hook]}]}}
+    lab.workspace.write(SETTINGS, json.dumps(settings))
+    lab.model.answer = turns(use("Bash", command="ls"), echo)
+    assert "`touch a` is denied" in lab.run("return await agent('a')", project_settings="all").result
+
+
+@cached_only
 def test_a_rule_that_cannot_apply_is_named(lab):
     named = ["Bash(run_in_background:true)", "Bash(command:rm *)", "Agent(model:opus)", "Agent(general-purpose)"]
     named += ["mcp__db__query(drop)", "WebFetch(example.com)", "bash(rm *)", "Bash(rm", "Agent(a*)"]

@@ -9,6 +9,7 @@ from perdure.common.values import JsonObject
 from perdure.model.plan import AgentType, Plan, Skill
 from perdure.model.project import DenyRule
 from perdure.model.rules import blocked_domain, matches, names_tool, rule_removing
+from perdure.tools.skill import find_skill
 from perdure.tools.tool import Content, Tool, ToolContext, ToolError
 
 
@@ -70,15 +71,11 @@ class ToolRules:
         return _refusing(replace(tool, description=described), check)
 
     def _denying_skill(self, name: str) -> DenyRule | None:
-        if not (rules := self._scoped("Skill")):
-            return None
-        # A plugin's skill has two names, and a rule on either holds for both.
-        skill = self.plan.skills.get(name) or self.plan.skills.get(name.rpartition(":")[2])
-        names = {name, *(other for other, each in self.plan.skills.items() if each == skill)}
-        return next((rule for rule in rules if any(_names_skill(rule.scope or "", each) for each in names)), None)
+        return next((rule for rule in self._scoped("Skill") if _names_skill(rule.scope or "", name)), None)
 
     def _skill_refusal(self, given: JsonObject) -> str | None:
-        rule = self._denying_skill(name := given["skill"].strip().removeprefix("/"))
+        skill = find_skill(name := given["skill"].strip().removeprefix("/"), self.plan.skills)
+        rule = self._denying_skill(next((full for full, each in self.plan.skills.items() if each is skill), name))
         return _denied(f"The skill {name}", rule) if rule else None
 
 

@@ -73,12 +73,13 @@ def with_rules_applied(plan: Plan) -> Plan:
 
 
 def _denied_types(rule: DenyRule, plan: Plan) -> dict[str, AgentType]:
-    """Returns the type that a rule names, under each name that leads to it."""
-    if (denied := plan.agent_types.get((rule.scope or "").strip())) is None:
-        return {}
-    fault = f"The agent type {denied.name} is denied by the rule {rule} in {rule.source}."
-    same = {name: kind for name, kind in plan.agent_types.items() if replace(kind, name=denied.name) == denied}
-    return {name: replace(kind, fault=fault) for name, kind in same.items() if kind.path or kind is denied}
+    """Returns the types that a rule names. A script can leave out a plugin's prefix, and so can a rule."""
+    ending = f":{(rule.scope or '').strip()}"
+    return {
+        name: replace(kind, fault=f"The agent type {name} is denied by the rule {rule} in {rule.source}.")
+        for name, kind in plan.agent_types.items()
+        if f":{name}".endswith(ending)
+    }
 
 
 def _lost_web_tools(plan: Plan) -> list[str]:
