@@ -433,6 +433,8 @@ async function review(unit, worktree, diff, accounts) {
 async function attemptMerge(unit, worktree, accounts) {
   const look = () => perdure.diff(worktree, { label: `diff ${unit.key}` })
   let diff = await look()
+  const locked = unit.files.find(file => diff.protected?.includes(plain(file)))
+  if (locked) throw new Error(`${locked} is a settings file or a hook script, which agents may not change. Change it yourself, and give it as exclude.`)
   let fault = guard(unit, diff) || (!accounts.length && !diff.files.length && { why: 'The codemod changed nothing.', detail: '' })
   if (fault) return fault
 

@@ -60,9 +60,9 @@ class AgentRunner:
         read_only = is_read_only(task, self._plan)
         if task.isolated:
             tree = await open_isolated(self._workspace, record)
-            shell = await self._workspace.shell(context, tree, read_only=read_only)
+            shell = await self._workspace.shell(context, tree, read_only=read_only, for_agent=True)
         else:
-            shell = await self._worktrees.shell(call.tree, context, read_only=read_only)
+            shell = await self._worktrees.shell(call.tree, context, read_only=read_only, for_agent=True)
         if read_only and not shell.bounds.confined:  # with no sandbox, the only way to keep it from writing
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
         provider = await self._provider(task.provider)

@@ -10,6 +10,7 @@ from pathlib import Path
 from perdure.common.values import JsonObject
 from perdure.tools.globs import Globs, absolute
 from perdure.tools.tool import KEPT_OUTPUT, ToolContext, ToolError
+from perdure.workspace.sandbox.bounds import Bounds
 
 _TIMEOUT_SECONDS = 60
 _LINKS_NAMED = 5
@@ -92,6 +93,8 @@ async def ripgrep(context: ToolContext, options: Sequence[str], *, path: str, gl
     bounds = context.shell.bounds
     if bounds.rule_for(bounds.resolve(path)).access == "hidden":
         raise ToolError(f"{path} is hidden from agents.")
+    if reason := bounds.denial(path, writing=False):
+        raise ToolError(f"{path} {reason}.")
     top = absolute(bounds, bounds.cwd, path)
     globs = await asyncio.to_thread(Globs, glob, bounds, top)
     # To ripgrep, a file that matches --glob need not match --type.
@@ -113,7 +116,7 @@ async def ripgrep(context: ToolContext, options: Sequence[str], *, path: str, gl
         named = ", ".join(links[:_LINKS_NAMED]) + (" and more" if links[_LINKS_NAMED:] else "")
         notes.append(f"[These links to folders were not followed: {named}. To search one, give it as path.]")
     record = _NAME if {"--files", "--files-with-matches"}.intersection(options) else _LINE
-    return Found(await asyncio.to_thread(_by_file, _records(output, record), globs, bounds.cwd), notes)
+    return Found(await asyncio.to_thread(_by_file, _records(output, record), globs, bounds), notes)
 
 
 def _records(output: str, record: re.Pattern[str]) -> Iterator[tuple[str, str]]:
@@ -124,12 +127,12 @@ def _records(output: str, record: re.Pattern[str]) -> Iterator[tuple[str, str]]:
             yield root + name.removeprefix(real), line
 
 
-def _by_file(records: Iterable[tuple[str, str]], globs: Globs, cwd: Path) -> dict[str, list[str]]:
+def _by_file(records: Iterable[tuple[str, str]], globs: Globs, bounds: Bounds) -> dict[str, list[str]]:
     lines: dict[str, dict[str, None]] = {}  # folders may overlap, so a line may come twice
     for name, line in records:
         lines.setdefault(name, {})[line] = None
-    names = sorted(globs.select(lines), key=lambda name: name.split("/"))
-    return {_shown(name, cwd): list(lines[name]) for name in names}
+    names = sorted(bounds.readable(globs.select(lines)), key=lambda name: name.split("/"))
+    return {_shown(name, bounds.cwd): list(lines[name]) for name in names}
 
 
 def _shown(name: str, cwd: Path) -> str:

@@ -8,6 +8,7 @@ from perdure.model.calls import Branch, CallFailed
 from perdure.model.entries import TreeOpened, TreeSaved
 from perdure.model.plan import branch_name
 from perdure.store.record import CallRecord
+from perdure.workspace.git.protected import refused_in_commit, refused_in_files, with_protected_of
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.snapshots import Snapshot
 from perdure.workspace.git.tree_work import take_snapshot, unfiltered_in
@@ -86,6 +87,12 @@ def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, 
     if unfiltered := unfiltered_in(tree, [head, *(side.commit for side in sides), *(f"^{each}" for each in known)]):
         head, sides = earlier_head or base, []  # those commits would bring plain text with them
         snapshot = replace(snapshot, left_out={**snapshot.left_out, **unfiltered})
+    tips = [tip for tip in (head, *(side.commit for side in sides)) if tip not in known]
+    if refused := {path: why for tip in tips for path, why in refused_in_commit(tree, tip).items()}:
+        head, sides = earlier_head or base, []  # the rest of the work is saved as one commit
+    if (restored := with_protected_of(tree, snapshot, head)) != snapshot:
+        refused |= refused_in_files(tree, snapshot)
+    snapshot = replace(restored, left_out={**snapshot.left_out, **refused})
 
     main = branch_name(name)
     if fetched := [*([Branch(main, head)] if head not in known else []), *sides]:

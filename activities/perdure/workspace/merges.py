@@ -6,7 +6,7 @@ can see that it has landed. `MergeVerdict` holds the result before the worktree 
 
 import asyncio
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from perdure.common.threads import in_thread
 from perdure.common.values import JsonObject, digest
@@ -18,6 +18,7 @@ from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.filtered_merges import with_filtered_files_merged
 from perdure.workspace.git.merging import Merged, apply_change
 from perdure.workspace.git.pins import pin, pin_all
+from perdure.workspace.git.protected import refused_in_files
 from perdure.workspace.git.repository import GitError
 from perdure.workspace.git.tree_checkout import move_to
 from perdure.workspace.git.tree_work import take_snapshot
@@ -195,7 +196,9 @@ class MergeQueue:
 
 def commit_work(tree: Tree) -> str:
     """Commits a worktree's files on top of its base."""
-    if (snapshot := take_snapshot(tree)).left_out:
+    snapshot = take_snapshot(tree)
+    snapshot = replace(snapshot, left_out={**snapshot.left_out, **refused_in_files(tree, snapshot)})
+    if snapshot.left_out:
         raise CallFailed(
             "merge_failed",
             f"The worktree has changes that a merge cannot hold: {snapshot.omissions}. "

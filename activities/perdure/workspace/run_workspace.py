@@ -89,20 +89,27 @@ class RunWorkspace:
         workspace = Path(self.plan.options.workspace)
         return tree.path / workspace.relative_to(self.repository.root) if tree else workspace
 
-    async def shell(self, context: CallContext, tree: Tree | None, *, read_only: bool = False) -> Shell:
+    async def shell(
+        self, context: CallContext, tree: Tree | None, *, read_only: bool = False, for_agent: bool = False
+    ) -> Shell:
+        """The project's restrictions bind only a shell that is `for_agent`."""
         if not Path(workspace := self.plan.options.workspace).is_dir():
             raise CallFailed("no_workspace", f"The workspace {workspace} is gone. Restore it, and resume.")
 
         if tree is None:
-            return await self._shells.in_workspace(context, self._found_repository, read_only=read_only)
+            return await self._shells.in_workspace(
+                context, self._found_repository, read_only=read_only, for_agent=for_agent
+            )
         with failing_as("worktree_failed"):
             return await self._shells.in_tree(
-                context, tree, await in_thread(lambda: self._ignored), read_only=read_only
+                context, tree, await in_thread(lambda: self._ignored), read_only=read_only, for_agent=for_agent
             )
 
     def tree(self, name: str) -> Tree:
         digests, base = (checkout.filters, checkout.base_commit) if (checkout := self.plan.checkout) else (None, None)
-        return Tree(self.repository, self.trees_folder / name, self._launch_filters, digests, base)
+        root, files = self.repository.root, map(Path, self.plan.protected_files)
+        protected = tuple(str(file.relative_to(root)) for file in files if file.is_relative_to(root))
+        return Tree(self.repository, self.trees_folder / name, self._launch_filters, digests, base, protected=protected)
 
     def make(self, tree: Tree, base: str, content: str) -> None:
         """Creates a worktree, reusing a folder from the pool if there is one."""

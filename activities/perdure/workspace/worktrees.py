@@ -1,6 +1,7 @@
 """The worktrees of `perdure.worktree()`: created at first use, released once merged, archived when a run ends."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,17 +47,25 @@ class Worktrees:
                     tree.write_notes(notes)
         return tree
 
-    async def shell(self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False) -> Shell:
+    async def shell(
+        self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False, for_agent: bool = False
+    ) -> Shell:
         """Returns a shell in the worktree, or in the workspace if `spec` is None."""
         with failing_as("worktree_failed"):
             tree = await self.open(spec, context) if spec else None
-        return await self.workspace.shell(context, tree, read_only=read_only)
+        return await self.workspace.shell(context, tree, read_only=read_only, for_agent=for_agent)
 
     async def diff(self, spec: TreeSpec, context: CallContext) -> JsonObject:
         """Returns what a worktree's files change from its base, which is what a merge would take."""
         tree = await self.open(spec, context)
         async with AsyncFileLock(f"{tree.folder}.lock"):
-            return await in_thread(lambda: self.workspace.changes.between(tree.notes.base, take_snapshot(tree).content))
+            return await in_thread(self._diff, tree)
+
+    def _diff(self, tree: Tree) -> JsonObject:
+        changes = self.workspace.changes
+        protected = [changes.shown(name) for name in tree.protected if os.path.lexists(tree.path / name)]
+        diff = changes.between(tree.notes.base, take_snapshot(tree).content)
+        return diff | {"protected": protected} if protected else diff
 
     async def set_up(self, tree: Tree, setup: Argv | None, context: CallContext) -> None:
         if setup:

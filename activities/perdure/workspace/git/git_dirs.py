@@ -32,7 +32,7 @@ def make_own_git_dir(origin: Repository, own: Path, included: Sequence[str]) -> 
         "exclude": _read(origin.common_dir / "info/exclude") + b"\n" + os.fsencode(never_committed),
         "attributes": _read(origin.common_dir / "info/attributes"),
         "sparse-checkout": _read(origin.git_dir / "info/sparse-checkout"),
-        **{f"user-{name}": _read(_users_file(origin, key, name)) for key, name in _USERS_FILES.items()},
+        **{f"user-{name}": users_file(origin, key) for key, name in _USERS_FILES.items()},
     }
     for folder in ("hooks", "info"):
         (own / folder).mkdir()
@@ -96,11 +96,12 @@ def _users_files_in(git_dir: str) -> list[tuple[str, str]]:
     return [(key, f"{git_dir}/info/user-{name}") for key, name in _USERS_FILES.items()]
 
 
-def _users_file(origin: Repository, key: str, name: str) -> Path:
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
+def users_file(origin: Repository, key: str) -> bytes:
+    """Reads the ignore or attributes file that the user has for all repositories."""
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", _USERS_FILES[key])
     named = origin.setting(key)
     file = origin.root / os.path.expanduser(default if named is None else named)
-    return file if file.is_relative_to(origin.root) else file.resolve()
+    return _read(file if file.is_relative_to(origin.root) else file.resolve())
 
 
 def _read(file: Path) -> bytes:

@@ -65,6 +65,8 @@ class Tree:
     parent: "Tree | None" = None
     name: str = ""
     """A submodule's path in its parent."""
+    protected: tuple[str, ...] = ()
+    """The files whose changes may not reach a branch."""
 
     @property
     def path(self) -> Path:
@@ -190,7 +192,7 @@ class Tree:
         if (origin := self.origin.initialised.get(name)) is None:
             return None
         folder = self.folder / "modules" / digest(name)
-        return replace(self, origin=origin, folder=folder, run_base=None, parent=self, name=name)
+        return replace(self, origin=origin, folder=folder, run_base=None, parent=self, name=name, protected=())
 
     @property
     def has_files(self) -> bool:

@@ -1,15 +1,18 @@
 """What an agent can see and change. The sandbox and the file tools both obey one set of rules."""
 
+import copy
 import errno
 import os
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from perdure.workspace.sandbox import layers
+from perdure.workspace.sandbox.restrictions import Pattern, Restrictions, State
 
 Access = Literal["hidden", "read", "write", "cache", "scratch"]
 """What an agent may do with a path.
@@ -41,6 +44,8 @@ class Rule:
     """The host path that is mounted at `path`, if it is a different one."""
     layer: Path | None = None
     """The folder that holds the changes to `path`, which itself stays as it is. Under `scratch` it is only read."""
+    is_pinned: bool = True
+    """Whether the folders above a protected path must be kept from being renamed."""
 
 
 class Bounds:
@@ -65,6 +70,52 @@ class Bounds:
         everything = Rule(Path("/"), "read" if confined else "write")
         self._rules = {_spelling(rule.path): rule for rule in (everything, *rules)}
         self._deepest = max(map(len, self._rules))
+        self.restrictions = Restrictions()
+        """What the project's settings deny on top of the rules. A script's own commands have none."""
+
+    def restricted(self, restrictions: Restrictions) -> "Bounds":
+        bounds = copy.copy(self)
+        bounds.restrictions = restrictions
+        return bounds
+
+    def with_rules(self, rules: Iterable[Rule]) -> "Bounds":
+        """Returns these bounds with other rules."""
+        network, hosts, ports = self.network, self.hosts, self.closed_ports
+        return Bounds(
+            self.cwd, self.temp, rules, network=network, confined=self.confined, hosts=hosts, closed_ports=ports
+        )
+
+    def denial(self, given: str, *, writing: bool) -> str | None:
+        """Says why the restrictions deny a path, under the name that it is given by or the one that it leads to."""
+        if not self.restrictions.patterns:
+            return None
+        real = self.resolve(given)
+        for path in (Path(os.path.normpath(self.cwd / os.path.expanduser(given))), real):
+            found = self.restrictions.covering(path, is_folder=os.path.isdir(self.on_host(real)))
+            if found and (writing or found.hides):
+                return found.reason
+        return None
+
+    def readable(self, files: Iterable[str]) -> list[str]:
+        """Returns the absolute paths that the restrictions let an agent read. It is quicker than `denial` for many."""
+        restrictions = self.restrictions
+        if not any(pattern.hides for pattern in restrictions.patterns):
+            return list(files)
+
+        @cache
+        def place(folder: str) -> tuple[Path, list[tuple[Pattern | None, State]]]:
+            real = self.resolve(folder)
+            return self.on_host(real), [restrictions.at(path) for path in {Path(folder), real}]
+
+        def is_readable(file: str) -> bool:
+            folder, name = os.path.split(file)
+            host, states = place(folder)
+            if os.path.islink(f"{host}/{name}"):
+                return not self.denial(file, writing=False)
+            found = (each for above, state in states for each in (above, restrictions.step(state, name, False)[0]))
+            return not any(each and each.hides for each in found)
+
+        return list(filter(is_readable, files))
 
     @property
     def rules(self) -> list[Rule]:
@@ -105,6 +156,6 @@ class Bounds:
 
     def guarded_in_writable(self) -> list[Rule]:
         """Returns the rules that hide or write-protect something inside a writable folder."""
-        inner = [rule for rule in self.rules[1:] if rule.access in ("read", "hidden")]
+        inner = [rule for rule in self.rules[1:] if rule.access in ("read", "hidden") and rule.is_pinned]
         outer = ((rule, self.rule_for(rule.path.parent)) for rule in inner)
         return [rule for rule, around in outer if around.access == "write" and not around.layer]

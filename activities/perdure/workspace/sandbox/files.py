@@ -79,6 +79,8 @@ class Files:
         access = self._bounds.rule_for(path).access
         if access == "hidden":
             raise OutOfBounds("It is hidden from agents")
+        if reason := self._bounds.denial(given, writing=writing):
+            raise OutOfBounds(f"It {reason}")
         if writing and access != "write":
             raise OutOfBounds("It is outside what this agent may change")
         return self._bounds.for_writing(path) if writing else self._bounds.on_host(path)

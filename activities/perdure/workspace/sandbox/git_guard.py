@@ -1,7 +1,9 @@
 """Undoes, after each command, the two kinds of change to the user's git setup that a mount cannot prevent."""
 
+import copy
 import os
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,13 +18,19 @@ class GitGuard:
         guarded = [rule.source or rule.path for rule in bounds.guarded_in_writable()]
         self._forbidden = {path for path in guarded if not os.path.lexists(path)}
         self._repository = repository
+        self._further: Callable[[], list[str]] = list
         if repository:
             self._forbidden.add(repository.common_dir / "commondir")  # a crash may have left one
             self._index_stamp, self._submodules = self._stamp(repository), set(repository.submodules())
 
+    def followed_by(self, sweep: Callable[[], list[str]]) -> "GitGuard":
+        guard = copy.copy(self)
+        guard._further = sweep
+        return guard
+
     def sweep(self) -> list[str]:
         """Reverts any unsafe changes, and returns a message for each."""
-        return [*self._move_forbidden_files(), *self._unstage_nested_repositories()]
+        return [*self._move_forbidden_files(), *self._unstage_nested_repositories(), *self._further()]
 
     def _move_forbidden_files(self) -> list[str]:
         """Renames protected files that a command has created. A path that did not exist could not be mounted over."""

@@ -148,6 +148,8 @@ interface Diff {
   patch: string
   /** Whether the patch was too long, and has been cut. */
   truncated: boolean
+  /** The worktree's settings files and hook scripts, if it has any. A merge that changes one throws. */
+  protected?: string[]
 }
 
 type UnitState = 'todo' | 'working' | 'merged' | 'unchanged' | 'failed' | 'blocked' | 'delivered' | 'landed'
