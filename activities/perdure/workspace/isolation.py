@@ -90,14 +90,14 @@ def publish_work(tree: Tree, name: str, earlier_head: str | None) -> tuple[str, 
     tips = [tip for tip in (head, *(side.commit for side in sides)) if tip not in known]
     if refused := {path: why for tip in tips for path, why in refused_in_commit(tree, tip).items()}:
         head, sides = earlier_head or base, []  # the rest of the work is saved as one commit
-    if (restored := with_protected_of(tree, snapshot, head)) != snapshot:
-        refused |= refused_in_files(tree, snapshot)
-    snapshot = replace(restored, left_out={**snapshot.left_out, **refused})
 
     main = branch_name(name)
     if fetched := [*([Branch(main, head)] if head not in known else []), *sides]:
         refspecs = [f"+{branch.commit}:refs/heads/{branch.name}" for branch in fetched]
         origin.git(*_FETCH, "--no-write-fetch-head", "--no-recurse-submodules", str(tree.path), *refspecs)
+    if (restored := with_protected_of(tree, snapshot, head)) != snapshot:
+        refused |= refused_in_files(tree, snapshot)
+    snapshot = replace(restored, left_out={**snapshot.left_out, **refused})
     if snapshot.content != origin.git("rev-parse", f"{head}^{{tree}}"):
         head = origin.commit(snapshot.content, [head], f"The work of {name}\n")
     if head in known and not head == earlier_head != base:

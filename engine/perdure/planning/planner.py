@@ -21,6 +21,7 @@ from perdure.planning.further_instructions import with_further_instructions
 from perdure.planning.hooks import with_hooks
 from perdure.planning.omissions import omissions
 from perdure.planning.project import Project, config_commit, project_at
+from perdure.planning.protected_files import with_protected_files
 from perdure.planning.requests import Request
 from perdure.script.parse import INLINE_PATH
 from perdure.script.parsed import Script
@@ -102,6 +103,7 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
     plan = with_rules_applied(with_agent_setup(plan, project))
     plan = with_further_instructions(plan, project)
     plan = with_hooks(plan, project)
+    plan = with_protected_files(plan, project)
     return replace(plan, warnings=(*plan.warnings, *omissions(plan, project)))
 
 

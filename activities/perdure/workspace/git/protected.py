@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from perdure.workspace.git.repository import Git
 from perdure.workspace.git.snapshots import Snapshot
 from perdure.workspace.git.trees import Tree
 
@@ -11,21 +12,25 @@ REASON = "is a settings file or a hook script, which a run may change only with 
 
 def refused_in_commit(tree: Tree, commit: str) -> dict[str, str]:
     """Returns the protected paths that an agent's commit changes from the user's commits on which it builds."""
-    return dict.fromkeys(_changed(tree, commit, _foundations(tree, commit) or [tree.notes.base]), REASON)
+    if not tree.protected:
+        return {}
+    return dict.fromkeys(
+        _changed(tree, tree.agents_git, commit, _foundations(tree, commit) or [tree.notes.base]), REASON
+    )
 
 
 def refused_in_files(tree: Tree, snapshot: Snapshot) -> dict[str, str]:
     """Returns the protected paths that a snapshot changes, except to a version from later commits that were merged."""
     base = tree.notes.base
-    if not _changed(tree, snapshot.content, [base]):
+    if not _changed(tree, tree.own_git, snapshot.content, [base]):
         return {}
     later = [each for each in _foundations(tree, "HEAD") if not tree.origin.is_ancestor(each, base)]
-    return dict.fromkeys(_changed(tree, snapshot.content, [base, *later]), REASON)
+    return dict.fromkeys(_changed(tree, tree.own_git, snapshot.content, [base, *later]), REASON)
 
 
 def with_protected_of(tree: Tree, snapshot: Snapshot, commit: str) -> Snapshot:
     """Returns the snapshot with the protected files as a commit has them."""
-    if not (paths := _changed(tree, snapshot.content, [commit])):
+    if not (paths := _changed(tree, tree.own_git, snapshot.content, [commit])):
         return snapshot
     git = tree.own_git.with_index(tree.folder / "protected")
     git("read-tree", snapshot.content)
@@ -46,13 +51,12 @@ def _foundations(tree: Tree, commit: str) -> list[str]:
     return tree.origin.git("merge-base", "--independent", *edges).split() if edges else []
 
 
-def _changed(tree: Tree, content: str, commits: Collection[str]) -> list[str]:
+def _changed(tree: Tree, git: Git, content: str, commits: Collection[str]) -> list[str]:
     """Returns the protected paths in which `content` differs from every one of the commits."""
     if not tree.protected:
         return []
-    # The agents' git has the objects of both sides.
     options = "--no-replace-objects", "diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none"
-    changed = set.intersection(*(set(tree.agents_git(*options, each, content).split("\0")) for each in commits))
+    changed = set.intersection(*(set(git(*options, each, content).split("\0")) for each in commits))
     # A link in the place of a folder counts too, and so does another case, which macOS takes for the same name.
     protected = [f"{name.casefold()}/" for name in tree.protected]
     spelt = {f"{path.casefold()}/": path for path in changed if path}

@@ -34,9 +34,10 @@ class CreationGuard:
             found = _obstacle(top, inside)
             if found is None and not CAN_REMAP:  # Seatbelt can deny a path that does not exist
                 self.rules.append(Rule(path, "read"))
-            if found is None and (top / inside).parent.is_dir():
-                if not CAN_REMAP or (is_shared and path.parent.name == ".claude" and self._copy(path.parent, bounds)):
-                    continue
+            is_in_folder = found is None and (top / inside).parent.is_dir()
+            may_copy = is_shared and path.parent.name == ".claude" and not rule.source
+            if is_in_folder and (not CAN_REMAP or (may_copy and self._copy(path.parent, bounds))):
+                continue
             if found is None or found[1] is not None:
                 self._watched[top, inside] = found, reason
 
