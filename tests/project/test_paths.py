@@ -1,18 +1,23 @@
 """Rules on paths and protected files, in the file tools, in the sandbox and on the way to a branch."""
 
+import asyncio
 import json
 import os
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from perdure.model.project import DenyRule
-from perdure.workspace.sandbox import covered_paths
+from perdure.workspace.git.repository import Repository
+from perdure.workspace.sandbox import covered_paths, creation_guard, restricted_commands, seatbelt, stand_ins
 from perdure.workspace.sandbox.bounds import Bounds, Rule
-from perdure.workspace.sandbox.restrictions import Restrictions, patterns_of
-from support.lab import cached_only, until
+from perdure.workspace.sandbox.restricted_commands import Covers, Place, RestrictedCommands
+from perdure.workspace.sandbox.restrictions import Pattern, Restrictions, patterns_of
+from support.lab import Folder, cached_only, until
 from support.model import say, use
+from support.seatbelt import Profile
 from support.simulation import plan_for
 
 SETTINGS, LOCAL, HOOK = ".claude/settings.json", ".claude/settings.local.json", "tools/check.sh"
@@ -35,7 +40,9 @@ def act(lab, *steps, place="workspace", then="", agent_type=None, **options):
     replies = [*(use("Bash", command=step) if isinstance(step, str) else step for step in steps), say("done")]
     lab.model.answer = lambda request: replies[request.turn]
     given = f"{{ ...{PLACES[place]}, agentType: {json.dumps(agent_type or 'general-purpose')} }}"
-    summary = lab.run(f"const worktree = perdure.worktree(); await agent('a', {given}); {then}", **options)
+    summary = lab.run(
+        f"const worktree = perdure.worktree(); await agent('a', {given}); {then}", allow_exec=True, **options
+    )
     return summary, [str(result["content"]) for result in lab.model.requests[-1].results]
 
 
@@ -142,6 +149,28 @@ def test_the_users_own_change_to_a_hidden_file_outlasts_an_agents_git(lab):
 
 
 @cached_only
+@pytest.mark.parametrize("place", ["workspace", "worktree"])
+def test_files_that_are_hidden_in_a_submodule_or_outside_the_project(lab, tmp_path, place):
+    (inner := Folder(tmp_path / "inner")).commit(**{"keys/a": "hush"})
+    rules = settings("Read(keys/**)", "Read(node_modules/**)", f"Read(/{tmp_path}/more/*.txt)", "Read(.env)")
+    lab.workspace.commit(**rules, **{".gitignore": "node_modules\n.env", ".worktreeinclude": ".env"})
+    lab.workspace.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", str(inner.path), "lib")
+    lab.workspace.commit(**{"node_modules/a": "hush", ".env": "hush", "../more/a.txt": "hush", "../more/b": "open"})
+    command = f"cat lib/keys/a node_modules/a .env {tmp_path}/more/* 2>/dev/null; git status -s; git -C lib status -s"
+    summary, said = act(lab, command, place=place, writable=[str(tmp_path / "more")])
+    assert said == ["open"]
+    assert "hides node_modules from agents' commands" in warnings_of(lab, summary)
+
+
+@cached_only
+def test_a_hidden_folder_leaves_a_sparse_checkout_as_it_is(lab):
+    lab.workspace.commit(**settings("Read(keys/**)"), **{"keys/in/a": "hush", "keys/out/a": "hush"})
+    lab.workspace.git("sparse-checkout", "set", ".claude", "keys/in")
+    assert act(lab, "git add -A && git status -s && echo fine")[1] == ["fine"]
+    assert lab.workspace.git("status", "-s") == ""
+
+
+@cached_only
 def test_a_reader_in_a_fresh_worktree_sees_no_change(lab):
     lab.workspace.commit(**settings("Read(key)"), key="hush")
     assert act(
@@ -237,7 +266,8 @@ def test_a_merge_refuses_a_protected_change_but_takes_the_upstreams(lab):
     lab.workspace.git("checkout", "-qb", "upstream")
     lab.workspace.commit(**{HOOK: "newer"})
     lab.workspace.git("checkout", "-q", "main")
-    summary = lab.run(f"""const land = async command => {{
+    summary = lab.run(
+        f"""const land = async command => {{
           const worktree = perdure.worktree()
           await perdure.exec(command, {{ worktree }})
           return perdure.merge(worktree).then(each => each.merged, error => error.message)
@@ -246,7 +276,9 @@ def test_a_merge_refuses_a_protected_change_but_takes_the_upstreams(lab):
         await perdure.exec('touch early', {{ worktree: early }})
         const ends = [await land('echo x > {HOOK}'), await land('git merge upstream')]
         await perdure.sync({{ onto: 'upstream' }})
-        return [...ends, (await perdure.merge(early)).merged]""")
+        return [...ends, (await perdure.merge(early)).merged]""",
+        allow_exec=True,
+    )
     assert f"{HOOK} is a settings file or a hook script" in summary.result[0] and summary.result[1:] == [True, True]
     assert lab.workspace.git("show", f"{summary.branches[0].name}:{HOOK}") == "newer"
 
@@ -256,7 +288,7 @@ def test_a_migration_fails_the_unit_that_is_a_hook_script(lab):
     lab.workspace.commit(**settings(hooks=HOOKS), **{HOOK: "true\n", "tools/other.sh": "true\n"})
     args = {"goal": "g", "files": "tools/*.sh", "codemod": 'echo : >> "$1"', "approve": False, "pilot": 0}
     args |= {"check": 'sh -n "$@"', "fullCheck": f"sh -n {HOOK} && sh -n tools/other.sh"}
-    summary = lab.run(name="migrate", args=args)
+    summary = lab.run(name="migrate", args=args, allow_exec=True)
     assert summary.status == "degraded"
     assert f"{HOOK} did not merge. {HOOK} is a settings file or a hook script" in warnings_of(lab, summary)
     assert lab.workspace.git("diff", "--name-only", "main", summary.branches[0].name) == "tools/other.sh"
@@ -286,5 +318,26 @@ def test_the_scripts_that_commands_name_are_protected(lab, options):
     )
     is_on = "project_settings" not in options
     command = "for f in " + " ".join(f"'{name}'" for name in (*named, *free)) + '; do [ -w "$f" ] && echo "$f"; done'
-    _, [writable] = act(lab, command, **options, **({"plugin_dir": [lab.workspace.path / "kit"]} if is_on else {}))
+    _, [writable] = act(lab, command, **options, **({"plugin_dir": [str(lab.workspace.path / "kit")]} if is_on else {}))
     assert writable.split("\n") == (free if is_on else [*named, *free])
+
+
+def test_the_profile_that_a_mac_would_get(folder, monkeypatch):
+    for module in (creation_guard, restricted_commands, stand_ins):
+        monkeypatch.setattr(module, "CAN_REMAP", False)
+    folder.commit(**settings(), **{"keys/a": "hush", "conf/fixed": "fixed", "free": ""})
+    patterns = restrictions("Read(keys/**)", "Edit(/conf/fixed)", root=folder.path).patterns
+    bounds = Bounds(folder.path, folder.path, [Rule(folder.path, "write")], network=False)
+    bounds = bounds.restricted(Restrictions([*patterns, Pattern((folder.path / LOCAL).parts)]))
+    place = Place(bounds, [folder.path], Repository.around(folder.path), None, folder.path.with_name("scratch"))
+    asyncio.run((covers := Covers(place, print)).update(lambda argv: asyncio.to_thread(subprocess.run, argv)))
+    with RestrictedCommands(covers, {}).around(bounds, ["true"]) as (narrowed, _):
+        profile = Profile(seatbelt.arguments(narrowed))
+
+    def allowed(operation):
+        return [
+            name for name in ("keys/a", "conf/fixed", LOCAL, "free") if profile.allows(operation, folder.path / name)
+        ]
+
+    assert (allowed("file-read-data"), allowed("file-write-data")) == (["conf/fixed", LOCAL, "free"], ["free"])
+    assert not profile.allows("file-write-unlink", folder.path / "conf")

@@ -11,12 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.planning.hook_files import hook_sections
-
 from perdure.common.errors import Refused
 from perdure.common.text import listed, read_text
 from perdure.common.values import Json, parse_json
 from perdure.model.plan import Plan
+from perdure.planning.hook_files import hook_sections
 from perdure.planning.project import Project
 from perdure.planning.settings_files import MAX_SETTINGS_BYTES, settings_paths
 from perdure.script.find import project_folders

@@ -21,7 +21,7 @@ from perdure.workspace.git.trees import Tree, remove_folder
 from perdure.workspace.sandbox.bounds import CAN_REMAP, Rule
 from perdure.workspace.sandbox.covered_paths import Covered
 
-_ENTRY = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0.*\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)")
+_ENTRY = re.compile(r"^(\S) (\d+) (\w+) \d\t([^\0]*)\0.*\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)", re.M)
 _LINK, _PROGRAM = "120000", "100755"
 _SECOND = 10**9
 # A stand-in cannot have the inode or the ctime of its file.
@@ -95,9 +95,11 @@ class StandIns:
 
     def _replace(self, index: Index, paths: Sequence[Covered]) -> None:
         names = {str(each.path.relative_to(index.root)): each for each in paths}
-        listed = index.git("--literal-pathspecs", "ls-files", "-z", "--stage", "--debug", "--", *names)
+        listed = index.git("--literal-pathspecs", "ls-files", "-zt", "--stage", "--debug", "--", *names)
         tracked: dict[str, list[_Entry]] = {name: [] for name in names}
-        for mode, blob, name, seconds, rest, size in _ENTRY.findall(listed):
+        for tag, mode, blob, name, seconds, rest, size in _ENTRY.findall(listed):
+            if tag == "S":  # git skips it, and would stop doing so if a file appeared there
+                continue
             entry = _Entry(name, mode, blob, int(seconds) * _SECOND + int(rest), int(size))
             tracked[next(each for each in _with_parents(name) if each in names)].append(entry)
         written = index.stamp[0] // _SECOND
@@ -136,7 +138,8 @@ def _with_parents(name: str) -> Iterator[str]:
 def _is_doubtful(entry: _Entry, written: int, hidden: Covered, name: str) -> bool:
     """git distrusts an entry that is as new as its index, and one whose size it has set to 0."""
     with suppress(OSError):
-        is_blank = not entry.size and (not entry.time or os.lstat(f"{hidden.on_host}{entry.name[len(name) :]}").st_size)
+        file = f"{hidden.on_host}{entry.name[len(name) :]}"
+        is_blank = not entry.size and (os.lstat(file).st_size or not entry.time)
         return entry.mode != GITLINK and bool(is_blank or entry.time // _SECOND >= written)
     return False
 
