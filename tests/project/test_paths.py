@@ -117,6 +117,7 @@ def test_commands_obey_and_git_loses_nothing(lab, place):
     rules = settings("Read(**/*.lock)", "Read(./secrets/**)", "Read(.env)", "Edit(fixed.txt)")
     lab.workspace.commit(**rules, **hidden | {"a b.lock": "old", "fixed.txt": "fixed", "a": "a"})
     lab.workspace.commit(**hidden)
+    lab.workspace.git("tag", "before")
     summary, said = act(
         lab,
         "echo hush > .env",
@@ -132,7 +133,7 @@ def test_commands_obey_and_git_loses_nothing(lab, place):
     assert said[3].endswith("mine\n\nM\ta") and "mine" in said[4].split("\n")
     assert (summary.status, summary.result) == ("completed", "hush")
     tip = summary.branches[0].name if summary.branches else "main"
-    assert lab.workspace.git("diff", "--name-only", f"{tip}~1", tip).split() == [".env", "a"][place == "workspace" :]
+    assert lab.workspace.git("diff", "--name-only", "before", tip).split() == [".env", "a"][place == "workspace" :]
     assert lab.workspace.git("status", "--porcelain") == ("?? .env" if place == "workspace" else "")
 
 
