@@ -342,3 +342,9 @@ def test_the_profile_that_a_mac_would_get(folder, monkeypatch):
 
     assert (allowed("file-read-data"), allowed("file-write-data")) == (["conf/fixed", LOCAL, "free"], ["free"])
     assert not profile.allows("file-write-unlink", folder.path / "conf")
+
+
+@cached_only
+def test_an_unreadable_list_of_servers_is_named(lab):
+    lab.workspace.write(".mcp.json", '{"mcpServers": {},}')
+    assert "the scripts that it names are not protected" in warnings_of(lab, lab.run("return 1"))

@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,17 +41,23 @@ def with_protected_files(plan: Plan, project: Project) -> Plan:
         return plan
     folders = project_folders(project.folder)
     files = [*settings_paths(project.folder), *(folder / ".mcp.json" for folder in folders)]
-    for folder in folders:
-        files += _scripts_in(_document(folder / ".mcp.json"), folder, None, project)
+    unread = []
+    for path in (folder / ".mcp.json" for folder in folders):
+        try:
+            files += _scripts_in(_document(path), path.parent, None, project)
+        except (Refused, ValueError):
+            unread.append(
+                project.shown(f"{path} cannot be read as JSON, so the scripts that it names are not protected.")
+            )
     for file in project.settings:  # hooks, and such commands as the status line's
         files += _scripts_in(file.values, project.folder if file.scope == "user" else file.folder, None, project)
     for section in hook_sections(plan, project):
-        root = section.plugin_root and str(_in_copy(section.plugin_root, project))
-        files += _scripts_in(section.events, _in_copy(section.folder, project), root, project)
+        root = section.plugin_root and str(project.in_copy(section.plugin_root))
+        files += _scripts_in(section.events, project.in_copy(section.folder), root, project)
         files += [Path(section.source)] if Path(section.source).name == "hooks.json" else []
     names = {project.shown(name) for file in files for name in (str(file), os.path.realpath(file))}
     plan = replace(plan, protected_files=tuple(sorted({*names, *map(os.path.realpath, names)})))
-    return replace(plan, warnings=(*plan.warnings, *_warnings(plan, project)))
+    return replace(plan, warnings=(*plan.warnings, *unread, *_warnings(plan, project)))
 
 
 def _warnings(plan: Plan, project: Project) -> Iterator[str]:
@@ -72,16 +77,10 @@ def _warnings(plan: Plan, project: Project) -> Iterator[str]:
         )
 
 
-def _in_copy(path: str, project: Project) -> Path:
-    is_own = Path(path).is_relative_to(project.root)
-    return project.copy / Path(path).relative_to(project.root) if is_own else Path(path)
-
-
 def _document(path: Path) -> Json:
-    """A file that cannot be read starts no server."""
-    with suppress(Refused, ValueError):
-        return parse_json(read_text(path, max_bytes=MAX_SETTINGS_BYTES)) if os.path.isfile(path) else None
-    return None
+    """Raises Refused or ValueError."""
+    text = read_text(path, max_bytes=MAX_SETTINGS_BYTES) if os.path.isfile(path) else ""
+    return parse_json(text) if text.strip() else None
 
 
 def _scripts_in(value: Json, folder: Path, plugin_root: str | None, project: Project) -> Iterator[Path]:

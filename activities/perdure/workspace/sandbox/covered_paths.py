@@ -10,7 +10,8 @@ from pathlib import Path
 from perdure.workspace.sandbox.bounds import Bounds
 from perdure.workspace.sandbox.restrictions import Pattern, Restrictions, State
 
-MOST_MOUNTS = 200
+MOST_MOUNTS, _OF_A_BROAD_RULE = 200, 20
+"""Each mount slows every command, so a rule that does not fit gets only a few, for the paths nearest the top."""
 MOST_ENTRIES, MOST_ENTRIES_OUTSIDE = 300_000, 10_000
 _DEPENDENCIES = ("node_modules", "site-packages")
 _ONLY_FILE_TOOLS = "The file tools obey it everywhere."
@@ -111,14 +112,18 @@ class Search:
         kept: list[Covered] = []
         mounts: set[Path] = set()
         for pattern, group in sorted(groups.items(), key=lambda item: (bool(item[0].rule), len(item[1]))):
-            for each in sorted(group, key=lambda each: (len(each.path.parts), each.path)):
-                if pattern.rule and len(mounts) >= MOST_MOUNTS:
-                    self.is_cut = True
-                    self.warnings.add(
-                        f"{pattern.rule} covers more paths than the sandbox can take, so commands may reach some. "
-                        f"{_ONLY_FILE_TOOLS} A rule for a whole folder takes only one place."
-                    )
-                    break
-                kept.append(each)
-                mounts.update([each.path, *(each.path.parents if each.is_pinned else ())])
+            group.sort(key=lambda each: (len(each.path.parts), each.path.parts))
+            if pattern.rule and len(mounts | _mounts(group[: MOST_MOUNTS + 1])) > MOST_MOUNTS:
+                self.is_cut = True
+                self.warnings.add(
+                    f"{pattern.rule} covers more paths than the sandbox can take, so commands may reach most of them. "
+                    f"{_ONLY_FILE_TOOLS} A rule for a whole folder takes only one place."
+                )
+                del group[_OF_A_BROAD_RULE if len(mounts) < MOST_MOUNTS else 0 :]
+            kept += group
+            mounts |= _mounts(group)
         return kept
+
+
+def _mounts(covered: Sequence[Covered]) -> set[Path]:
+    return {path for each in covered for path in (each.path, *(each.path.parents if each.is_pinned else ()))}

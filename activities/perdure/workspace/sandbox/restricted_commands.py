@@ -18,7 +18,7 @@ from perdure.workspace.sandbox.creation_guard import CreationGuard
 from perdure.workspace.sandbox.stand_ins import Index, StandIns
 
 # A search that takes longer than this is not repeated for each command, but gets this share of the time.
-_QUICK_SECONDS, _SHARE = 0.1, 0.05
+_QUICK_SECONDS, _SHARE = 0.03, 0.05
 _REFRESH = ("update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh", "--force-write-index")
 
 Run = Callable[[Sequence[str]], Awaitable[object]]
@@ -89,10 +89,10 @@ class Covers:
 
     def _update(self) -> bool:
         """Returns whether the stand-ins are new."""
-        if (began := time.monotonic()) >= self._due:
-            search = self._search()
-            self._covered, took = search.covered, time.monotonic() - began
-            self._due = 0 if took < _QUICK_SECONDS else began + took / _SHARE
+        if time.monotonic() >= self._due:
+            began, search = time.thread_time(), self._search()
+            self._covered, took = search.covered, time.thread_time() - began
+            self._due = 0 if took < _QUICK_SECONDS else time.monotonic() + took / _SHARE
             for warning in search.warnings:
                 self.warn(warning)
         hidden = [each for each in self._covered or () if each.pattern.hides]
