@@ -139,12 +139,20 @@ def test_later_hooks_add_to_the_result_or_replace_it(lab):
 
 def test_a_hook_that_fails_blocks_nothing_and_is_named_once(lab):
     broken = ["echo $RANDOM >&2; exit 1", "no-such-jq .; exit 0", {"command": "sleep 99", "timeout": 0.5}, "echo '{'"]
+    broken.append(prints({"permissionDecision": "deny"}))
     settings(lab, [group("Write", *broken, prints({"systemMessage": "hello"}))])
     summary, _ = run(lab, write("a.txt"), write("b.txt"), body="await agent('b'); " + AGENT)
-    causes = ("exit code 1", "no-such-jq: command not found", "timeout of 0.5 s", "not valid", "said: hello")
+    causes = (
+        "exit code 1",
+        "no-such-jq: command not found",
+        "timeout of 0.5 s",
+        "not valid",
+        "not count",
+        "said: hello",
+    )
     warnings = warnings_of(lab, summary)
     assert made(lab) == ["a", "b"]
-    assert [cause in warning for cause, warning in zip(causes, warnings, strict=True)] == [True] * 5
+    assert [cause in warning for cause, warning in zip(causes, warnings, strict=True)] == [True] * 6
 
 
 def test_a_hook_can_stop_its_agent_until_a_resume(lab):

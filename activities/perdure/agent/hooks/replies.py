@@ -17,6 +17,7 @@ _BLOCKS = 2
 _MAX_TEXT = 10_000
 # A script that lacks jq often goes on and exits with 0, and an interpreter that lacks its script exits with 2.
 _MISSING = re.compile(r"^.*(?:: (?:command )?not found$|: can't open file |: \d+: cannot open ).*", re.M)
+_DENIAL = re.compile(r'"(permissionDecision|decision)"\s*:\s*"(deny|ask|block)"')
 
 
 class _Specific(msgspec.Struct, rename="camel"):
@@ -66,6 +67,8 @@ def reply_of(hook: Hook, finished: Finished) -> HookReply:
         objection = output.reason or stderr or "It gave no reason."
     elif code == _BLOCKS:
         objection = stderr or "It gave no reason."
+    elif not fault and _DENIAL.search(finished.stdout):
+        fault = "its denial does not count. Print only the JSON, with permissionDecision inside hookSpecificOutput"
 
     new_output = None
     for response in () if is_before else (specific.updated_mcp_tool_output, specific.updated_tool_output):
