@@ -56,14 +56,7 @@ class Shell:
         shell, own = copy.copy(self), self.bounds
         shell._env = {**self._env, **variables}
         if rules and own.confined:
-            shell.bounds = Bounds(
-                own.cwd,
-                own.temp,
-                [*rules, *own.rules],
-                network=own.network,
-                hosts=own.hosts,
-                closed_ports=own.closed_ports,
-            )
+            shell.bounds = own.with_rules([*rules, *own.rules]).restricted(own.restrictions)
         return shell
 
     async def run(self, argv: Sequence[str], *, timeout: float, keep: int, stdin: bytes = b"") -> Finished:
