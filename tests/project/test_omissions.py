@@ -24,7 +24,7 @@ def test_validate_and_run_name_each_omission_once(lab):
         await agent('a', { agentType: 'finder', modle: 'opus' }); await agent('b', { agentType: 'finder', modle: 'x' })
         await agent('c', { agentType: 'nobody' }).catch(() => {})"""
     lab.workspace.commit(
-        **agent_file("finder", "WebSearch, WebFetch, TodoWrite, mcp__db__query, Read, Grep"),
+        **agent_file("finder", "WebSearch, WebFetch, TodoWrite, mcp__db__query, Read(a/**), Grep"),
         **agent_file("unused", "WebSearch"),
         **{SETTINGS: json.dumps(settings), ".mcp.json": "{}", "main.js": script(body)},
     )
@@ -34,6 +34,7 @@ def test_validate_and_run_name_each_omission_once(lab):
         "agent() has no option 'modle', so it is ignored. Did you mean 'model'?",
         "Calls with the agentType 'nobody' will throw.",
         "finder names WebSearch and WebFetch, which it gets only with --network.",
+        "finder names Read(a/**), which gives it the whole tool.",
         "finder names TodoWrite, which perdure does not have.",
         "finder names mcp__db__query, which it gets only with --mcp-config.",
         f"finder names Grep, which {lab.workspace.path / SETTINGS} denies.",
@@ -41,10 +42,10 @@ def test_validate_and_run_name_each_omission_once(lab):
     checked = lab.cli("validate", "main.js")
     assert checked.returncode == 0
     for said in (checked.stderr, lab.cli("run", "main.js").stderr, lab.cli("run", "main.js", "--detach").stderr):
-        assert ([said.count(each) for each in expected], said.count("warning: ")) == ([1] * 8, 8), said
+        assert ([said.count(each) for each in expected], said.count("warning: ")) == ([1] * 9, 9), said
         assert "hidden-value" not in said
     granted = {"file": lab.workspace.path / "main.js", "network": True, "mcp_config": lab.workspace.path / ".mcp.json"}
-    assert len(lab.client(lambda client: client.warnings(workspace=lab.workspace.path, **granted))) == 5
+    assert len(lab.client(lambda client: client.warnings(workspace=lab.workspace.path, **granted))) == 6
 
 
 @cached_only

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from perdure.common.text import listed, suggestion
 from perdure.model.calls import CallFailed
 from perdure.model.plan import AgentType, Plan
+from perdure.model.rules import rule_removing
 from perdure.planning.project import Project
 from perdure.planning.settings_files import SettingsFile
 from perdure.replay.core.agent_tasks import AGENT_OPTIONS, agent_type_named
@@ -19,6 +20,7 @@ _ABOUT_AGENTS = ("env", "model", "sandbox", "apiKeyHelper", "permissions.additio
 _WEB_TOOLS = ("WebSearch", "WebFetch")
 _WRITING_TOOLS = ("Write", "Edit")
 _OWN_TOOLS = ("Bash", "Read", "Glob", "Grep", "Skill", "ToolSearch", "StructuredOutput", *_WRITING_TOOLS)
+_UNSCOPED = {*_OWN_TOOLS, *_WEB_TOOLS} - {"Bash"}
 
 
 def omissions(plan: Plan, project: Project) -> list[str]:
@@ -40,17 +42,20 @@ def omissions(plan: Plan, project: Project) -> list[str]:
 
 
 def missing_tools(kind: AgentType, plan: Plan) -> list[str]:
-    """Returns a warning for each reason why an agent will lack tools that its file names."""
+    """Returns a warning for each reason why an agent will not have the tools as its file names them."""
     lacking: dict[str, list[str]] = {}
     for name in dict.fromkeys(rule.partition("(")[0].strip() for rule in kind.tools or ()):
         if reason := _why_missing(name, kind, plan):
             lacking.setdefault(reason, []).append(name)
+    scoped = [rule for rule in kind.tools or () if "(" in rule and rule.partition("(")[0].strip() in _UNSCOPED]
+    if scoped and plan.options.honours_project:
+        lacking["gives it the whole tool. To limit that, add a deny rule"] = scoped
     return [f"The agent {kind.name} names {listed(names)}, which {reason}." for reason, names in lacking.items()]
 
 
 def _why_missing(name: str, kind: AgentType, plan: Plan) -> str | None:
     options = plan.options
-    if rule := next((each for each in plan.deny_rules if each.scope is None and fnmatchcase(name, each.tool)), None):
+    if rule := rule_removing(name, plan.deny_rules):
         return f"{rule.source} denies"
     if name in _WEB_TOOLS:
         if not plan.has_web_tools:
