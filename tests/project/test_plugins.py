@@ -16,7 +16,7 @@ from perdure.replay.core.agent_tasks import find_agent_type
 from perdure.script.parsed import Reference
 from perdure.settings.config import Config
 from perdure.tools.skill import find_skill
-from support.lab import Folder, cached_only, script
+from support.lab import Folder, cached_only, script, until
 from support.model import echo, say, turns, use
 
 MAIN = "kit/workflows/main.js"
@@ -114,6 +114,29 @@ def test_plugin_dir_holds_in_every_command_and_in_a_resume(lab):
 
 
 @cached_only
+def test_a_schedule_keeps_its_plugin_dir(lab):
+    root = kit(lab.workspace, "return workflow('double', 3)")
+    lab.cli("up")
+    lab.json(
+        "schedule",
+        "add",
+        "kit",
+        "kit:main",
+        "--every",
+        "1s",
+        "--workspace",
+        str(lab.workspace.path),
+        "--plugin-dir",
+        str(root),
+    )
+    try:
+        [first, *_] = until(lambda: lab.json("schedule", "list")[0]["recent_runs"])
+    finally:
+        lab.json("schedule", "remove", "kit")
+    assert lab.wait(first).result == 6
+
+
+@cached_only
 def test_a_child_in_another_plugin_has_that_plugins_agents(lab):
     kit(
         lab.workspace,
@@ -191,6 +214,8 @@ def test_a_marketplace_alone_can_describe_a_plugin(folder, home):
         {".claude-plugin/marketplace.json": "{", "kit/.claude-plugin/marketplace.json": {"plugins": entries[:2]}},
     )
     assert meant(planned(folder), "critic") == "far:critic"
+    (folder.path / "kit/.claude-plugin/marketplace.json").unlink()
+    assert "marketplace.json is not valid JSON" in planned(folder).warnings[0]
 
 
 def test_nothing_leads_the_worker_out_of_a_plugin(folder, home):

@@ -102,6 +102,9 @@ def plugin_around(file: Path) -> PluginFolder | None:
         if (entries := _entries(root)) or os.path.lexists(root / MANIFEST):
             plugins = [read_plugin(root, entry) for entry in entries or [{}]]  # several may share one folder
             return next((each for each in plugins if real in each.files("workflows")), plugins[0])
+    for folder in _upward(real.parent):
+        if os.path.lexists(folder / MARKETPLACE):
+            json_object(folder / MARKETPLACE, within=folder)  # a broken one may be all that describes the plugin
     return None
 
 
