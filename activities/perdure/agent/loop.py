@@ -7,8 +7,8 @@ import msgspec
 
 from perdure.agent.compaction import Compactor
 from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_calls
+from perdure.agent.interruptions import lost_commands, moved_to
 from perdure.agent.limits import is_about_size
-from perdure.agent.lost_commands import lost_commands
 from perdure.agent.models import traits_of
 from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
@@ -61,6 +61,7 @@ class Agent:
         self._conversation = Conversation(record.entries, thread)
         self._compactor = Compactor(self._conversation, requester)
         self._lost_commands = lost_commands([*thread, *record.entries])
+        self._moved_to = moved_to(record.entries)
         self._reply_cap: int | None = None
         """A `max_tokens` found by trial, for a server that does not state its limits."""
         self._compacts_early = True
@@ -142,7 +143,7 @@ class Agent:
             await self._compact_or_fail()
         elif self._can_compact and self._compacts_early and self._compactor.is_due(request := self._request()):
             self._compacts_early = await self._compactor.compact(request, fits=True)
-        self._tell_of_lost_commands()
+        self._tell_of_interruption()
         request, tokens = self._request(), conversation.most_input_tokens + REQUEST_OVERHEAD_TOKENS
         can_shorten, opening = self._can_compact and not self._has_tried_shortening, conversation.opening
         prefix = opening.preamble if opening.preamble_bytes >= WORTHWHILE_BYTES and not self._is_program else None
@@ -203,12 +204,15 @@ class Agent:
             self._reply_cap = None
         return fallback is not None
 
-    def _tell_of_lost_commands(self) -> None:
+    def _tell_of_interruption(self) -> None:
         reply = self._conversation.open_reply
         is_mid_reply = reply.stop_reason == "pause_turn" if reply else bool(self._conversation.carried_text)
         if self._lost_commands and not is_mid_reply:
             self._add(Note(prompt("background_gone").format(ids=", ".join(self._lost_commands))))
             self._lost_commands = []
+        if self._moved_to and not is_mid_reply:
+            self._add(Note(prompt("moved").format(workspace=self._moved_to)))
+            self._moved_to = None
 
     def _add(self, entry: Entry) -> None:
         self._record.add(entry)

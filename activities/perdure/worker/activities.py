@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
+import msgspec
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
@@ -17,12 +18,14 @@ from perdure.common.values import Json, from_plain
 from perdure.model import names
 from perdure.model.calls import AgentTask, Call, CallId, Hold, Outcome
 from perdure.model.commands import (
+    ArchivedTrees,
     ArchiveTrees,
     BranchEffect,
     CheckQuestion,
     CheckValue,
     EventBatch,
     LoadChild,
+    LoadedChild,
     RevokeCalls,
 )
 from perdure.planning import effects
@@ -35,21 +38,25 @@ from perdure.worker.branch_effects import carry_out
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
 from perdure.worker.inbox_notes import scheduled_note
+from perdure.worker.placement import Elsewhere, Placement
 from perdure.worker.webhooks import deliver
 from perdure.workspace.git.trees import remove_folder
+from perdure.workspace.keeper import CHECKOUT
 
 HEARTBEAT_SECONDS = 0.5
 
 
 class Activities:
-    def __init__(self, worker: WorkerContext, leased_calls: LeasedCalls, policy: WorkerPolicy) -> None:
-        self._worker, self.leased_calls, self._policy = worker, leased_calls, policy
+    def __init__(
+        self, worker: WorkerContext, leased_calls: LeasedCalls, policy: WorkerPolicy, placement: Placement
+    ) -> None:
+        self._worker, self.leased_calls, self._policy, self.placement = worker, leased_calls, policy, placement
 
     def all(self) -> list[Callable[..., Any]]:
         return [
             *map(self._call_activity, names.CALLS.values()),
             *map(self._branch_activity, get_args(BranchEffect)),
-            *(self.prepare, self.revoke, self.record, self.close, self.notify),
+            *(self.prepare, self.revoke, self.record, self.close, self.notify, self.find_home),
             *(self.load_child, self.check_value, self.check_question, self.archive_trees),
         ]
 
@@ -57,8 +64,17 @@ class Activities:
     async def prepare(self, start: RawValue) -> RawValue:
         try:
             return await _answer(
-                admit(unpack(start, Start), activity.client(), self._policy, self._worker, self.leased_calls)
+                admit(
+                    unpack(start, Start),
+                    activity.client(),
+                    self._policy,
+                    self._worker,
+                    self.leased_calls,
+                    self.placement,
+                )
             )
+        except Elsewhere:
+            raise
         except Exception as error:  # nothing has been paid for yet, and a start must not hang
             cause = None if isinstance(error, Refused) else error
             raise ApplicationError(cause_of_refusal(error), type=names.REFUSED, non_retryable=True) from cause
@@ -80,14 +96,30 @@ class Activities:
     def _branch_activity(self, kind: type[BranchEffect]) -> Callable[..., Any]:
         @activity.defn(name=kind.activity)
         async def on_branch(raw: RawValue) -> RawValue:
-            return await _answer(carry_out(unpack(raw, kind), self._worker))
+            return await _answer(self._on_branch(unpack(raw, kind)))
 
         return on_branch
 
+    async def _on_branch(self, effect: BranchEffect) -> Json:
+        holder = await self.placement.ready_if_possible(effect.run_key)
+        result = await carry_out(effect, self._worker)
+        if holder:
+            await (await self._worker.run_context(effect.run_key)).keeper.keep(holder.epoch)
+        return result
+
+    @activity.defn(name=names.FIND_HOME)
+    async def find_home(self, run_key: RawValue) -> RawValue:
+        return await _answer(self.placement.find_home(unpack(run_key, str)))
+
     @activity.defn(name=names.ARCHIVE_TREES)
     async def archive_trees(self, raw: RawValue) -> RawValue:
-        run = await self._worker.run_context(unpack(raw, ArchiveTrees).run_key)
-        return await _answer(in_thread(run.worktrees.archive))
+        return await _answer(self._archive(unpack(raw, ArchiveTrees).run_key))
+
+    async def _archive(self, run_key: str) -> ArchivedTrees:
+        holder = await self.placement.ready_if_possible(run_key)
+        run = await self._worker.run_context(run_key)
+        places = [CHECKOUT, *run.worktrees.on_disk()]
+        return await run.worktrees.archive(holder and partial(run.keeper.keep, holder.epoch, places))
 
     async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
         plan = (await self._worker.run_context(call.id.run_key)).plan
@@ -99,13 +131,24 @@ class Activities:
             except Refused as refused:
                 await self._worker.store.write(events.record, batch)
                 return Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version))
-        return await self.leased_calls.attach(call, batch, plan.run_id)
+        try:
+            holder = await self.placement.ready(plan.key)
+        except Refused as refused:
+            await self._worker.store.write(events.record, batch)
+            return Outcome("held", hold=Hold("no_files", str(refused), call.controls.version))
+        outcome = await self.leased_calls.attach(call, batch, plan.run_id)
+        if holder and holder.notice:
+            return msgspec.structs.replace(outcome, warnings=(holder.notice, *outcome.warnings))
+        return outcome
 
     @activity.defn(name=names.LOAD_CHILD)
     async def load_child(self, raw: RawValue) -> RawValue:
-        effect = unpack(raw, LoadChild)
+        return await _answer(self._load_child(unpack(raw, LoadChild)))
+
+    async def _load_child(self, effect: LoadChild) -> LoadedChild:
+        await self.placement.ready_if_possible(effect.run_key)
         plan = (await self._worker.run_context(effect.run_key)).plan
-        return await _answer(asyncio.to_thread(effects.load_child, effect.reference, plan))
+        return await asyncio.to_thread(effects.load_child, effect.reference, plan)
 
     @activity.defn(name=names.CHECK_VALUE)
     async def check_value(self, raw: RawValue) -> RawValue:
@@ -113,8 +156,11 @@ class Activities:
 
     @activity.defn(name=names.REVOKE)
     async def revoke(self, raw: RawValue) -> RawValue:
-        effect = unpack(raw, RevokeCalls)
-        return await _answer(self.leased_calls.revoke([CallId(effect.run_key, number) for number in effect.numbers]))
+        return await _answer(self._revoke(unpack(raw, RevokeCalls)))
+
+    async def _revoke(self, effect: RevokeCalls) -> list[Outcome]:
+        await self.placement.ready_if_possible(effect.run_key)
+        return await self.leased_calls.revoke([CallId(effect.run_key, number) for number in effect.numbers])
 
     @activity.defn(name=names.RECORD)
     async def record(self, batch: RawValue) -> RawValue:

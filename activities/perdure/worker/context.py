@@ -28,8 +28,9 @@ from perdure.tools.mcp.servers import Servers
 from perdure.worker.run_providers import RunProviders
 from perdure.worker.run_slots import RunSlot
 from perdure.workspace.call_context import CallContext
+from perdure.workspace.keeper import Keeper
 from perdure.workspace.merges import MergeQueue
-from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.run_workspace import RunWorkspace, in_home
 from perdure.workspace.sandbox.launcher import Sandbox
 from perdure.workspace.sandbox.probe import working_sandbox
 from perdure.workspace.trusted import TrustedCommands
@@ -50,6 +51,7 @@ class RunContext:
     agents: AgentRunner
     merges: MergeQueue
     trusted: TrustedCommands
+    keeper: Keeper
 
 
 class WorkerContext:
@@ -116,12 +118,14 @@ class WorkerContext:
 
     async def run_context(self, run_key: str) -> RunContext:
         if run_key not in self._runs:
-            plan = await self.store.read(runs.plan_of, run_key)
-            worktrees, slot = Worktrees(RunWorkspace(plan, self.paths)), RunSlot(self.store, run_key)
+            plan = in_home(await self.store.read(runs.plan_of, run_key), self.home)
+            worktrees, slot = Worktrees(RunWorkspace(plan, self.paths), self.store), RunSlot(self.store, run_key)
             providers = RunProviders(plan, self.variables, self._provider, lambda: self.config.api_key_command)
             agents = AgentRunner(worktrees, self.servers_for(plan), self.models, providers.named)
             merges, trusted = MergeQueue(worktrees), TrustedCommands(worktrees.workspace)
-            self._runs.setdefault(run_key, RunContext(plan, slot, worktrees, agents, merges, trusted))
+            self._runs.setdefault(
+                run_key, RunContext(plan, slot, worktrees, agents, merges, trusted, Keeper(worktrees))
+            )
             if len(self._runs) > _CACHED_RUNS:
                 self._runs.popitem(last=False)
         return self._runs[run_key]

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import timedelta
 from functools import partial
 from typing import Any, Unpack
@@ -29,10 +30,12 @@ from perdure.worker.activities import HEARTBEAT_SECONDS, Activities
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
+from perdure.worker.placement import Placement
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
 _WORKFLOW_THREADS = 32
+_HEARTBEAT_INTERVAL = timedelta(seconds=8)  # Temporal Cloud bills each heartbeat
 _HAND_BACK = timedelta(seconds=10)
 
 
@@ -56,7 +59,11 @@ class Engine(SimplePlugin):
         if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
             config["client"] = Client(**{**settings, "data_converter": converter, "plugins": []})
         self._context.note_temporal(config["client"].service_client.config.target_host)
-        activities = Activities(self._context, LeasedCalls(self._context, config["client"]), self._policy)
+        leased_calls = LeasedCalls(self._context, config["client"], self._policy.max_calls)
+        queue, is_alone = self._context.home.own_queue(config["task_queue"]), self._policy.local_home is not None
+        activities = Activities(
+            self._context, leased_calls, self._policy, Placement(self._context, queue, is_alone=is_alone)
+        )
         config["activities"] = [*config["activities"], *activities.all()]
 
         # QuickJS recurses on the stack of the workflow's thread.
@@ -66,8 +73,8 @@ class Engine(SimplePlugin):
         # With an executor, the slots are what keeps the user's own activities from queueing in it.
         if not (config["tuner"] or config["max_concurrent_activities"] or config["activity_executor"]):
             config["max_concurrent_activities"] = _ACTIVITY_SLOTS
-        throttle = timedelta(seconds=2 * HEARTBEAT_SECONDS)  # only a heartbeat tells an attempt that it has ended
-        config["max_heartbeat_throttle_interval"] = min(config["max_heartbeat_throttle_interval"], throttle)
+        if is_alone:  # only a heartbeat tells an attempt that it has ended, and the local server bills none
+            config["max_heartbeat_throttle_interval"] = timedelta(seconds=2 * HEARTBEAT_SECONDS)
         if patience := config["plugin_shutdown_timeout"]:
             drain = timedelta(seconds=self._context.config.drain_seconds) + _HAND_BACK
             config["plugin_shutdown_timeout"] = max(patience, drain)
@@ -76,11 +83,13 @@ class Engine(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         """Runs the worker and renews its leases, then drains its calls when it stops."""
         set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))  # scripts have CPU limits of their own
-        self._leased_calls.append(leased_calls := _leased_calls_of(worker))
-        renewing = asyncio.create_task(leased_calls.renew_leases())
+        activities = _activities_of(worker)
+        self._leased_calls.append(leased_calls := activities.leased_calls)
+        renewing = asyncio.create_task(_stay_alive(activities))
         renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))
         try:
-            await next(worker)
+            async with _home_worker(worker, activities):
+                await next(worker)
         finally:
             try:
                 await leased_calls.drain(self._context.config.drain_seconds)
@@ -109,19 +118,45 @@ class PerdurePlugin(Engine):
         repos: Iterable[AnyPath] | None = None,
         notify: Iterable[str] | None = None,
         max_cost: float | None = None,
+        max_calls: int | None = None,
         home: AnyPath | None = None,
         **grants: Unpack[GrantOptions],
     ) -> None:
         limits = GrantLimits.of(
             {"workspaces": workspaces, "repos": repos, "notify": notify, "max_cost": max_cost, **grants}
         )
-        super().__init__(WorkerContext(Home.open(home)), WorkerPolicy(limits))
+        super().__init__(WorkerContext(Home.open(home)), WorkerPolicy(limits, max_calls=max_calls))
 
 
-def _leased_calls_of(worker: Worker) -> LeasedCalls:
-    """Returns the worker's own LeasedCalls. Each has one, because a client's plugins are shared by all its workers."""
+def _activities_of(worker: Worker) -> Activities:
+    """Returns the worker's own activities. Each has its own, because a client's plugins are shared by all its workers."""
     owners = (getattr(each, "__self__", None) for each in worker.config(active_config=True)["activities"])
-    return next(owner.leased_calls for owner in owners if isinstance(owner, Activities))
+    return next(owner for owner in owners if isinstance(owner, Activities))
+
+
+async def _stay_alive(activities: Activities) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(activities.placement.keep_announcing())
+        await activities.leased_calls.renew_leases()
+
+
+def _home_worker(worker: Worker, activities: Activities) -> AbstractAsyncContextManager[object]:
+    """Returns a second worker, for the task queue on which runs send their file work to this home."""
+    config, placement = worker.config(active_config=True), activities.placement
+    if placement.is_alone or placement.queue == worker.task_queue:
+        return nullcontext()
+    settings: dict[str, Any] = dict(config["client"].config(active_config=True))
+    return Worker(
+        Client(**{**settings, "plugins": []}),
+        task_queue=placement.queue,
+        activities=activities.all(),
+        identity=config["identity"],
+        build_id=f"perdure-{this_version()}",
+        interceptors=config["interceptors"],
+        graceful_shutdown_timeout=config["graceful_shutdown_timeout"],
+        max_concurrent_activities=_ACTIVITY_SLOTS,
+        max_heartbeat_throttle_interval=_HEARTBEAT_INTERVAL,
+    )
 
 
 def _with_store(store: Store, theirs: DataConverter | None) -> DataConverter:

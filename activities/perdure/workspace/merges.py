@@ -74,7 +74,7 @@ class MergeQueue:
             record.add(verdict := await self._recover(record) or await self._judge(task, spec, record, context))
             await record.flush()
         if verdict.value["merged"]:
-            await in_thread(self._worktrees.release, spec)
+            await self._worktrees.release(spec)
         elif verdict.base and verdict.content:
             tree = await self._worktrees.open(spec, context)
             await in_thread(_rebase_tree, tree, verdict.base, verdict.content, verdict.value["conflicts"])

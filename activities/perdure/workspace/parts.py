@@ -98,7 +98,7 @@ class Parts:
             tree = await self._worktrees.open(spec, context)
             record.add(verdict := MergeVerdict({"commit": await in_thread(make)}))
             await record.flush()
-        await in_thread(self._worktrees.release, spec)
+        await self._worktrees.release(spec)
         return verdict.value
 
     def _copy(self, task: PickTask) -> JsonObject:

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
-from perdure.common.values import digest
+from perdure.common.values import decode, digest, encode
 from perdure.model.calls import CallFailed
 from perdure.model.plan import Plan
-from perdure.settings.home import WorkerPaths
+from perdure.settings.home import Home, WorkerPaths
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.branch import RunBranch
@@ -43,6 +43,15 @@ def repository_of(plan: Plan) -> Repository | None:
     """Returns the repository around a run's workspace, set up for the run's options."""
     found = Repository.around(Path(plan.options.workspace), tuple(map(Path, plan.options.writable)))
     return found and replace(found, signs=plan.options.sign)
+
+
+def in_home(plan: Plan, home: Home) -> Plan:
+    """Returns the plan with its paths in this home's checkout of `--repo`, wherever the run was admitted."""
+    here = str(home.checkouts / plan.chain)
+    if plan.options.repo is None or plan.options.workspace == here:
+        return plan
+    old, new = (encode(path)[1:-1] for path in (plan.options.workspace, here))
+    return decode(encode(plan).replace(old, new), Plan)
 
 
 def branch_of(plan: Plan, repository: Repository, base: str) -> RunBranch:

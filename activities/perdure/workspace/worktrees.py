@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from perdure.common.values import JsonObject
 from perdure.model.calls import SCRATCH_PREFIX, Argv, CallFailed, TreeSpec, command_in_words
 from perdure.model.commands import ArchivedTrees
 from perdure.model.summary import KeptTree
+from perdure.store import homes
+from perdure.store.database import Store
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
@@ -28,8 +31,8 @@ _SETUP_SECONDS = 3600
 
 
 class Worktrees:
-    def __init__(self, workspace: RunWorkspace) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: RunWorkspace, store: Store) -> None:
+        self.workspace, self.store = workspace, store
         self._refs = f"refs/perdure/trees/{workspace.plan.chain[-12:]}"
 
     @property
@@ -42,10 +45,22 @@ class Worktrees:
             self.workspace.trees_folder.mkdir(parents=True, exist_ok=True)
             async with AsyncFileLock(f"{tree.folder}.lock"):
                 if not tree.exists:
-                    notes = await in_thread(self._make, tree, spec)
-                    await self.set_up(tree, spec.setup, context)
-                    tree.write_notes(notes)
+                    await self._create(tree, spec, context)
         return tree
+
+    async def _create(self, tree: Tree, spec: TreeSpec, context: CallContext) -> None:
+        chain, is_scratch = self.workspace.plan.chain, spec.name.startswith(SCRATCH_PREFIX)
+        if home := await self.store.read(homes.home_of_tree, chain, spec.name):
+            raise CallFailed(
+                "worktree_lost",
+                f"The worktree of {spec.key or 'this call'} was made in {home}, and this worker does not have it. "
+                "Resume the run to do its calls again in a new one.",
+            )
+        notes = await in_thread(self._make, tree, spec)
+        await self.set_up(tree, spec.setup, context)
+        tree.write_notes(notes)
+        if not is_scratch:
+            await self.store.write(homes.add_tree, chain, spec.name, self.workspace.paths.home_name)
 
     async def shell(
         self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False, for_agent: bool = False
@@ -74,9 +89,16 @@ class Worktrees:
                 said = f"{finished.stdout}\n{finished.stderr}".strip()
                 raise CallFailed("setup_failed", f"{command_in_words(setup)} exited with {finished.exit_code}: {said}")
 
-    def release(self, spec: TreeSpec) -> None:
-        self.workspace.repository.delete_ref(f"{self._refs}/{spec.name}")
-        self.workspace.release(self.workspace.tree(spec.name))
+    async def release(self, spec: TreeSpec) -> None:
+        await self.store.write(homes.forget_trees, self.workspace.plan.chain, [spec.name])
+        await in_thread(self.workspace.repository.delete_ref, f"{self._refs}/{spec.name}")
+        await in_thread(self.workspace.release, self.workspace.tree(spec.name))
+
+    def archived(self) -> list[str]:
+        return self.workspace.repository.git("for-each-ref", "--format=%(refname:lstrip=-1)", self._refs).split()
+
+    def on_disk(self) -> list[str]:
+        return sorted(notes.parent.name for notes in self.workspace.trees_folder.glob("*/notes"))
 
     def unit_commits(self) -> list[JsonObject]:
         """Returns each unit on the branch, with its last commit and the files that all of its commits change."""
@@ -90,29 +112,33 @@ class Worktrees:
             for key, commits in units.items()
         ]
 
-    def archive(self) -> ArchivedTrees:
+    async def archive(self, before_removal: Callable[[], Awaitable[Sequence[str]]] | None = None) -> ArchivedTrees:
         """Archives worktrees as refs, and any clone as a bundle, so that a resume can restore all of their work.
 
-        Call it only when none of the chain's runs is open.
+        Call it only when none of the chain's runs is open. `before_removal` returns any reasons to keep the clone.
         """
-        options = self.workspace.plan.options
-        if options.repo is None:
-            return self._archive_trees()
-        clone = Clone(Path(options.workspace))
-        done = self._archive_trees() if clone.path.exists() else ArchivedTrees()
-        launch = self.workspace.filter_sandbox.in_checkout
-        is_borrowed_from = self.workspace.trees_folder.exists()
-        warning = f"The checkout is kept for its worktrees: {clone.path}" if is_borrowed_from else clone.archive(launch)
-        warnings = (*done.warnings, *filter(None, [warning]))
-        return replace(done, warnings=warnings, bundle=str(clone.bundle) if clone.bundle.exists() else None)
+        plan = self.workspace.plan
+        await self.store.write(homes.forget_trees, plan.chain, self.on_disk())
+        if plan.options.repo is None:
+            return await in_thread(self._archive_trees)
+        clone = Clone(Path(plan.options.workspace))
+        done = await in_thread(self._archive_trees) if clone.path.exists() else ArchivedTrees()
+        warnings = [*done.warnings, *(unkept := await before_removal() if before_removal else ())]
+        if unkept:
+            warnings.append(f"The checkout is kept: {clone.path}")
+        elif self.workspace.trees_folder.exists():
+            warnings.append(f"The checkout is kept for its worktrees: {clone.path}")
+        elif warning := await in_thread(clone.archive, self.workspace.filter_sandbox.in_checkout):
+            warnings.append(warning)
+        return replace(done, warnings=tuple(warnings), bundle=str(clone.bundle) if clone.bundle.exists() else None)
 
     def _archive_trees(self) -> ArchivedTrees:
-        folder, warnings = self.workspace.trees_folder, []
-        for notes in sorted(folder.glob("*/notes")):
+        warnings = []
+        for tree in map(self.workspace.tree, self.on_disk()):
             try:
-                warnings += self._archive(self.workspace.tree(notes.parent.name))
+                warnings += self._archive(tree)
             except (GitError, OSError, CallFailed) as error:
-                warnings.append(f"The worktree in {notes.parent} could not be archived: {error}")
+                warnings.append(f"The worktree in {tree.folder} could not be archived: {error}")
         try:
             settled = self._settle_branch()
             listed = self.workspace.repository.git("for-each-ref", "--format=%(refname) %(contents:body)", self._refs)
@@ -146,8 +172,7 @@ class Worktrees:
         return notes
 
     def _archive(self, tree: Tree) -> list[str]:
-        repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
-        if notes.is_published:
+        if tree.notes.is_published:
             return []
         if tree.folder.name.startswith(SCRATCH_PREFIX):
             self.workspace.release(tree)
@@ -156,16 +181,21 @@ class Worktrees:
             _, branches, snapshot = publish_work(tree, tree.folder.name, None)
             saved = [f"The work of an unfinished call is on the branch {branch.name}." for branch in branches]
             return [*saved, *_kept_for(snapshot, tree)]
+        if not (snapshot := self.record(tree)).left_out:
+            unpin(tree)
+            tree.remove()
+        return _kept_for(snapshot, tree)
+
+    def record(self, tree: Tree) -> Snapshot:
+        """Saves a worktree's files at the ref from which it can be made again."""
+        repository, notes, ref = self.workspace.repository, tree.notes, f"{self._refs}/{tree.folder.name}"
         snapshot = take_snapshot(tree)
         if snapshot.content == repository.git("rev-parse", f"{notes.base}^{{tree}}"):
             repository.delete_ref(ref)
         else:
             body = json.dumps({"key": notes.key, "conflicts": notes.conflicts})
             repository.set_ref(ref, repository.commit(snapshot.content, [notes.base], f"Unmerged work\n\n{body}\n"))
-        if not snapshot.left_out:
-            unpin(tree)
-            tree.remove()
-        return _kept_for(snapshot, tree)
+        return snapshot
 
 
 def _kept_for(snapshot: Snapshot, tree: Tree) -> list[str]:

@@ -12,6 +12,7 @@ from perdure.cli.command import PLACEHOLDERS
 from perdure.cli.commands import (
     authoring,
     completion,
+    fetch,
     inspect,
     providers,
     questions,
@@ -36,6 +37,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         inspect.show_call,
         inspect.history,
         inspect.report,
+        fetch.fetch,
         questions.inbox,
     ),
     "Controlling runs": (

@@ -9,6 +9,7 @@ from perdure.client.reading.reader import Update
 from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import PerdureError, Refused, Unreachable
+from perdure.model.fetched import Fetched
 from perdure.model.summary import Summary
 from perdure.model.units import Unit
 from perdure.views.detail import CallDetail
@@ -20,6 +21,7 @@ __all__ = [
     "Client",
     "Draft",
     "DraftFailed",
+    "Fetched",
     "HistoryPage",
     "NoResult",
     "PerdureError",

@@ -47,7 +47,7 @@ async def collect_garbage(backend: Backend) -> Collected:
 async def _collect(backend: Backend, chain: str, collected: Collected, *, is_cloned: bool) -> None:
     from perdure.workspace.git.clones import Clone
     from perdure.workspace.git.trees import remove_folder
-    from perdure.workspace.run_workspace import RunWorkspace
+    from perdure.workspace.run_workspace import RunWorkspace, in_home
     from perdure.workspace.worktrees import Worktrees
 
     store, paths, clone = backend.store, backend.home.paths(backend.store.files), Clone(backend.home.checkouts / chain)
@@ -67,7 +67,8 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
     ]
     if rows:
         if is_cloned or (paths.trees / chain).exists():
-            done = await in_thread(Worktrees(RunWorkspace(await store.read(runs.plan_of, rows[0].key), paths)).archive)
+            plan = in_home(await store.read(runs.plan_of, rows[0].key), backend.home)
+            done = await Worktrees(RunWorkspace(plan, paths), store).archive()
             collected.kept += done.kept
             collected.warnings += done.warnings
             collected.bundles += filter(None, [done.bundle])

@@ -18,7 +18,8 @@ from perdure.client.resume import resuming_request
 from perdure.client.save import save_script
 from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
-from perdure.common.values import Json, JsonObject, parse_json
+from perdure.common.values import AnyPath, Json, JsonObject, parse_json
+from perdure.model.fetched import Fetched
 from perdure.model.options import MAX_COST, Options
 from perdure.model.summary import Summary
 from perdure.model.units import UNIT_STATES, Unit
@@ -181,6 +182,13 @@ class RunHandle:
         """Returns the options as the worker resolved them, with defaults filled in and the current `max_cost`."""
         plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
         return replace(plan.options, max_cost=await self._max_cost())
+
+    async def fetch(self, clone: AnyPath = ".") -> Fetched:
+        """Brings the branches and other work of a `--repo` run into a clone. The run may still be open."""
+        from perdure.client.fetching import fetch  # slow to import
+
+        plan = await self._backend.store.read(runs.plan_of, (await self._stored_row()).key)
+        return await fetch(self._backend.store, plan, Path(clone).resolve())
 
     async def warnings(self) -> Sequence[str]:
         """Returns the warnings with which the run began, such as which of its project's settings do not apply."""

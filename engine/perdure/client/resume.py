@@ -34,7 +34,9 @@ def _source(plan: Plan, request: JsonObject) -> JsonObject:
             return {"name": request["name"]}
         if request.get("file") and (plan.options.repo or plan.config_commit):
             return {"file": request["file"]}
-    source: JsonObject = {"file": plan.script_path, "dialect": plan.options.dialect}
+    is_on_worker = plan.script_path != plan.script.path and not Path(plan.script_path).is_file()
+    source: JsonObject = {"script": plan.script.source} if is_on_worker else {"file": plan.script_path}
+    source["dialect"] = plan.options.dialect
     if plan.script.plugin and plan.script_path != plan.script.path:  # the copy lies outside the script's plugin
         root = next(plugin.root for plugin in plan.plugins if plugin.name == plan.script.plugin)
         folder = os.path.relpath(root, plan.options.workspace) if plan.options.repo else root

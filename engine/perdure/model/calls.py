@@ -221,7 +221,7 @@ class CallFailed(Exception):
 class Hold:
     """Why a call released its worker unfinished. The code "ceiling" means that the worker's limits forbid it."""
 
-    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config"]
+    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config", "no_files", "files_lost"]
     message: str = ""
     controls_version: int = 0
 

@@ -151,6 +151,15 @@ class Restarted(_Entry, frozen=True, tag="restarted"):
     writes: bool
 
 
+class FilesKept(_Entry, frozen=True, tag="files_kept"):
+    """In a `--repo` run, the store has all that the call has changed so far. It goes on in the files of `epoch`."""
+
+    epoch: int
+    workspace: str
+    place: str | None
+    """The worktree or checkout whose files the call may change."""
+
+
 class TreeOpened(_Entry, frozen=True, tag="tree"):
     """Names the worktree of an isolated agent."""
 
@@ -210,6 +219,7 @@ Entry = (
     | StubAnswered
     | Resumed
     | Restarted
+    | FilesKept
     | TreeOpened
     | TreeSaved
     | CommandStarted

@@ -24,10 +24,13 @@ REVOKE = "perdure.revoke"
 RECORD = "perdure.record"
 CLOSE = "perdure.close"
 NOTIFY = "perdure.notify"
+FIND_HOME = "perdure.find_home"
 
 REFUSED = "Refused"
 """The failure type of a run that never began."""
 RUN_FAILED = "RunFailed"
+ELSEWHERE = "Elsewhere"
+"""The failure type of an activity that belongs to another home."""
 
 TASK_TIMEOUT = timedelta(seconds=15)
 """The timeout of a workflow task. It must be longer than a script's CPU limit."""

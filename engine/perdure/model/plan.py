@@ -145,3 +145,7 @@ class Plan:
     """The settings files and hook scripts, which agents may neither change nor create."""
     plugins: tuple[Plugin, ...] = ()
     scoped_instructions: tuple[ScopedInstructions, ...] = ()
+    home_queue: str | None = None
+    """The task queue of the home that admitted the run, and has its files. With the local Temporal there is none."""
+    keeps_work: bool = False
+    """Whether the work in the checkout of `--repo` is kept in the store."""

@@ -74,6 +74,8 @@ class CallCounts:
     failed: int = 0
     skipped: int = 0
     cancelled: int = 0
+    restarted: int = 0
+    """How often a call has started again, at a person's request or because its files were lost."""
 
     @property
     def ended(self) -> int:

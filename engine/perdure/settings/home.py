@@ -1,9 +1,13 @@
 """The folders in which perdure keeps its state. Two homes share nothing except downloaded programs."""
 
 import os
+import secrets
 import socket
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import platformdirs
@@ -33,6 +37,7 @@ class WorkerPaths:
     """The folder in which providers that are programs keep the state of unfinished calls."""
     caches: Path
     """What commands in a workspace write to the caches in the user's home."""
+    home_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,25 @@ class Home:
         """The name under which the local worker appears among a task queue's pollers."""
         return f"perdure-local-{digest(str(self.path))[:8]}@{socket.gethostname()}"
 
+    @cached_property
+    def id(self) -> str:
+        """Identifies the home's disk: workers that share a mount share it, and a new disk at the same path does not."""
+        if not (file := self.path / "id").exists():
+            with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_hex(6))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, file)  # of two workers that start together, one wins
+        return file.read_text().strip()
+
+    def own_queue(self, task_queue: str) -> str:
+        """Returns the task queue that only this home's workers of `task_queue` poll."""
+        return f"{task_queue.removesuffix(f'@{self.id}')}@{self.id}"
+
     def paths(self, store_files: Sequence[Path]) -> WorkerPaths:
-        folders = (self.path / name for name in ("trees", "tmp", "conversations", "caches"))
-        return WorkerPaths((self.path, default_home(), *store_files), programs_folder(), *folders)
+        trees, temp, conversations, caches = (self.path / name for name in ("trees", "tmp", "conversations", "caches"))
+        private = (self.path, default_home(), *store_files)
+        return WorkerPaths(private, programs_folder(), trees, temp, conversations, caches, self.full_name)
 
     def log_file(self, service: str) -> Path:
         (folder := self.path / "logs").mkdir(exist_ok=True)

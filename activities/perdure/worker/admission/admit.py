@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from urllib.parse import quote
 
 from temporalio.client import Client
@@ -31,19 +32,27 @@ from perdure.settings.temporal import namespace_id
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
+from perdure.worker.admission.homes import better_home
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
+from perdure.worker.placement import Elsewhere, Placement
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.differences import needs_trial
-from perdure.workspace.run_workspace import RunWorkspace
+from perdure.workspace.keeper import CHECKOUT
+from perdure.workspace.run_workspace import RunWorkspace, in_home
 
 
 async def admit(
-    start: Start, client: Client, policy: WorkerPolicy, worker: WorkerContext, leased_calls: LeasedCalls
+    start: Start,
+    client: Client,
+    policy: WorkerPolicy,
+    worker: WorkerContext,
+    leased_calls: LeasedCalls,
+    placement: Placement,
 ) -> Prepared:
     """Plans and records the run, or raises Refused. If an earlier attempt has recorded it, that record is used."""
 
@@ -55,6 +64,7 @@ async def admit(
             is_searchable=has_attributes,
             cost_ceiling=policy.limits.max_cost,
             schedule=start.schedule,
+            home_queue=None if placement.is_alone else placement.queue,
         )
         await store.write(_record, plan, start, before, location, ended)
 
@@ -62,19 +72,28 @@ async def admit(
     if (row := await store.read(runs.by_key, start.run_key)) is None:
         async with AsyncExitStack() as until_recorded:
             try:
-                plan, before = await _plan(start, policy, worker, until_recorded)
+                plan, before = await _plan(start, policy, worker, placement, until_recorded)
                 ended = await take_branch(plan, store, client)
                 if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
-                    plan = await with_inheritance(plan, before.plan.key, store)
+                    plan = await with_inheritance(plan, before.plan.key, store, worker.paths)
                 await record(plan, before, ended)
             except Exception as error:
-                if start.schedule is None:
+                if start.schedule is None or isinstance(error, Elsewhere):
                     raise
                 await record(_refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None)
         row = await store.read(runs.by_key, start.run_key)
+    if row and row.resumed_from:
+        await _keep_inherited_work(row, worker)
     plan = (await worker.run_context(start.run_key)).plan
     return Prepared(plan, await store.read(earlier.load, row.resumed_from) if row and row.resumed_from else ())
+
+
+async def _keep_inherited_work(row: runs.RunRow, worker: WorkerContext) -> None:
+    """Keeps what a resume has restored from a bundle, or found left on this disk."""
+    run = await worker.run_context(row.key)
+    if run.plan.keeps_work and (epoch := Clone(Path(run.plan.options.workspace)).epoch()):
+        await run.keeper.keep(epoch, [CHECKOUT, *run.worktrees.on_disk(), *await in_thread(run.worktrees.archived)])
 
 
 async def _location(client: Client, policy: WorkerPolicy) -> RunLocation:
@@ -95,9 +114,11 @@ def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
 
 
 async def _plan(
-    start: Start, policy: WorkerPolicy, worker: WorkerContext, held: AsyncExitStack
+    start: Start, policy: WorkerPolicy, worker: WorkerContext, placement: Placement, held: AsyncExitStack
 ) -> tuple[Plan, Predecessor | None]:
     """Returns the plan, and the run that it resumes."""
+    if not placement.is_alone and (queue := await worker.store.read(better_home, start, placement.queue)):
+        raise Elsewhere(queue)
     request, shell = await _allowed(start, policy, worker)
     options = request.options
     before = await worker.store.read(predecessor_of, options) if options.resume is not None else None
@@ -108,9 +129,7 @@ async def _plan(
         clone = Clone(worker.home.checkouts / (before.plan.chain if before else start.run_key))
         await held.enter_async_context(clone.lock())
         held.push_async_callback(_archive_if_unused, clone, worker)
-        ref = before.plan.checkout.base_commit if before and before.plan.checkout else options.ref
-        launch = FilterSandbox(before.plan, worker.paths).in_checkout if before else None
-        await in_thread(clone.make, options.repo, ref, launch)
+        await _check_out(clone, options, in_home(before.plan, worker.home) if before else None, worker, placement)
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = worker.reload_config()
     if options.provider and PROVIDERS[options.provider].family != CLAUDE and options.model in (None, "inherit"):
@@ -121,7 +140,20 @@ async def _plan(
         plan = with_default_ceiling(plan, config.max_cost)
     if not options.stub:
         plan = await _with_requirements_met(replace(plan, schedule=start.schedule), worker)
+    plan = replace(plan, keeps_work=options.repo is not None)
     return (before.continued_by(plan) if before else plan), before
+
+
+async def _check_out(
+    clone: Clone, options: Options, before: Plan | None, worker: WorkerContext, placement: Placement
+) -> None:
+    if before and before.keeps_work:
+        await placement.take_for_resume(before)
+        return
+    ref = before.checkout.base_commit if before and before.checkout else options.ref
+    launch = FilterSandbox(before, worker.paths).in_checkout if before else None
+    await in_thread(clone.make, options.repo or "", ref, launch)
+    await placement.note_new(clone.path.name)
 
 
 async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:

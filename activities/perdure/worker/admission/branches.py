@@ -6,11 +6,13 @@ from dataclasses import replace
 from temporalio.client import Client
 
 from perdure.common.errors import Refused
+from perdure.common.text import counted
 from perdure.common.threads import in_thread
 from perdure.model.plan import Plan
 from perdure.planning.planner import may_change_branch, may_use_branch
+from perdure.settings.home import WorkerPaths
 from perdure.settings.temporal import is_open
-from perdure.store import earlier, runs
+from perdure.store import earlier, homes, runs
 from perdure.store.connection import Connection
 from perdure.store.database import Store
 from perdure.workspace.git.branch import RunBranch
@@ -42,14 +44,19 @@ def check_alone(connection: Connection, plan: Plan, ended: Collection[str]) -> N
             )
 
 
-async def with_inheritance(plan: Plan, resumed_key: str, store: Store) -> Plan:
+async def with_inheritance(plan: Plan, resumed_key: str, store: Store, paths: WorkerPaths) -> Plan:
     """Returns the plan of a resume, with the last checkpoint and the worktrees that it may not go on with."""
     found = await store.read(earlier.inheritance, resumed_key)
     branch = _branch(plan) if found.merges else None
     lacking = await in_thread(branch.lacking, {commit for _, commit in found.merges}) if branch else set()
     retired = found.failed_trees | {tree for tree, commit in found.merges if commit in lacking}
     before = (await store.read(runs.plan_of, resumed_key)).retired_trees
-    trees = tuple(sorted({*before, *retired}))
+    known = await store.read(homes.trees_of, plan.chain)
+    lost = {name: home for name, home in known.items() if not (paths.trees / plan.chain / name).exists()}
+    if new := [home for name, home in lost.items() if name not in before]:
+        warning = f"The work in {counted(len(new), 'worktree')} is done again. It was in {new[0]}, and is not here."
+        plan = replace(plan, warnings=(*plan.warnings, warning))
+    trees = tuple(sorted({*before, *retired, *lost}))
     return replace(plan, retired_trees=trees, last_checkpoint=found.checkpoint, continuations=found.continuations)
 
 

@@ -15,3 +15,4 @@ class WorkerPolicy:
     ui_url: str | None = None
     local_home: str | None = None
     """The full name of the worker's home, if its Temporal is that home's local server."""
+    max_calls: int | None = None

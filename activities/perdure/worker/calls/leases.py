@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +24,7 @@ from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
 from perdure.store.connection import Connection
 from perdure.store.record import CallRecord, Draining
+from perdure.worker.calls.kept_files import keep_files
 from perdure.worker.calls.perform import conclude, perform
 from perdure.worker.context import WorkerContext
 
@@ -58,9 +60,10 @@ class _LeasedCall:
 
 
 class LeasedCalls:
-    def __init__(self, worker: WorkerContext, client: Client) -> None:
+    def __init__(self, worker: WorkerContext, client: Client, most_calls: int | None = None) -> None:
         self._worker, self._store, self._client = worker, worker.store, client
         self._is_draining = False
+        self._slots = asyncio.Semaphore(most_calls) if most_calls else None
         self._owner = f"{client.identity}/{secrets.token_hex(4)}"
         self._calls: dict[CallId, _LeasedCall] = {}
 
@@ -136,7 +139,7 @@ class LeasedCalls:
             record.is_draining = self._is_draining
             outcome = Outcome("cancelled")
             if call and not acquired.is_revoked and leased.interrupted is None:
-                leased.work = asyncio.create_task(perform(call, record, self._worker, self._client))
+                leased.work = asyncio.create_task(self._perform(call, record))
                 await asyncio.wait([leased.work])
                 try:
                     outcome = leased.work.result()
@@ -147,11 +150,18 @@ class LeasedCalls:
             if outcome.status == "cancelled" and leased.interrupted == "lost":
                 raise LeaseLost
             if outcome.status == "cancelled" and leased.interrupted == "stopping":
+                await keep_files(record, await self._worker.run_context(call_id.run_key), has_ended=False)
                 await record.release(None)
                 raise WorkerStopping
             return await conclude(outcome, record, self._worker)
         finally:
             del self._calls[call_id]
+
+    async def _perform(self, call: Call, record: CallRecord) -> Outcome:
+        if self._slots and self._slots.locked():
+            await record.note_wait("Its worker is running as many calls as --max-calls allows.", 0)
+        async with self._slots or nullcontext():
+            return await perform(call, record, self._worker, self._client)
 
     async def _acquire(
         self, call_id: CallId, call: Call | None, batch: EventBatch | None, leased: _LeasedCall

@@ -33,6 +33,7 @@ from perdure.planning.omissions import missing_tools
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
+from perdure.worker.calls.kept_files import begin_on_files, keep_files
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import cut_off_warnings, execute, run_task
@@ -59,6 +60,8 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
             if isinstance(task, AgentTask):
                 record.add(StubAnswered(task.prompt))
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
+        if plan.keeps_work:
+            await begin_on_files(call, record, run)
         context = await worker.call_context(plan)
         warnings += _warnings(call, worker, run, context)
         starts_on_branch = call.tree is not None and not isinstance(call.tree.start, str)
@@ -96,8 +99,8 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
 async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) -> Outcome:
     """Cleans up after a call, however it ended, and stores the outcome before returning it."""
     changes: dict[str, object] = {}
+    run = await worker.run_context(record.lease.call.run_key)
     if outcome.status != "held":
-        run = await worker.run_context(record.lease.call.run_key)
         if opened := record.latest(TreeOpened):
             saved = await save_isolated(run.worktrees.workspace, opened, record)
             changes = {"branches": saved.branches, "warnings": outcome.warnings + saved.warnings}
@@ -109,6 +112,8 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
             branches, warnings = await run.merges.publish()
             changes |= {"branches": branches, "warnings": outcome.warnings + warnings}
     outcome = msgspec.structs.replace(outcome, **changes)
+    if gaps := await keep_files(record, run, has_ended=outcome.status != "held"):
+        outcome = msgspec.structs.replace(outcome, warnings=(*outcome.warnings, *gaps))
     return await record.release(outcome) or outcome
 
 

@@ -21,13 +21,11 @@ def snapshot_of_checkout(repository: Repository, guard: FilterGuard, filter_sett
         return snapshot_of(git, git.git_dir / "snapshot", guard, entries_of(repository.git), {})
 
 
-def save_work(repository: Repository, content: str, bundle: Path, base: str, fetched: Collection[str]) -> None:
-    """Writes the bundle, with the git tree `content` as its files. `fetched` holds the remote refs' targets."""
+def record_work(repository: Repository, content: str, fetched: Collection[str]) -> None:
+    """Gives refs to all of the checkout's work. `content` is the git tree of its files.
 
-    def listed(*arguments: str, new: Collection[str], old: Collection[str]) -> list[str]:
-        revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
-        return repository.git(*arguments, "--stdin", stdin=revisions).splitlines()
-
+    `fetched` holds the remote refs' targets.
+    """
     head = repository.git("rev-parse", "HEAD")
     for stale in (_STATE, _UNCOMMITTED):
         repository.delete_ref(stale)
@@ -36,32 +34,51 @@ def save_work(repository: Repository, content: str, bundle: Path, base: str, fet
 
     # The checkout begins detached, so it is easy to leave a commit on no branch.
     named = [head, *fetched, *_refs(repository).values()]
-    strays = [line.split() for line in listed("rev-list", "--parents", "--reflog", new=(), old=named)]
+    strays = [line.split() for line in _listed(repository, "rev-list", "--parents", "--reflog", new=(), old=named)]
     for tip in {commit for commit, *_ in strays} - {parent for _, *parents in strays for parent in parents}:
         repository.set_ref(f"{_STRAYS}/{tip}", tip)
 
-    refs = _refs(repository)
-    changed = [ref for ref, target in refs.items() if target not in fetched]
-    if not listed("rev-list", "--max-count=1", new=[head, *changed], old=fetched):
-        bundle.unlink(missing_ok=True)
-        return
     # A bundle cannot hold a ref that points at or below the base, or the stash's log. This commit lists both.
     stashes = repository.git("rev-list", "--walk-reflogs", _STASH).split() if repository.commit_of(_STASH) else []
-    lines = [*(f"{target} {ref}" for ref, target in refs.items() if ref in changed or not ref.startswith("refs/tags/"))]
+    refs = _refs(repository).items()
+    lines = [f"{target} {ref}" for ref, target in refs if target not in fetched or not ref.startswith("refs/tags/")]
     lines += (f"{commit} {_STASH}" for commit in reversed(stashes))
     branch = repository.git("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
     repository.set_ref(_STATE, repository.commit(content, [head], "\n".join([branch, "", *lines, ""])))
-    listed("bundle", "create", "--quiet", str(bundle), new=[_STATE, *changed], old=[base])
 
 
-def restore_refs(repository: Repository, bundle: Path) -> tuple[str, str]:
-    """Restores a bundle's refs. Returns a commit of the saved files, whose parent was HEAD, and HEAD's branch."""
+def write_bundle(repository: Repository, bundle: Path, base: str, fetched: Collection[str]) -> None:
+    """Writes the work that `record_work` has found to a bundle, or removes the bundle if there is none."""
+    changed = [ref for ref, target in _refs(repository).items() if target not in fetched and ref != _STATE]
+    if _listed(repository, "rev-list", "--max-count=1", new=[f"{_STATE}^", *changed], old=fetched):
+        _listed(repository, "bundle", "create", "--quiet", str(bundle), new=[_STATE, *changed], old=[base])
+    else:
+        bundle.unlink(missing_ok=True)
+
+
+def restore_bundle(repository: Repository, bundle: Path) -> tuple[str, str] | None:
     repository.git("fetch", "--quiet", str(bundle), "+refs/*:refs/*")
+    return restore_state(repository, "refs/")
+
+
+def restore_state(repository: Repository, prefix: str = _STASH) -> tuple[str, str] | None:
+    """Restores the refs with this prefix that the recorded state lists.
+
+    Returns a commit of the saved files, whose parent was HEAD, and HEAD's branch. Returns None if there is no state.
+    """
+    if not repository.commit_of(_STATE):
+        return None
     branch, _, refs = repository.git("log", "--no-show-signature", "-1", "--format=%B", _STATE).partition("\n\n")
     for target, ref in (line.split(" ") for line in refs.split("\n") if line):
-        if repository.commit_of(target):  # a branch that the run did not change may be gone from the remote
+        # A branch that the run did not change may be gone from the remote.
+        if ref.startswith(prefix) and repository.commit_of(target):
             repository.git("update-ref", "--create-reflog", ref, target)
     return _STATE, branch
+
+
+def _listed(repository: Repository, *arguments: str, new: Collection[str], old: Collection[str]) -> list[str]:
+    revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
+    return repository.git(*arguments, "--stdin", stdin=revisions).splitlines()
 
 
 def _refs(repository: Repository) -> dict[str, str]:

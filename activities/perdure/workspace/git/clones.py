@@ -3,23 +3,26 @@
 import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from filelock import AsyncFileLock
 
 from perdure.common.errors import Refused
 from perdure.workspace.git import lfs
-from perdure.workspace.git.bundles import restore_refs, save_work, snapshot_of_checkout
+from perdure.workspace.git.bundles import record_work, restore_bundle, snapshot_of_checkout, write_bundle
 from perdure.workspace.git.filters import LFS, configured_filters, filter_digests, filter_settings
 from perdure.workspace.git.repository import INERT, REFS_AS_FILES, GitError, Repository, run_git
 from perdure.workspace.git.revisions import full_names, only_meaning
-from perdure.workspace.git.snapshots import FilterGuard
+from perdure.workspace.git.snapshots import FilterGuard, Snapshot
 from perdure.workspace.git.trees import remove_folder
 
 Launch = Callable[[Repository], AbstractContextManager[Sequence[str]]]
 """Yields the start of a command line that runs a checkout's filter in the sandbox, as `sh -c` would outside it."""
+Restore = Callable[[Repository], tuple[str, str] | None]
+"""Adds earlier work to a new clone. Returns what `restore_state` does."""
 
 _ACCESS_VARIABLES = ("GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 _LIMITS = {
@@ -44,8 +47,25 @@ class Clone:
         self.path.parent.mkdir(exist_ok=True)
         return AsyncFileLock(self._beside("lock"))
 
-    def make(self, url: str, ref: str | None, launch: Launch | None = None) -> None:
-        """Clones the repository, and restores any work that an earlier run of the chain left. Raises Refused."""
+    def keeping_lock(self) -> AsyncFileLock:
+        """Returns the lock to hold while copying the clone's work to the store."""
+        return AsyncFileLock(self._beside("keeping"))
+
+    def epoch(self) -> int | None:
+        """Returns the epoch in the store that these files belong to, or None if they are missing or have none."""
+        with suppress(OSError, ValueError):
+            return int(self._beside("epoch").read_text()) if self.path.exists() else None
+        return None
+
+    def set_epoch(self, epoch: int) -> None:
+        self._beside("epoch").write_text(str(epoch))
+
+    def fetched(self) -> set[str]:
+        """Returns the targets that the remote's refs had."""
+        return set(self._beside("fetched").read_text().split())
+
+    def make(self, url: str, ref: str | None, launch: Launch | None = None, restore: Restore | None = None) -> None:
+        """Clones the repository, and restores the chain's earlier work, by default from its bundle. Raises Refused."""
         if self.path.exists():
             return
         (draft := self._part()).mkdir(parents=True)
@@ -54,10 +74,12 @@ class Clone:
             _with_remote("clone", "--quiet", "--no-checkout", "--no-local", "--template=", "--", url, ".", cwd=draft)
             base, repository = Clone(draft).commit_at("--ref", ref or "HEAD"), _repository_at(draft)
             self._beside("fetched").write_text(f"{base}\n{repository.git('for-each-ref', '--format=%(objectname)')}")
-            if not self.bundle.exists():
+            if restore is None and self.bundle.exists():
+                restore = partial(restore_bundle, bundle=self.bundle)
+            if not (restored := restore and restore(repository)):
                 _with_remote("checkout", "--quiet", "--detach", base, cwd=draft)
             else:
-                files, branch = restore_refs(repository, self.bundle)
+                files, branch = restored
                 with _filters(repository, launch, without=LFS) as (_, settings):  # these files are an agent's
                     repository.git("checkout", "--quiet", "--detach", files, settings=INERT | settings)
                     repository.git("reset", "--quiet", "HEAD^", settings=INERT | settings)
@@ -93,14 +115,20 @@ class Clone:
             raise Refused(f"{flag} {ref} is not in the repository. Give a branch, tag or commit that is.{cause}")
         return found
 
+    def record(self, launch: Launch | None) -> Snapshot:
+        """Gives refs to all the work in the checkout, including its uncommitted files."""
+        with _filters(repository := _repository_at(self.path), launch) as (guard, settings):
+            snapshot = snapshot_of_checkout(repository, guard, settings)
+        record_work(repository, snapshot.content, self.fetched())
+        return snapshot
+
     def archive(self, launch: Launch | None = None) -> str | None:
         """Saves the work to a bundle and removes the clone. Returns a warning if the clone had to be kept."""
         try:
             if self.path.exists():
-                fetched, repository = self._beside("fetched").read_text().split(), _repository_at(self.path)
-                with _filters(repository, launch) as (guard, settings):
-                    snapshot = snapshot_of_checkout(repository, guard, settings)
-                save_work(repository, snapshot.content, self.bundle, fetched[0], set(fetched))
+                base, repository = self._beside("fetched").read_text().split()[0], _repository_at(self.path)
+                snapshot = self.record(launch)
+                write_bundle(repository, self.bundle, base, self.fetched())
                 if snapshot.left_out:
                     return f"The checkout has changes that no bundle can hold: {snapshot.omissions}. It is kept: {self.path}"
                 if lfs.objects_in(lfs.store_of(repository)):
@@ -108,7 +136,10 @@ class Clone:
                 self.path.rename(self._part())
         except (GitError, OSError) as error:
             return f"The checkout could not be archived, and is kept at {self.path}: {error}"
-        for leftover in (*self.path.parent.glob(f"{self.path.name}.*.part"), *map(self._beside, ("fetched", "lock"))):
+        for leftover in (
+            *self.path.parent.glob(f"{self.path.name}.*.part"),
+            *map(self._beside, ("fetched", "epoch", "keeping", "lock")),
+        ):
             remove_folder(leftover)
         return None
 

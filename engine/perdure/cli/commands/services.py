@@ -110,9 +110,12 @@ async def down(as_json: bool) -> None:
 @click.option(
     "--max-cost", type=click.FloatRange(0), metavar="USD", help="Let no run cost more than this many dollars."
 )
+@click.option(
+    "--max-calls", type=click.IntRange(1), metavar="N", help="Run at most this many calls at once, over all runs."
+)
 @click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics on this address, at /metrics.")
 @click.option("--traces", is_flag=True, help="Export OpenTelemetry traces, as configured by the OTEL_* variables.")
-def worker(as_json: bool, metrics: str | None, traces: bool, **limits: Any) -> None:
+def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | None, **limits: Any) -> None:
     """Run a worker for an existing Temporal server.
 
     Its flags set the worker limits, which are the most that any run may ask for.
@@ -141,6 +144,6 @@ def worker(as_json: bool, metrics: str | None, traces: bool, **limits: Any) -> N
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )
-        await serve(client, context, WorkerPolicy(GrantLimits.of(given_flags(limits))))
+        await serve(client, context, WorkerPolicy(GrantLimits.of(given_flags(limits)), max_calls=max_calls))
 
     uvloop.run(work())

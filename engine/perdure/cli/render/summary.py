@@ -75,9 +75,7 @@ def described(summary: Summary) -> str:
         "trees",
     )
     if summary.bundle:
-        lines.append(
-            f"Its work in the checkout is kept. In a clone: git fetch {shlex.quote(summary.bundle)} 'refs/*:refs/run/*'"
-        )
+        lines.append(f"Its work in the checkout is kept. In a clone: perdure fetch {shlex.quote(summary.run_id)}")
     if summary.checkpoint is not None and not summary.has_returned:
         lines.append(f"Checkpoint: {one_line(readable_json(summary.checkpoint), 600)}")
     return "\n".join(filter(None, [*lines, cost_warning(summary), needs_of(summary)]))

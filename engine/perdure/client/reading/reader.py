@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from perdure.client.backend import Backend
+from perdure.client.reading.absent_home import AbsentHome
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import JsonObject, to_plain
 from perdure.local.services import ensure_up
@@ -52,6 +53,7 @@ class Reader:
         self._trouble: str | None = None
         self._takes_ceiling: bool | None = None
         self._task_queue = names.TASK_QUEUE
+        self._absent_home = AbsentHome(row)
         self.was_found = False
         """Whether Temporal answered the last check, and had the run."""
         self.elsewhere: str | None = None
@@ -174,6 +176,8 @@ class Reader:
         self.was_found = True
         self._trouble, self._task_queue = self._backend.local_trouble or described.trouble, described.task_queue
         if described.is_open:
+            if self._backend.existing and not self._trouble:
+                self._trouble = await self._backend.store.read(self._absent_home.describe)
             return None
         if described.status == "completed" or await self._backend.store.read(runs.has_ended, self._row.key):
             return _Gone("It ended in Temporal, and its worker wrote to another store.", is_certain=False)

@@ -216,6 +216,8 @@ class Run:
     def _held(self, hold: Hold) -> None:
         if hold.code == "stopped":
             self._end(_Ending("stopped"))
+        elif hold.code == "files_lost":
+            self._outbox.log("warning", hold.message)
         elif hold.code == "paused" or hold.controls_version < self.controls.version:
             return  # already known, or fixed since
         elif self.plan.options.unattended:

@@ -100,7 +100,9 @@ class SummaryFold:
             case CallEnded():
                 self._end(event)
             case CallRequeued() | CallRestarted():
-                self._move(event, "queued")
+                for group in self._move(event, "queued"):
+                    if isinstance(event, CallRestarted) or event.cause == "files_lost":
+                        _count(group.counts, "restarted")
             case RunStarted():
                 facts = ("name", "stub", "resumed_from", "schedule", "script_path", "ui_url")
                 self.head = replace(self.head, **{name: getattr(event, name) for name in facts})

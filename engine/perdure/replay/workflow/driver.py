@@ -19,13 +19,13 @@ from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.model.plan import PlanFlag
 from perdure.replay.core.run import Run
-from perdure.replay.workflow.activity_options import start_activity
 from perdure.replay.workflow.command_queue import CommandQueue
 from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
 from perdure.replay.workflow.guard import RecordedGuard
 from perdure.replay.workflow.journal import Journal, discard_parked
 from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Prepared, Rollover, pack, unpack
+from perdure.replay.workflow.placement import Placement, is_astray
 from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
 from perdure.views import markdown
@@ -73,6 +73,7 @@ class Driver:
         self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
         self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
         self._commands.add(self.run.open_commands())
+        self._placement = Placement(self.run.plan, state.home_queue, self._note_change)
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._effects: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
@@ -90,7 +91,7 @@ class Driver:
             self._display.refresh()
             if self.run.has_ended:
                 closing = Closing(await self._batcher.last_batch(), self.run.summary())
-                await start_activity(names.CLOSE, pack(closing))
+                await self._placement.close(pack(closing))
                 while self._webhooks:
                     await self._webhooks.start_some()
                 return None
@@ -107,7 +108,7 @@ class Driver:
                 continue
             self._carry_out()
             # If commands are left, even an empty batch is sent, because it triggers the next workflow task.
-            needs_next_task = bool(self._commands) and self._open_activities < _MAX_OPEN_ACTIVITIES
+            needs_next_task = bool(self._commands) and self._can_open_more
             self._batcher.send_rest(self._start, even_if_none=needs_next_task)
             self._changed = False
             await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
@@ -119,7 +120,7 @@ class Driver:
             }
         if not workflow.unsafe.is_replaying():
             self._journal.park(workflow.info().run_id, self.run, self._guard)
-        return Rollover(self._prepared, self._guard.yields, carried=carried)
+        return Rollover(self._prepared, self._guard.yields, carried=carried, home_queue=self._placement.queue)
 
     def _take_inbox(self) -> None:
         while self._inbox:
@@ -183,7 +184,14 @@ class Driver:
     def _has_room(self) -> bool:
         if self._task_bytes[0] != (length := workflow.info().get_current_history_length()):
             self._task_bytes = length, 0
-        return self._task_bytes[1] < _MAX_TASK_BYTES and self._open_activities < _MAX_OPEN_ACTIVITIES
+        return self._task_bytes[1] < _MAX_TASK_BYTES and self._can_open_more
+
+    @property
+    def _can_open_more(self) -> bool:
+        return self._open_activities < _MAX_OPEN_ACTIVITIES and not self._placement.is_searching
+
+    def _note_change(self) -> None:
+        self._changed = True
 
     def _count(self, *payloads: RawValue) -> None:
         sizes = (len(raw.payload.data) for raw in payloads)
@@ -200,14 +208,17 @@ class Driver:
         self._count(*arguments)
         summary = markdown.bar(call)
         self._calls[call.id.number] = future = self._start(names.CALLS[call.task.kind], *arguments, summary=summary)
-        future.add_done_callback(partial(self._call_done, call.id.number, piggyback))
+        future.add_done_callback(partial(self._call_done, call, piggyback))
 
-    def _call_done(self, number: int, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
-        error = None if future.cancelled() else future.exception()
+    def _call_done(self, call: Call, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
+        number, error = call.id.number, None if future.cancelled() else future.exception()
         self._batcher.acknowledge(piggyback, future)
         if self._calls.get(number) is not future:
             return
         del self._calls[number]
+        if is_astray(future):
+            self._commands.add([call])
+            return
         if isinstance(error, ActivityError):  # only an operator can make an attempt final
             outcome = Outcome("failed", failure=Failure("internal", f"Its activity was ended: {error.cause}"))
         else:
@@ -243,7 +254,7 @@ class Driver:
             self._changed = True
 
         self._open_activities += 1
-        future = start_activity(name, *arguments, summary=summary)
+        future = self._placement.start(name, *arguments, summary=summary)
         future.add_done_callback(done)
         return future
 

@@ -1,6 +1,7 @@
 """The payloads that the workflow and its activities send each other, as readable JSON."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from temporalio.api.common.v1 import Payload
@@ -26,6 +27,11 @@ class Start:
     run_key: str
     request: Json
     schedule: str | None = None
+    tried: tuple[str, ...] = ()
+    """The queues of the homes to which the run has been passed on."""
+
+    def after(self, tried: Sequence[str]) -> "Start":
+        return replace(self, tried=tuple(tried))
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Rollover:
     inbox: tuple[Input, ...] = ()
     carried: Totals | None = None
     """The totals as of the last `continueWith`, which is then where the journal begins."""
+    home_queue: str | None = None
 
 
 def pack(value: object) -> RawValue:

@@ -25,6 +25,7 @@ with workflow.unsafe.imports_passed_through():
     from perdure.replay.workflow.driver import Driver, task_timeout_after
     from perdure.replay.workflow.journal import Journal
     from perdure.replay.workflow.payloads import Prepared, Rollover, Start, pack, unpack
+    from perdure.replay.workflow.placement import prepare
 
 _ROLLOVER = "rollover"
 _NO_INPUT = pack(None)
@@ -150,13 +151,13 @@ class PerdureRun:
         start = Start(
             info.workflow_id, info.first_execution_run_id, request, info.typed_search_attributes.get(_SCHEDULE)
         )
-        preparing = start_activity(names.PREPARE, pack(start))
+        preparing = asyncio.ensure_future(prepare(start))
         if isinstance(request, dict) and request.get("repo"):
             await workflow.wait_condition(lambda: preparing.done() or Stop() in self._inbox)
             if not preparing.done():
                 return None
         try:
-            return unpack(await preparing, Prepared)
+            return await preparing
         except ActivityError as error:
             message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             raise _refusal(message) from None

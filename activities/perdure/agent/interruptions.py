@@ -1,10 +1,10 @@
-"""Finds the background commands that an interruption has ended, from an agent's transcript alone."""
+"""Finds what an interruption has changed for an agent, from its transcript alone."""
 
 from collections.abc import Sequence
 
 from perdure.agent.conversation import tool_calls
 from perdure.common.values import JsonObject
-from perdure.model.entries import Entry, ModelReply, Note, ToolResult, ToolStarted
+from perdure.model.entries import Entry, FilesKept, ModelReply, Note, Opening, ToolResult, ToolStarted
 from perdure.tools.bash import BASH, background_change
 from perdure.workspace.sandbox.background import BACKGROUND_ID
 
@@ -28,3 +28,14 @@ def lost_commands(entries: Sequence[Entry]) -> list[str]:
                 ended = BACKGROUND_ID.findall(entry.text)
         lost = [each for each in lost if each not in ended]
     return lost
+
+
+def moved_to(entries: Sequence[Entry]) -> str | None:
+    """Returns the path of the run's checkout, if that is not the one that the agent was last told."""
+    current = told = None
+    for entry in entries:
+        if isinstance(entry, FilesKept):
+            current = entry.workspace
+        elif isinstance(entry, Opening) or (isinstance(entry, Note) and current and current in entry.text):
+            told = current
+    return current if told and told != current else None

@@ -1,0 +1,56 @@
+"""Which homes have a worker running, and which worktrees are on their disks."""
+
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from perdure.store.connection import Connection
+
+ANNOUNCE_SECONDS = 3.0
+_SILENT_SECONDS = 15.0
+
+
+class HomeRow(NamedTuple):
+    queue: str
+    name: str
+    seen_at: float
+
+    @property
+    def is_silent(self) -> bool:
+        return time.time() - self.seen_at > _SILENT_SECONDS
+
+
+def announce(connection: Connection, queue: str, name: str) -> None:
+    connection.run(
+        "INSERT INTO homes VALUES (?, ?, ?) ON CONFLICT (queue) DO UPDATE SET name = ?, seen_at = ?",
+        *(queue, name, now := time.time(), name, now),
+    )
+
+
+def by_queue(connection: Connection, queue: str) -> HomeRow:
+    rows = connection.rows("SELECT queue, name, seen_at FROM homes WHERE queue = ?", queue)
+    return HomeRow(*rows[0]) if rows else HomeRow(queue, queue, 0.0)
+
+
+def beside(connection: Connection, queue: str) -> list[HomeRow]:
+    """Returns the other homes whose workers are running, and serve the same task queue as this home's."""
+    prefix = f"{queue.rpartition('@')[0]}@"
+    rows = connection.rows("SELECT queue, name, seen_at FROM homes WHERE substr(queue, 1, ?) = ?", len(prefix), prefix)
+    return [home for row in sorted(rows) if not (home := HomeRow(*row)).is_silent and home.queue != queue]
+
+
+def add_tree(connection: Connection, chain: str, name: str, home: str) -> None:
+    connection.run("INSERT INTO trees VALUES (?, ?, ?) ON CONFLICT DO NOTHING", chain, name, home)
+
+
+def home_of_tree(connection: Connection, chain: str, name: str) -> str | None:
+    home: str | None = connection.value("SELECT home FROM trees WHERE chain = ? AND name = ?", chain, name)
+    return home
+
+
+def trees_of(connection: Connection, chain: str) -> dict[str, str]:
+    return dict(connection.rows("SELECT name, home FROM trees WHERE chain = ?", chain))
+
+
+def forget_trees(connection: Connection, chain: str, names: Collection[str]) -> None:
+    connection.run_for_each("DELETE FROM trees WHERE chain = ? AND name = ?", [(chain, name) for name in names])
