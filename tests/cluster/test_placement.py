@@ -90,10 +90,10 @@ def test_a_checkout_its_worktrees_and_its_temporary_files_outlive_their_disk(dis
 
     assert (summary.status, summary.result) == ("completed", ["side\n1\n2\n4\n1", True])
     assert summary.calls.restarted == 1
-    assert [prompt for prompt, count in Counter(lab.model.prompts).items() if count > 1] == [
+    assert {prompt for prompt, count in Counter(lab.model.prompts).items() if count > 1} == {
         "echo half >> log",
         "reader",
-    ]
+    }
     assert any(f"{lost}, and were built again" in warning for warning in warnings_of(lab, run_id))
     fetched = lab.call(run_id, "fetch", clone=(clone := clone_of(lab)).path)
     assert [clone.git("show", f"work:{name}") for name in ("three", "log")] == ["3", "half"]

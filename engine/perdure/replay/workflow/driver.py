@@ -139,6 +139,8 @@ class Driver:
             self._prepared = Prepared(self._prepared.plan)
         self._commands.add(commands)
         self._batcher.add(events)
+        if self._placement.queue and events and not isinstance(message, CallReturned | EffectDone):
+            self._batcher.send_apart()  # a person is waiting to see this take effect
         self._webhooks.note(events)
 
     def _should_roll_over(self) -> bool:

@@ -22,7 +22,7 @@ class EventBatcher:
         self._unsent: list[Event] = []
         self._unconfirmed: dict[int, Event] = {}
         """The events that are not known to be stored, whether or not they have been sent."""
-        self._is_sending = False
+        self._is_sending = self._is_urgent = False
 
     @property
     def is_done(self) -> bool:
@@ -36,7 +36,11 @@ class EventBatcher:
         return EventBatch(self._run.plan.key, tuple(events), self._run.controls)
 
     def take_piggyback(self) -> list[Event]:
-        return self._take_unsent() if len(self._unsent) <= _MAX_PIGGYBACK_EVENTS else []
+        return self._take_unsent() if len(self._unsent) <= _MAX_PIGGYBACK_EVENTS and not self._is_urgent else []
+
+    def send_apart(self) -> None:
+        """Has the next batch carry all that is unconfirmed, since calls may be waiting for a home that is away."""
+        self._unsent, self._is_urgent = [*self._unconfirmed.values()], True
 
     def acknowledge(self, events: list[Event], carrier: "asyncio.Future[RawValue]") -> None:
         if carrier.cancelled() or carrier.exception():
@@ -48,7 +52,7 @@ class EventBatcher:
         """Sends the events that could not piggyback on a call, one batch at a time."""
         if self._is_sending or not (self._unsent or even_if_none):
             return
-        events = self._take_unsent()
+        events, self._is_urgent = self._take_unsent(), False
 
         def done(carrier: "asyncio.Future[RawValue]") -> None:
             self._is_sending = False
