@@ -12,7 +12,7 @@ from temporalio.worker import Replayer
 from temporalio.workflow import NondeterminismError
 
 from perdure.replay.core.run import Run
-from perdure.replay.workflow import driver
+from perdure.replay.workflow import placement
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.settings.large_payloads import data_converter
 from support.simulation import play
@@ -69,14 +69,14 @@ def sent_to_calls(recorded):
 @pytest.mark.parametrize("name", ["fan_out", "merged_and_asked", "resumed", "steered"])
 def test_a_replayed_run_sends_its_calls_and_events_in_the_same_json(name, monkeypatch):
     """Their size decides how many calls one workflow task starts, so a new field could break a large run's replay."""
-    sent, start = [], driver.start_activity
+    sent, start = [], placement.start_activity
 
     def note(activity, *arguments, **more):
         if activity in ("perdure.agent", "perdure.exec", "perdure.merge"):
             sent.append(json.loads(arguments[0].payload.data))
         return start(activity, *arguments, **more)
 
-    monkeypatch.setattr(driver, "start_activity", note)
+    monkeypatch.setattr(placement, "start_activity", note)
     replay(path := RECORDED[0].with_name(f"{name}.json"))
     assert sent
     assert sent == list(sent_to_calls(json.loads(path.read_text())))

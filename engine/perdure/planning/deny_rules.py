@@ -8,6 +8,7 @@ from perdure.model.project import DenyRule
 from perdure.model.rules import blocked_domain, names_tool
 from perdure.planning.project import Project
 from perdure.planning.settings_files import SettingsFile, unusable
+from perdure.replay.core.agent_tasks import find_agent_type
 from perdure.settings.providers import PROVIDERS
 from perdure.tools import TOOLS
 
@@ -74,11 +75,11 @@ def with_rules_applied(plan: Plan) -> Plan:
 
 def _denied_types(rule: DenyRule, plan: Plan) -> dict[str, AgentType]:
     """Returns the types that a rule names. A script can leave out a plugin's prefix, and so can a rule."""
-    ending = f":{(rule.scope or '').strip()}"
+    named = find_agent_type(scope := (rule.scope or "").strip(), plan, None)
     return {
         name: replace(kind, fault=f"The agent type {name} is denied by the rule {rule} in {rule.source}.")
         for name, kind in plan.agent_types.items()
-        if f":{name}".endswith(ending)
+        if kind is named or f":{name}".endswith(f":{scope}")
     }
 
 

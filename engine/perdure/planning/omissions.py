@@ -1,7 +1,6 @@
 """Names what a script or its project asks for and a run will not give, so that none of it is ignored in silence."""
 
 import os
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -9,6 +8,7 @@ from perdure.common.text import listed, suggestion
 from perdure.model.calls import CallFailed
 from perdure.model.plan import AgentType, Plan
 from perdure.model.rules import rule_removing
+from perdure.planning.agent_setup import mentioned_agent_types
 from perdure.planning.project import Project
 from perdure.planning.settings_files import SettingsFile
 from perdure.replay.core.agent_tasks import AGENT_OPTIONS, agent_type_named
@@ -29,15 +29,13 @@ def omissions(plan: Plan, project: Project) -> list[str]:
     for name in dict.fromkeys(name for script in scripts for name in script.option_names):
         if name not in AGENT_OPTIONS:
             found.append(f"agent() has no option {name!r}, so it is ignored. {suggestion(name, AGENT_OPTIONS)}")
-    for name in dict.fromkeys(name for script in scripts for name in script.agent_types):
+    for name, plugin in dict.fromkeys((name, script.plugin) for script in scripts for name in script.agent_types):
         try:
-            agent_type_named(name, plan)
+            agent_type_named(name, plan, plugin)
         except CallFailed as failed:
             found.append(f"Calls with the agentType {name!r} will throw. {failed}")
-    # A type may be chosen from a table, so any text in the script that is its name counts.
-    texts = {text for script in scripts for text in re.findall(r"""['"`]([\w.:/-]{1,200})(?=['"`])""", script.source)}
-    for name, kind in plan.agent_types.items():
-        found += missing_tools(kind, plan) if name in texts else []
+    for kind in mentioned_agent_types(plan):
+        found += missing_tools(kind, plan)
     return list(dict.fromkeys(map(project.shown, found)))
 
 
