@@ -47,7 +47,7 @@ async def check_selections(script: Script, own_aliases: Mapping[str, str]) -> No
         each.location.describe(fault) for each in script.selections if (fault := await _fault_in(each, own_aliases))
     ]
     if faults:
-        raise Refused("\n".join(faults))
+        raise Refused("\n".join(faults), code="invalid_script")
 
 
 async def _fault_in(selection: Selection, own_aliases: Mapping[str, str]) -> str | None:

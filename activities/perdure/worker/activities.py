@@ -77,7 +77,8 @@ class Activities:
             raise
         except Exception as error:  # nothing has been paid for yet, and a start must not hang
             cause = None if isinstance(error, Refused) else error
-            raise ApplicationError(cause_of_refusal(error), type=names.REFUSED, non_retryable=True) from cause
+            code = error.code if isinstance(error, Refused) else Refused.code
+            raise ApplicationError(cause_of_refusal(error), code, type=names.REFUSED, non_retryable=True) from cause
 
     def _call_activity(self, name: str) -> Callable[..., Any]:
         @activity.defn(name=name)

@@ -114,7 +114,7 @@ class WorkerContext:
 
     def check_credentials(self) -> None:
         if not (has_credentials(os.environ) or self.config.api_key_command):
-            raise Refused(NO_KEY)
+            raise Refused(NO_KEY, code="no_credentials")
 
     async def run_context(self, run_key: str) -> RunContext:
         if run_key not in self._runs:

@@ -36,7 +36,7 @@ class NoResult(PerdureError):
 
     def __init__(self, summary: Summary) -> None:
         why = "The result is too large for Temporal, and is in the workers' store." * summary.result_omitted
-        super().__init__(f"{summary.run_id} {summary.status}. {why or needs_of(summary)}")
+        super().__init__(f"{summary.run_id} {summary.status}. {why or needs_of(summary)}", code="no_result")
         self.summary = summary
 
 
@@ -89,7 +89,10 @@ class RunHandle:
         """Returns the units in the order in which the script first reported them. `state` is one state or several."""
         wanted = [state] if isinstance(state, str) else state or UNIT_STATES
         if unknown := [each for each in wanted if each not in UNIT_STATES]:
-            raise Refused(f"{unknown[0]!r} is not a state of a unit. Give one of: {', '.join(UNIT_STATES)}.")
+            raise Refused(
+                f"{unknown[0]!r} is not a state of a unit. Give one of: {', '.join(UNIT_STATES)}.",
+                code="invalid_option",
+            )
         found = await self._backend.store.read(units.of_run, (await self._stored_row()).key)
         return [unit for unit in found if unit.state in wanted]
 
@@ -142,7 +145,9 @@ class RunHandle:
     async def unpause(self, *, max_cost: float | None = None) -> Summary:
         """Continues a paused run. The caller's credentials and `--env` values are passed to the local worker."""
         if max_cost is not None and not 0 <= max_cost <= MAX_COST:
-            raise Refused(f"--max-cost is {max_cost}. Give an amount in dollars, up to {MAX_COST:,}.")
+            raise Refused(
+                f"--max-cost is {max_cost}. Give an amount in dollars, up to {MAX_COST:,}.", code="invalid_option"
+            )
         steering = await self._steering_open()
         if self._row and await workers.is_for_local_worker(self._backend, self.id):
             await workers.hand_over_credentials(self._backend)
@@ -203,7 +208,8 @@ class RunHandle:
                 f"perdure unpause {self.id}" if summary.status == "paused" else f"perdure result {self.id} --wait"
             )
             raise Refused(
-                f"{self.id} is still {summary.status}. Continue: {next_command}\nOr end it first: perdure stop {self.id}"
+                f"{self.id} is still {summary.status}. Continue: {next_command}\nOr end it first: perdure stop {self.id}",
+                code="still_open",
             )
         plan, max_cost = await store.read(runs.plan_of, row.key), await self._max_cost()
         request = await self.latest_request()

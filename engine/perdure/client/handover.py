@@ -32,7 +32,9 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
             await sandbox_program()
     for grant in VARIABLE_GRANTS:
         for name in set(getattr(options, grant)) - os.environ.keys():
-            raise Refused(f"{flag(grant)} {name}: there is no such variable here. Export it first.")
+            raise Refused(
+                f"{flag(grant)} {name}: there is no such variable here. Export it first.", code="invalid_option"
+            )
     is_on_clouds = all(name in CLOUDS for name in providers_of(ready.script, options))
     await workers.up_to_date_worker(backend, needs_key=not (options.stub or is_on_clouds))
     await hand_over_variables(backend, holder, ready.request)

@@ -49,14 +49,19 @@ async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str 
 
 def check_id(text: str, what: str) -> None:
     if not re.fullmatch(r"\w[\w.:@+=-]{0,199}", text, re.A) or text == "last":
-        raise Refused(f"{text!r} cannot be {what}. Use up to 200 letters, digits, dots and dashes, and not 'last'.")
+        raise Refused(
+            f"{text!r} cannot be {what}. Use up to 200 letters, digits, dots and dashes, and not 'last'.",
+            code="invalid_option",
+        )
 
 
 async def _started_before(backend: Backend, run_id: str) -> RunRow | str | None:
     if (row := await backend.store.read(runs.by_id, run_id)) or backend.existing is None:
         return row
     if (described := await backend.describe(run_id)) and described.workflow_type != names.WORKFLOW:
-        raise Refused(f"{run_id} is the id of a {described.workflow_type} workflow. Give another.")
+        raise Refused(
+            f"{run_id} is the id of a {described.workflow_type} workflow. Give another.", code="already_exists"
+        )
     if described and not described.is_open:
         with suppress(Refused):  # a start that was refused leaves its id free
             return (await backend.sdk.last_summary(run_id)).run_id

@@ -46,7 +46,7 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
     options, source, script = request.options, request.source, None
     workspace = Path(options.workspace)
     if is_local and not workspace.is_dir():
-        raise Refused(f"The workspace {workspace} is not a folder. Check --workspace.")
+        raise Refused(f"The workspace {workspace} is not a folder. Check --workspace.", code="invalid_option")
     is_own_file = source.file is not None and os.path.isabs(source.file) and os.path.exists(source.file)
     is_here = is_own_file if options.repo else workspace.is_dir() and not options.config_ref
     if is_here or source.script is not None:
@@ -56,7 +56,7 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
         try:
             script = resolve_script(source, workspace, plugins)
         except Refused as refused:
-            raise (Refused("\n".join([str(refused), *missing])) if missing else refused) from None
+            raise (Refused("\n".join([str(refused), *missing]), code=refused.code) if missing else refused) from None
         check_request(script, request)
         if options.repo and not is_local:  # its workers share no disk with this machine
             plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}

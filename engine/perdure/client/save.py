@@ -40,7 +40,9 @@ def write_new(path: Path, text: str, *, force: bool) -> Path:
         with path.open("xb") as file:
             file.write(source)
     except FileExistsError as error:
-        raise Refused(f"{error.filename} exists, and differs. Move it, or replace it with --force.") from None
+        raise Refused(
+            f"{error.filename} exists, and differs. Move it, or replace it with --force.", code="already_exists"
+        ) from None
     except OSError as error:
         raise Refused(f"Cannot write {path}: {error.strerror}. Check the folder.") from None
     return path

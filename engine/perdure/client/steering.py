@@ -60,14 +60,15 @@ class Steering:
             await workers.wake(self._backend, self._id)
             summary = await self._reader.check(settle=True)
         if isinstance(self._reader, Reader) and self._reader.elsewhere and not (force or summary.has_ended):
-            raise Refused(self._reader.elsewhere)
+            raise Refused(self._reader.elsewhere, code="elsewhere")
         return summary
 
     async def require_open(self) -> None:
         """Raises Refused unless the run is open here, and makes sure that a worker is there for it."""
         if (summary := await self.locate()).has_ended:
             raise Refused(
-                f"{self._id} has ended: it is {summary.status}. To continue from it: perdure resume {self._id}"
+                f"{self._id} has ended: it is {summary.status}. To continue from it: perdure resume {self._id}",
+                code="already_ended",
             )
         self._open_questions = [question["id"] for question in summary.questions]
         await workers.wake(self._backend, self._id)
@@ -100,13 +101,17 @@ class Steering:
                 return False
             # A run that began without the plan flag CONFIRM_ANSWERS can acknowledge an answer and then drop it.
             if event.answer is None or digest(event.answer["value"]) != digest(decode(encode(value), object)):
-                raise Refused(f"Question {number} was answered or closed by someone else first.")
+                raise Refused(
+                    f"Question {number} was answered or closed by someone else first.", code="no_open_question"
+                )
             return True
 
         # Left open, the choice would be made when the answer arrives, and could fall on a question that nobody has seen.
         if question is None and len(self._open_questions) != 1:
             which = f"Say which question, with --question. Open: {', '.join(map(str, self._open_questions))}."
-            raise Refused(which if self._open_questions else "No question is open.")
+            if self._open_questions:
+                raise Refused(which, code="invalid_answer")
+            raise Refused("No question is open.", code="no_open_question")
         cursor, _ = await self._position()
         number = await self._backend.sdk.answer(
             self._id, value, self._open_questions[0] if question is None else question
@@ -176,12 +181,13 @@ class Steering:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _ended_before(self, name: str, summary: Summary) -> Refused:
-        return Refused(f"{self._id} ended before the {name} took effect: it is {summary.status}.")
+        return Refused(f"{self._id} ended before the {name} took effect: it is {summary.status}.", code="already_ended")
 
     def _not_yet(self, name: str, reason: str | None) -> Unreachable:
         return Unreachable(
             f"The {name} was sent, but {self._id} has not acted on it in {PATIENCE_SECONDS} s. "
-            f"It will when a worker next runs it. {reason or 'See: perdure doctor'}"
+            f"It will when a worker next runs it. {reason or 'See: perdure doctor'}",
+            code="unconfirmed",
         )
 
     async def _cancel_if_still_open(self, summary: Summary) -> None:
@@ -198,4 +204,6 @@ class Steering:
 
 
 def _call_has_ended(call: int, status: str) -> Refused:
-    return Refused(f"Call {call} has ended: it {'was ' * (status in ('skipped', 'cancelled'))}{status}.")
+    return Refused(
+        f"Call {call} has ended: it {'was ' * (status in ('skipped', 'cancelled'))}{status}.", code="already_ended"
+    )

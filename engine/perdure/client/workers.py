@@ -25,7 +25,8 @@ async def uses_local_worker(backend: Backend) -> bool:
     if services:
         address = backend.existing["target_host"]
         raise Refused(
-            f"No worker serves {address}, and the local one serves {services.address}. Move it: perdure up --restart"
+            f"No worker serves {address}, and the local one serves {services.address}. Move it: perdure up --restart",
+            code="no_worker",
         )
     return True
 
@@ -47,7 +48,7 @@ async def wake(backend: Backend, run_id: str) -> None:
 def check_key(backend: Backend) -> None:
     services = running_services(backend.home)
     if not (fingerprint(os.environ) or backend.config.api_key_command or (services and services.credentials)):
-        raise Refused(NO_KEY)
+        raise Refused(NO_KEY, code="no_credentials")
 
 
 async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:

@@ -13,14 +13,17 @@ from perdure.settings.providers import PROVIDERS, spending_limit_fault
 def check_request(script: Script, request: Request) -> None:
     options = request.options
     if "network" in script.meta.needs and not (options.network or options.stub or options.permissions == "full-access"):
-        raise Refused(f"{script.meta.name} needs the network. Add --network.")
+        raise Refused(f"{script.meta.name} needs the network. Add --network.", code="not_granted")
     if "exec" in script.meta.needs and not (options.allow_exec or options.stub):
-        raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.")
+        raise Refused(f"{script.meta.name} runs commands of its own. Add --allow-exec.", code="not_granted")
     for name in () if options.stub else providers_of(script, options):
         if fault := spending_limit_fault(name, options.budget, options.max_cost):
-            raise Refused(fault)
+            raise Refused(fault, code="invalid_option")
     if options.fallback_model and PROVIDERS[provider := options.provider or DEFAULT_PROVIDER].is_program:
-        raise Refused(f"The provider {provider} cannot change an agent's model. Leave out --fallback-model.")
+        raise Refused(
+            f"The provider {provider} cannot change an agent's model. Leave out --fallback-model.",
+            code="invalid_option",
+        )
     check_args(script, request.args_json)
 
 
@@ -53,7 +56,8 @@ def check_args(script: Script, args_json: str | None) -> None:
     args = None if args_json is None else parse_json(args_json)
     if faults := args_faults(script.meta.input_schema, args, is_missing=args_json is None):
         raise Refused(
-            f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg."
+            f"The args do not fit the inputSchema of {script.meta.name}: {faults}. Give them with --args or --arg.",
+            code="invalid_args",
         )
 
 
@@ -64,4 +68,4 @@ def check_resumable(plan: Plan) -> None:
 
 def refuse_warnings(script: Script) -> None:
     if script.warnings:
-        raise Refused("\n".join(map(str, script.warnings)))
+        raise Refused("\n".join(map(str, script.warnings)), code="invalid_script")

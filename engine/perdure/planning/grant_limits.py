@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, assert_never
 
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, refusing_as
 from perdure.common.values import AnyPath, Json
 from perdure.model.grants import GRANTS, PERMISSIONS, Grants, grants_of_kind
 from perdure.model.hosts import endpoints_of
@@ -40,6 +40,7 @@ class GrantLimits(Grants):
             check_host(flag("allow_host"), host)
         return limits
 
+    @refusing_as("not_granted")
     def check_grants(self, options: Options) -> None:
         asked = [*grants_beyond(options, self)]
         if self.max_cost is not None and (options.max_cost or 0) > self.max_cost:
@@ -50,6 +51,7 @@ class GrantLimits(Grants):
         if options.notify and self.notify is not None and not any(is_under(options.notify, url) for url in self.notify):
             raise Refused("This worker does not post to that URL. Give it to perdure worker --notify.")
 
+    @refusing_as("not_granted")
     def check_places(self, options: Options, file: str | None, copies: Path) -> None:
         """Raises Refused if the worker does not serve the run's workspace, repository, script file or plugins.
 

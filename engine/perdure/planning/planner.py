@@ -44,7 +44,9 @@ def with_real_paths(options: Options) -> Options:
                 return str(found)
         except (OSError, ValueError, RuntimeError):
             pass
-        raise Refused(f"The {what} {path!r} is not a folder on the worker's machine. Check the path.")
+        raise Refused(
+            f"The {what} {path!r} is not a folder on the worker's machine. Check the path.", code="invalid_option"
+        )
 
     workspace = options.workspace if options.repo else real(options.workspace, "workspace")
     start = "/" if options.repo else workspace

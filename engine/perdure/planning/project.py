@@ -177,7 +177,9 @@ def project_at(workspace: Path, commit: str | None, level: ProjectSettings | Non
     except ScriptError as error:
         raise ScriptError(error.message, replace(error.location, file=project.shown(error.location.file))) from None
     except Refused as error:
-        raise Refused(f"{project.shown(str(error))} (The project's files are those of commit {commit[:12]}.)") from None
+        raise Refused(
+            f"{project.shown(str(error))} (The project's files are those of commit {commit[:12]}.)", code=error.code
+        ) from None
 
 
 def config_commit(workspace: Path, ref: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, refusing_as
 from perdure.common.quantities import seconds_in, tokens_in
 from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
@@ -38,6 +38,7 @@ class Request:
     options: Options
 
 
+@refusing_as("invalid_option")
 def read_request(plain: Json) -> Request:
     if not isinstance(plain, dict):
         raise Refused('The input must be one JSON object, such as {"name": "branch-summary", "workspace": "/repo"}.')
@@ -110,6 +111,7 @@ def _check_variables(options: Options) -> None:
         )
 
 
+@refusing_as("invalid_args")
 def _args_json(args: Json) -> str:
     try:
         text = readable_json(args)

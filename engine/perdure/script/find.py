@@ -73,7 +73,7 @@ def resolve_child(
         if not (_is_within(path, workspace) or any(plugin.holds(path) for plugin in plugins)):
             raise Refused(f"scriptPath {reference.file!r} is outside the workspace. Move the script into it.")
         if os.path.exists(path) and not path.is_file():  # reading a pipe could block forever
-            raise Refused(f"scriptPath {reference.file!r} is not a file. Check the path.")
+            raise Refused(f"scriptPath {reference.file!r} is not a file. Check the path.", code="no_such_script")
     return resolve_script(reference, workspace, plugins, own)
 
 
@@ -129,7 +129,9 @@ def _not_found(name: str, places: list[_Place], workspace: Path) -> Refused:
     if seems_meant:
         return seems_meant[0]
     unusable = ["It may be in a file that cannot be read:", *unread[:_MAX_FAULTS_SHOWN]] if unread else []
-    return Refused("\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]))
+    return Refused(
+        "\n".join([f"No workflow is named {name[:200]!r}. {suggestion(name, known)}", *unusable]), code="no_such_script"
+    )
 
 
 def saved_workflows(workspace: Path, plugins: Sequence[PluginFolder] = ()) -> list[Saved]:

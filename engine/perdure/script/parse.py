@@ -1,5 +1,6 @@
 """Runs every static check of a script. tree-sitter searches the code, and QuickJS decides if its syntax is valid."""
 
+import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, refusing_as
 from perdure.common.text import HIDDEN_CHARACTER, byte_size, plain_newlines, read_text, size_in_words, well_formed
 from perdure.script.agent_options import agent_types, option_names
 from perdure.script.literals import NodeFault, literal_value, parts_of
@@ -30,14 +31,17 @@ _MAX_CHILDREN = 100  # each is looked up before the run starts; any more are loa
 
 
 def load_script(path: Path) -> Script:
-    return parse_script(read_text(path, max_bytes=MAX_SCRIPT_BYTES), str(path))
+    with refusing_as("invalid_script" if os.path.exists(path) else "no_such_script"):
+        return parse_script(read_text(path, max_bytes=MAX_SCRIPT_BYTES), str(path))
 
 
 def parse_script(text: str, path: str = INLINE_PATH) -> Script:
     """Parses and checks a script. Raises Refused, or its subclass ScriptError if the error has a location."""
     if byte_size(text) > MAX_SCRIPT_BYTES:
         limit = size_in_words(MAX_SCRIPT_BYTES)
-        raise Refused(f"{path} is larger than the limit of {limit}. Pass its data as args instead.")
+        raise Refused(
+            f"{path} is larger than the limit of {limit}. Pass its data as args instead.", code="invalid_script"
+        )
     source = plain_newlines(well_formed(text.removeprefix("\ufeff")))
     lines = SourceLines(path, source)
     if hidden := HIDDEN_CHARACTER.search(source):

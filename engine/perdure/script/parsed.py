@@ -28,7 +28,7 @@ class Location:
 
 class ScriptError(Refused):
     def __init__(self, message: str, location: Location) -> None:
-        super().__init__(location.describe(message))
+        super().__init__(location.describe(message), code="invalid_script")
         self.message = message
         self.location = location
 

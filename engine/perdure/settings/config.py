@@ -10,7 +10,7 @@ from typing import Annotated
 
 import msgspec
 
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, refusing_as
 from perdure.common.quantities import seconds_in
 from perdure.common.text import read_text, suggestion
 from perdure.common.values import JsonObject, from_plain
@@ -80,6 +80,7 @@ class Config:
         return self.store or f"sqlite:///{home.store_file}"
 
 
+@refusing_as("invalid_config")
 def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Config:
     path = home.config_file
     try:

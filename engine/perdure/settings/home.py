@@ -52,7 +52,9 @@ class Home:
             if chosen.stat().st_mode & 0o077:
                 chosen.chmod(0o700)
         except OSError as error:
-            raise Refused(f"Cannot use {chosen} as perdure's home: {error.strerror}. Set PERDURE_HOME.") from None
+            raise Refused(
+                f"Cannot use {chosen} as perdure's home: {error.strerror}. Set PERDURE_HOME.", code="invalid_config"
+            ) from None
         return Home(chosen)
 
     @property

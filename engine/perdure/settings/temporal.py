@@ -28,7 +28,7 @@ def configured_temporal() -> "ClientConnectConfig | None":
     try:
         config = ClientConfig.load_client_connect_config()
     except RuntimeError as error:
-        raise Refused(f"Temporal's client configuration is not valid: {error}") from None
+        raise Refused(f"Temporal's client configuration is not valid: {error}", code="invalid_config") from None
     return config if config.get("target_host") else None
 
 

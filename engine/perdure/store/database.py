@@ -75,7 +75,7 @@ class Store:
             future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
             with self._closing:  # otherwise a job could be queued after the thread's last one
                 if self._is_closed:
-                    raise Refused("This client has been closed. Connect again with Client.connect().")
+                    raise Refused("This client has been closed. Connect again with Client.connect().", code="closed")
                 self._jobs.put(job := _Job(query, writes, future, in_doubt))
             try:
                 return await future
@@ -174,9 +174,14 @@ def _database_at(url: str) -> "Sqlite | Postgres":
     if url.startswith("sqlite:///") and (path := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
         return Sqlite(path)
     if not (found := re.match(r"postgres(ql)?(\+psycopg)?://", url)):
-        raise Refused("Write PERDURE_STORE like sqlite:////var/lib/perdure/store.db or postgresql://user@host/perdure.")
+        raise Refused(
+            "Write PERDURE_STORE like sqlite:////var/lib/perdure/store.db or postgresql://user@host/perdure.",
+            code="invalid_config",
+        )
     try:
         from perdure.store.postgres import Postgres
     except ImportError:
-        raise Refused("A PostgreSQL store needs its driver. Install perdure with the extra [postgres].") from None
+        raise Refused(
+            "A PostgreSQL store needs its driver. Install perdure with the extra [postgres].", code="invalid_config"
+        ) from None
     return Postgres(f"postgresql://{url[found.end() :]}")

@@ -47,12 +47,12 @@ class Postgres:
         try:
             self._settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
         except (psycopg.ProgrammingError, ValueError):  # its message may quote the password
-            raise Refused(_NOT_A_URL) from None
+            raise Refused(_NOT_A_URL, code="invalid_config") from None
         # A bare @ or / in a password makes the rest of it a host, a port or a database, which errors quote.
         if "@" in re.sub(r"^postgresql://([^@/]*@)?", "", url).partition("?")[0] or not re.fullmatch(
             r"[\d,]*", self._settings.get("port", "")
         ):
-            raise Refused(_NOT_A_URL)
+            raise Refused(_NOT_A_URL, code="invalid_config")
         self.place = f"postgresql://{self._settings.get('host', '')}/{self._settings.get('dbname', '')}"
         self.files: list[Path] = []
         self.ports = tuple(int(port or _DEFAULT_PORT) for port in self._settings.get("port", "").split(","))

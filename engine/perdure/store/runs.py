@@ -80,10 +80,12 @@ def find(connection: Connection, wanted: str) -> RunRow:
     prefix, most = ("", 1) if wanted == "last" else (printable(wanted), 6)
     rows = _newest(connection, "substr(run_id, 1, ?) = ?", len(prefix), prefix, most=most)
     if len(ids := list(dict.fromkeys(row.run_id for row in rows))) > 1:
-        raise Refused(f"Several runs begin with {wanted!r}: {', '.join(ids)}. Type more of the id.")
+        raise Refused(
+            f"Several runs begin with {wanted!r}: {', '.join(ids)}. Type more of the id.", code="ambiguous_run"
+        )
     if not rows:
         known = [row.run_id for row in recent(connection, 20)]
-        raise Refused(f"There is no run {wanted!r}. {suggestion(wanted, known)} See: perdure list")
+        raise Refused(f"There is no run {wanted!r}. {suggestion(wanted, known)} See: perdure list", code="no_such_run")
     return rows[0]
 
 

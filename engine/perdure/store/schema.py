@@ -15,7 +15,9 @@ def migrate(connection: Connection) -> None:
     connection.begin(writes=True)
     if (found := _version(connection)) > len(MIGRATIONS):
         connection.run("ROLLBACK")
-        raise Refused(f"The store was written by a newer perdure (schema {found}). Upgrade perdure.")
+        raise Refused(
+            f"The store was written by a newer perdure (schema {found}). Upgrade perdure.", code="invalid_config"
+        )
     for migration in MIGRATIONS[found:]:
         for statement in re.sub(r"--.*", "", migration.read_text()).split(";")[:-1]:
             connection.run(statement)

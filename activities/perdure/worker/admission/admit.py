@@ -204,7 +204,7 @@ async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) ->
     """Returns the request if the policy allows it, with the variables of the shell that sent it or the worker's own."""
     request, store = read_request(start.request), worker.store
     if policy.is_local and not (request.options.repo or os.path.isabs(request.options.workspace)):
-        raise Refused('Give "workspace", as an absolute path, or "repo".')
+        raise Refused('Give "workspace", as an absolute path, or "repo".', code="invalid_option")
     options, shell = with_real_paths(request.options), None
     if start.schedule is not None and start.request.get("unattended") is None:
         options = replace(options, unattended=True)

@@ -40,7 +40,8 @@ def check_alone(connection: Connection, plan: Plan, ended: Collection[str]) -> N
         if row.key not in ended:
             raise Refused(
                 f"{row.run_id} is open, and merges into {plan.options.branch}. "
-                f"Give another --branch, or end that run: perdure stop {row.run_id}"
+                f"Give another --branch, or end that run: perdure stop {row.run_id}",
+                code="still_open",
             )
 
 

@@ -32,7 +32,8 @@ class Predecessor:
             if row.key != own_key and row.key not in self.chain_keys:
                 raise Refused(
                     f"{self.plan.run_id} has just been resumed as {row.run_id}. "
-                    f"Follow that run: perdure result {row.run_id} --wait"
+                    f"Follow that run: perdure result {row.run_id} --wait",
+                    code="already_exists",
                 )
 
 
@@ -42,13 +43,14 @@ def predecessor_of(connection: Connection, options: Options) -> Predecessor:
     check_resumable(before := runs.plan_of(connection, row.key))
     also = "and so must a run that resumes it."
     if _place(options) != _place(before.options):
-        raise Refused(f"{row.run_id} worked in {_place(before.options)}, {also}")
+        raise Refused(f"{row.run_id} worked in {_place(before.options)}, {also}", code="invalid_option")
     if options.branch not in (None, before.options.branch):
-        raise Refused(f"{row.run_id} merged into {before.options.branch}, {also}")
+        raise Refused(f"{row.run_id} merged into {before.options.branch}, {also}", code="invalid_option")
     chain = runs.in_chain(connection, before.chain)
     if still_open := next((each.run_id for each in chain if not each.ended_at), None):
         raise Refused(
-            f"{still_open} is still open, and a resume would share its trees. End it: perdure stop {still_open}"
+            f"{still_open} is still open, and a resume would share its trees. End it: perdure stop {still_open}",
+            code="still_open",
         )
     return Predecessor(before, frozenset(each.key for each in chain))
 

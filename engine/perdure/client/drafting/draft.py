@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from perdure.common.errors import PerdureError
+from perdure.common.errors import ErrorCode, PerdureError
 from perdure.common.values import Json
 
 
@@ -25,3 +25,5 @@ class Draft:
 
 class DraftFailed(PerdureError):
     """An agent tried to write a script, but no script that passes the checks could be saved."""
+
+    code: ErrorCode = "draft_failed"

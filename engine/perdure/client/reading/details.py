@@ -29,7 +29,9 @@ class HistoryPage:
 
 async def history_page(store: Store, run_key: str, cursor: int, limit: int) -> HistoryPage:
     if not (0 <= cursor < 2**31 and 1 <= limit <= MAX_PAGE):
-        raise Refused(f"Give a cursor from an earlier page, or 0, and a limit from 1 to {MAX_PAGE:,}.")
+        raise Refused(
+            f"Give a cursor from an earlier page, or 0, and a limit from 1 to {MAX_PAGE:,}.", code="invalid_option"
+        )
     while len(found := await store.read(history.after, run_key, cursor, limit + 1)) <= limit:
         if (more := await store.read(history.extension, run_key)) is None:
             found = await store.read(history.after, run_key, cursor, limit + 1)  # another reader may have added more
@@ -56,7 +58,8 @@ def call_detail(connection: Connection, run: RunRow, number: int) -> CallDetail:
     if not own or not isinstance(own[0], CallQueued):
         total = events.fold(connection, run.key).summary().calls.total
         raise Refused(
-            f"{run.run_id} has no call {number}. " + (f"Give one from 1 to {total}." if total else "It has made none.")
+            f"{run.run_id} has no call {number}. " + (f"Give one from 1 to {total}." if total else "It has made none."),
+            code="no_such_call",
         )
     roster, source = Roster(), CallId(run.key, number)
     for event in own:

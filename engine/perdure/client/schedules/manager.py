@@ -15,7 +15,7 @@ from perdure.client.handover import issue_ticket, ready_local_worker
 from perdure.client.launch import check_id
 from perdure.client.requests import MAX_INLINE_BYTES, checked
 from perdure.client.schedules.schedule import Overlap, Schedule
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, refusing_as
 from perdure.common.quantities import seconds_in
 from perdure.common.text import suggestion
 from perdure.common.values import Json, encode
@@ -40,6 +40,7 @@ class Timing:
     every: str | float | None
     time_zone: str | None
 
+    @refusing_as("invalid_option")
     def spec(self) -> temporal.ScheduleSpec:
         if (self.cron is None) == (self.every is None):
             raise Refused("Say when, with one of --cron '0 9 * * 1-5' and --every 1h.")
@@ -64,13 +65,18 @@ class ScheduleManager:
     ) -> Schedule:
         check_id(name, "a schedule's name")
         if overlap not in _POLICIES:
-            raise Refused(f"There is no overlap {overlap!r}. {suggestion(overlap, _POLICIES)}")
+            raise Refused(f"There is no overlap {overlap!r}. {suggestion(overlap, _POLICIES)}", code="invalid_option")
         spec, store, ready = timing.spec(), self._backend.store, await checked(self._backend, given)
         if len(encode(ready.plain)) > MAX_INLINE_BYTES:
-            raise Refused("A schedule's script and args have room for 1 MB. Have an agent read a file instead.")
+            raise Refused(
+                "A schedule's script and args have room for 1 MB. Have an agent read a file instead.",
+                code="invalid_args",
+            )
         await self._wake()
         if not replace and await self._described(name):
-            raise Refused(f"There is a schedule {name} already. Give another name, or add --replace.")
+            raise Refused(
+                f"There is a schedule {name} already. Give another name, or add --replace.", code="already_exists"
+            )
         if ready.is_local:
             await ready_local_worker(self._backend, schedule_holder(name), ready)
         summary, details = ready.headings
@@ -107,7 +113,10 @@ class ScheduleManager:
         await self._wake()
         if found := await self._described(name):
             return found
-        raise Refused(f"There is no schedule {name!r}. {suggestion(name, [each.name for each in await self.list()])}")
+        raise Refused(
+            f"There is no schedule {name!r}. {suggestion(name, [each.name for each in await self.list()])}",
+            code="no_such_schedule",
+        )
 
     async def steer(self, name: str, action: Literal["pause", "unpause", "trigger"]) -> Schedule:
         await self.find(name)
@@ -139,13 +148,18 @@ class ScheduleManager:
                     await client.create_schedule(name, schedule)
                     return
                 if await self._described(name) is None:
-                    raise Refused(f"{name} is a schedule of something else than perdure. Give another name.")
+                    raise Refused(
+                        f"{name} is a schedule of something else than perdure. Give another name.",
+                        code="already_exists",
+                    )
                 await client.get_schedule_handle(name).update(keeping_any_pause)
             except RPCError as error:
                 if error.status != RPCStatusCode.INVALID_ARGUMENT:
                     raise
                 remedy = "Write it like --cron '0 9 * * 1-5' --time-zone Europe/Paris."
-                raise Refused(f"Temporal refuses the schedule: {error.message}. {remedy}") from None
+                raise Refused(
+                    f"Temporal refuses the schedule: {error.message}. {remedy}", code="invalid_option"
+                ) from None
 
     async def _described(self, name: str) -> Schedule | None:
         """Returns the schedule, or None if it does not exist or does not start a perdure run."""

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import cache
+from typing import get_args
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -19,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from perdure.client.transport.endpoint import Endpoint
 from perdure.client.transport.start import WorkflowStart
-from perdure.common.errors import Refused, Unreachable
+from perdure.common.errors import ErrorCode, Refused, Unreachable
 from perdure.common.values import Json, from_plain
 from perdure.model import names
 from perdure.model.summary import Summary
@@ -108,7 +109,7 @@ class SdkTransport:
                 if not isinstance(error.cause, ApplicationError):
                     return Summary(run_id, status="stopped", reason=str(error.cause))
                 if error.cause.type != names.RUN_FAILED:
-                    raise Refused(error.cause.message) from None
+                    raise _refusal(error.cause) from None
                 return from_plain(error.cause.details[0], Summary)
 
     async def signal(self, run_id: str, name: str, details: Json) -> None:
@@ -123,9 +124,9 @@ class SdkTransport:
                 return int(await client.get_workflow_handle(run_id).execute_update("answer", details))
             except WorkflowUpdateFailedError as error:
                 if not (isinstance(error.cause, ApplicationError) and error.cause.type == names.REFUSED):
-                    raise Refused(f"{run_id} ended before it took the answer.") from None
-                raise Refused(error.cause.message) from None
-        raise Refused(f"{run_id} ended before it took the answer.")
+                    raise Refused(f"{run_id} ended before it took the answer.", code="already_ended") from None
+                raise _refusal(error.cause) from None
+        raise Refused(f"{run_id} ended before it took the answer.", code="already_ended")
 
     async def cancel(self, run_id: str) -> None:
         async with self.client(if_found=True) as client:
@@ -151,6 +152,12 @@ class SdkTransport:
                 config, data_converter=data_converter(self._store), runtime=_quiet_runtime()
             )
         return self._connections[address]
+
+
+def _refusal(error: ApplicationError) -> Refused:
+    """A worker's refusal has its code as the type of its cause, unless the worker's release has no codes."""
+    code = error.cause.type if isinstance(error.cause, ApplicationError) else None
+    return Refused(error.message, code=next((each for each in get_args(ErrorCode) if each == code), None))
 
 
 @cache

@@ -11,6 +11,7 @@ from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
+    from perdure.common.errors import ErrorCode
     from perdure.common.sdk_shims import with_raw_lone_input
     from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
     from perdure.model import names
@@ -93,7 +94,7 @@ class PerdureRun:
         if question.schema is not None:
             check = CheckValue("answer", question.schema, details["value"])
             if faults := unpack(await start_activity(names.CHECK_VALUE, pack(check)), object):
-                raise _refusal(f"The answer does not fit the question's schema. {faults}")
+                _refuse(f"The answer does not fit the question's schema. {faults}", code="invalid_answer")
             await workflow.wait_condition(lambda: not self._inbox)
             self._question_for({**details, "question": number})  # another answer may have come first
         assert self._driver is not None
@@ -106,24 +107,28 @@ class PerdureRun:
     async def _deliver_answer(self, questions: Questions, answer: Answered) -> None:
         """Returns once the script has this answer. If one workflow task has several updates, the first wins."""
         if answer.number in self._claimed_questions:
-            raise _refusal(f"Question {answer.number} has just been answered by someone else.")
+            _refuse(f"Question {answer.number} has just been answered by someone else.", code="no_open_question")
         self._claimed_questions.add(answer.number)
         self._inbox.append(answer)
         await workflow.wait_condition(lambda: answer.number not in questions.posted)
         if answer.number not in questions.answered_by_person:
-            raise _refusal(f"Question {answer.number} was closed before the answer reached it.")
+            _refuse(
+                f"Question {answer.number} was closed before the answer reached it.", code="no_open_question"
+            )
 
     def _question_for(self, details: Json) -> tuple[int, AskTask]:
         posted = self._driver.run.questions.posted if self._driver else {}
         if not isinstance(details, dict) or "value" not in details or depth_of(details) > MAX_VALUE_DEPTH:
-            raise _refusal('An answer is {"value": ...}, with "question" if several are open.')
+            _refuse('An answer is {"value": ...}, with "question" if several are open.', code="invalid_answer")
         wanted = details.get("question")
         matching = [(number, task) for number, task in posted.items() if wanted is None or str(wanted) == str(number)]
         if len(matching) == 1:
             return matching[0]
         if not posted:
-            raise _refusal("No question is open.")
-        raise _refusal(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.")
+            _refuse("No question is open.", code="no_open_question")
+        _refuse(
+            f"Say which question, with --question. Open: {', '.join(map(str, posted))}.", code="invalid_answer"
+        )
 
     async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
         info = workflow.info()
@@ -131,9 +136,12 @@ class PerdureRun:
             state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
             self._inbox.extendleft(reversed(state.inbox))
         elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
-            raise _refusal(f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.")
+            _refuse(
+                f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.",
+                code="invalid_option",
+            )
         elif info.cron_schedule or info.attempt > 1:  # repeats would share the first run's calls, by number
-            raise _refusal("Temporal may not repeat a run. Use a Schedule and not a cron, and resume and not a retry.")
+            _refuse("Temporal may not repeat a run. Use a Schedule and not a cron, and resume and not a retry.")
         elif (prepared := await self._prepare(request)) is None:
             return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
         else:
@@ -159,12 +167,14 @@ class PerdureRun:
         try:
             return await preparing
         except ActivityError as error:
-            message = error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
-            raise _refusal(message) from None
+            if isinstance(error.cause, ApplicationError):
+                _refuse(error.cause.message, *error.cause.details[:1])
+            _refuse(str(error.cause))
 
 
-def _refusal(message: str) -> ApplicationError:
-    return ApplicationError(message, type=names.REFUSED, non_retryable=True)
+def _refuse(message: str, code: ErrorCode = "refused") -> NoReturn:
+    """The code travels as the type of the cause, since callers take a failure's details for a summary."""
+    raise ApplicationError(message, type=names.REFUSED, non_retryable=True) from ApplicationError(message, type=code)
 
 
 def _decoded(request: object) -> Json:
@@ -172,7 +182,9 @@ def _decoded(request: object) -> Json:
         return workflow.payload_converter().from_payload(request.payload) if isinstance(request, RawValue) else request
     except Exception as error:
         cause = error.__cause__ or error
-        raise _refusal(f"The input cannot be read: {cause}. Send one JSON object, with no codec.") from None
+        _refuse(
+            f"The input cannot be read: {cause}. Send one JSON object, with no codec.", code="invalid_option"
+        ) from None
 
 
 def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
