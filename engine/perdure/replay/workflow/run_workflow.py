@@ -112,9 +112,7 @@ class PerdureRun:
         self._inbox.append(answer)
         await workflow.wait_condition(lambda: answer.number not in questions.posted)
         if answer.number not in questions.answered_by_person:
-            _refuse(
-                f"Question {answer.number} was closed before the answer reached it.", code="no_open_question"
-            )
+            _refuse(f"Question {answer.number} was closed before the answer reached it.", code="no_open_question")
 
     def _question_for(self, details: Json) -> tuple[int, AskTask]:
         posted = self._driver.run.questions.posted if self._driver else {}
@@ -122,13 +120,11 @@ class PerdureRun:
             _refuse('An answer is {"value": ...}, with "question" if several are open.', code="invalid_answer")
         wanted = details.get("question")
         matching = [(number, task) for number, task in posted.items() if wanted is None or str(wanted) == str(number)]
-        if len(matching) == 1:
-            return matching[0]
         if not posted:
             _refuse("No question is open.", code="no_open_question")
-        _refuse(
-            f"Say which question, with --question. Open: {', '.join(map(str, posted))}.", code="invalid_answer"
-        )
+        if len(matching) != 1:
+            _refuse(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.", code="invalid_answer")
+        return matching[0]
 
     async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
         info = workflow.info()
@@ -182,9 +178,7 @@ def _decoded(request: object) -> Json:
         return workflow.payload_converter().from_payload(request.payload) if isinstance(request, RawValue) else request
     except Exception as error:
         cause = error.__cause__ or error
-        _refuse(
-            f"The input cannot be read: {cause}. Send one JSON object, with no codec.", code="invalid_option"
-        ) from None
+        _refuse(f"The input cannot be read: {cause}. Send one JSON object, with no codec.", code="invalid_option")
 
 
 def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
