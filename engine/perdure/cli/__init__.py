@@ -48,7 +48,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         steering.skip,
         steering.restart,
     ),
-    "Scripts and schedules": (saved.workflows, saved.save, authoring.draft, schedules.schedule_group),
+    "Scripts and schedules": (saved.workflows, saved.save, authoring.draft, authoring.types, schedules.schedule_group),
     "Models and coding agents": (providers.providers, authoring.skill, authoring.mcp),
     "Services and upkeep": (
         services.up,

@@ -2,13 +2,14 @@
 
 from perdure.client.client import Client, RunListing
 from perdure.client.drafting.draft import Draft, DraftFailed
-from perdure.client.handle import NoResult, RunHandle
+from perdure.client.events import RunEvent
+from perdure.client.handle import InvalidResult, NoResult, RunHandle
 from perdure.client.options import RunOptions
 from perdure.client.reading.details import HistoryPage
 from perdure.client.reading.reader import Update
 from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
-from perdure.common.errors import PerdureError, Refused, Unreachable
+from perdure.common.errors import ErrorCode, PerdureError, Refused, Unreachable
 from perdure.model.fetched import Fetched
 from perdure.model.summary import Summary
 from perdure.model.units import Unit
@@ -21,12 +22,15 @@ __all__ = [
     "Client",
     "Draft",
     "DraftFailed",
+    "ErrorCode",
     "Fetched",
     "HistoryPage",
+    "InvalidResult",
     "NoResult",
     "PerdureError",
     "Refused",
     "Roster",
+    "RunEvent",
     "RunHandle",
     "RunListing",
     "RunOptions",

@@ -16,6 +16,7 @@ from perdure.client.options import RunOptions
 from perdure.client.reading.reader import Reader
 from perdure.client.schedules.handle import ScheduleHandle, schedule_manager
 from perdure.client.schedules.schedule import Overlap, Schedule
+from perdure.client.transport.endpoint import Given, TemporalClient
 from perdure.common.values import AnyPath
 from perdure.model.calls import Usage
 from perdure.model.options import Effort
@@ -48,13 +49,24 @@ class Client:
         self._backend = backend
 
     @classmethod
-    async def connect(cls, *, home: AnyPath | None = None, on_notice: Callable[[str], None] = warnings.warn) -> Self:
+    async def connect(
+        cls,
+        address: str | None = None,
+        *,
+        namespace: str | None = None,
+        store: str | None = None,
+        temporal: TemporalClient | None = None,
+        home: AnyPath | None = None,
+        on_notice: Callable[[str], None] = warnings.warn,
+    ) -> Self:
         """Returns a client.
 
-        The local services start with the first run, not here. `on_notice` is called with each warning or progress
-        message for the user.
+        `address`, `namespace` and `store` (a URL) beat the environment and config.toml. In place of the first two,
+        `temporal` is a client of Temporal's SDK to use. A client that is given them starts no worker. Otherwise, the
+        local services start with the first run. `on_notice` is called with each warning or progress message.
         """
-        return cls(Backend(Home.open(home), on_notice))
+        given = Given(address, namespace, store, temporal)
+        return cls(Backend(Home.open(home), on_notice, given))
 
     async def start(self, *, id: str | None = None, **options: Unpack[RunOptions]) -> RunHandle:
         """Starts a run from one of `name`, `file` and `script`. Raises Refused if none was started, or Unreachable."""
@@ -163,7 +175,7 @@ class Client:
         return await collect_garbage(self._backend)
 
     def close(self) -> None:
-        """Closes the client's connection to the store. Open runs continue."""
+        """Closes the client's connection to the store. Open runs continue, and a Temporal client stays open."""
         self._backend.store.close()
 
     async def __aenter__(self) -> Self:

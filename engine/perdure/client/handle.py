@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from perdure.client import workers
 from perdure.client.backend import Backend
+from perdure.client.events import RunEvent
 from perdure.client.handover import hand_over_variables
 from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
@@ -18,6 +19,7 @@ from perdure.client.resume import resuming_request
 from perdure.client.save import save_script
 from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
+from perdure.common.user_types import as_json, name_of, validator_of
 from perdure.common.values import AnyPath, Json, JsonObject, parse_json
 from perdure.model.fetched import Fetched
 from perdure.model.options import MAX_COST, Options
@@ -30,6 +32,11 @@ from perdure.views.detail import CallDetail
 from perdure.views.next_steps import needs_of
 from perdure.views.roster import Roster
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+T = TypeVar("T")
+
 
 class NoResult(PerdureError):
     """The run ended without a result that this client can read. `summary` says how it ended."""
@@ -38,6 +45,15 @@ class NoResult(PerdureError):
         why = "The result is too large for Temporal, and is in the workers' store." * summary.result_omitted
         super().__init__(f"{summary.run_id} {summary.status}. {why or needs_of(summary)}", code="no_result")
         self.summary = summary
+
+
+class InvalidResult(PerdureError):
+    """The script returned a value that does not fit the type that was asked for. `result` is that value."""
+
+    def __init__(self, summary: Summary, fault: str) -> None:
+        remedy = f"Change the type, or see the result: perdure result {summary.run_id}"
+        super().__init__(f"The result of {summary.run_id} {fault}\n{remedy}", code="invalid_result")
+        self.summary, self.result = summary, summary.result
 
 
 class RunHandle:
@@ -66,7 +82,7 @@ class RunHandle:
         if self._row:
             await workers.wake_if_open(self._backend, self._row)
 
-    async def events(self, *, cursor: int = 0) -> AsyncIterator[JsonObject]:
+    async def events(self, *, cursor: int = 0) -> AsyncIterator[RunEvent]:
         """Yields the events of the run's history as they happen, until the run ends."""
         await self._stored_row()
         async with aclosing(self.updates(from_start=False)) as updates:
@@ -119,11 +135,24 @@ class RunHandle:
         async with aclosing(self.updates(from_start=False)) as updates:
             return await anext(update.summary async for update in updates if update.summary.status != "running")
 
-    async def result(self) -> Json:
-        """Waits for the run to end, and returns the script's result. Raises NoResult if the run fails or is stopped."""
+    @overload
+    async def result(self) -> Json: ...
+    @overload
+    async def result(self, type: type[T]) -> T: ...
+    @overload
+    async def result(self, type: "TypeForm[T]") -> T: ...
+    async def result(self, type: object = Any) -> Json:
+        """Waits for the run to end, and returns the script's result, as an instance of `type` if one is given.
+
+        Raises NoResult if the run fails or is stopped, and InvalidResult if the result does not fit the type.
+        """
+        validate = validator_of(type)  # before the wait, which can take days
         if not (summary := await self._ended()).has_returned or summary.result_omitted:
             raise NoResult(summary)
-        return summary.result
+        try:
+            return validate(summary.result)
+        except ValueError as error:
+            raise InvalidResult(summary, f"does not fit {name_of(type)}: {error}") from error
 
     async def dismiss(self) -> None:
         """Removes the run from the inbox, unless it is paused or has a question."""
@@ -157,7 +186,8 @@ class RunHandle:
 
     async def answer(self, value: Json, *, question: int | None = None) -> Summary:
         """Answers a question. Raises Refused if the value does not fit its schema, or if another answer came first."""
-        await (await self._steering_open()).answer(value, question)
+        plain = as_json(value, "The answer", "invalid_answer")
+        await (await self._steering_open()).answer(plain, question)
         return await self.status()
 
     async def skip(self, call: int) -> Summary:

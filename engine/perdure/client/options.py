@@ -16,6 +16,7 @@ class RunOptions(GrantOptions, total=False):
     file: AnyPath | None
     script: str | None
     args: Json
+    """A JSON value, in which there may be dataclasses, Pydantic models, dates and enums."""
 
     workspace: AnyPath | None
     repo: AnyPath | None

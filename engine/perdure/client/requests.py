@@ -7,8 +7,10 @@ from pathlib import Path
 
 from perdure.client import workers
 from perdure.client.backend import Backend
+from perdure.client.given_temporal import require_worker
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
+from perdure.model import names
 from perdure.planning.checks import check_request
 from perdure.planning.plugins import plugins_for
 from perdure.planning.requests import Request, plain_request, read_request
@@ -60,4 +62,6 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
         check_request(script, request)
         if options.repo and not is_local:  # its workers share no disk with this machine
             plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}
+    if not (is_local or backend.may_start_services):
+        await require_worker(backend, names.TASK_QUEUE)
     return Checked(plain, request, script, is_local)

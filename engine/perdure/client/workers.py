@@ -3,9 +3,10 @@
 import os
 
 from perdure.client.backend import Backend
+from perdure.client.given_temporal import matches_local_worker
 from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused
-from perdure.local.services import ensure_up, hand_over, running_services, shut_down
+from perdure.local.services import hand_over, running_services, shut_down
 from perdure.local.state import Services, endpoint_of, fingerprint, this_version
 from perdure.model import names
 from perdure.settings.credentials import NO_KEY, anthropic_variables
@@ -15,6 +16,8 @@ from perdure.store.runs import RunRow
 
 async def uses_local_worker(backend: Backend) -> bool:
     """Whether new runs go to the local worker. With the user's own Temporal, they do only if it has no other worker."""
+    if not backend.may_start_services:
+        return matches_local_worker(backend)
     if backend.existing is None:
         return True
     services = running_services(backend.home)
@@ -34,7 +37,7 @@ async def uses_local_worker(backend: Backend) -> bool:
 async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
     """Whether the local worker serves this run. A run on another task queue is for a worker with the plugin."""
     if backend.existing is None:
-        return True
+        return backend.may_start_services
     described = await backend.describe(run_id)
     return described is not None and described.task_queue == names.TASK_QUEUE and await uses_local_worker(backend)
 
@@ -42,7 +45,7 @@ async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
 async def wake(backend: Backend, run_id: str) -> None:
     """Starts the local services if they are down and the run needs them."""
     if await is_for_local_worker(backend, run_id):
-        await ensure_up(backend.home, implicit=True)
+        await backend.ensure_services()
 
 
 def check_key(backend: Backend) -> None:
@@ -56,7 +59,7 @@ async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
 
     They get this version of perdure and the caller's credentials, unless a running run prevents it.
     """
-    services = await ensure_up(backend.home, implicit=True)
+    services = await backend.ensure_services()
     if services.version != this_version():
         if await _running_run(backend):
             backend.notify(
@@ -64,7 +67,7 @@ async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
             )
         else:
             await shut_down(backend.home)
-            services = await ensure_up(backend.home, implicit=services.is_implicit)
+            services = await backend.ensure_services(implicit=services.is_implicit)
     has_command = backend.config.api_key_command is not None
     other_endpoint = has_command and endpoint_of(os.environ) not in (None, services.endpoint)
     if needs_key and (other_endpoint or fingerprint(os.environ) not in (None, services.credentials)):

@@ -11,6 +11,7 @@ import msgspec
 from perdure.common.errors import Refused, refusing_as
 from perdure.common.quantities import seconds_in, tokens_in
 from perdure.common.text import byte_size, size_in_words, suggestion, well_formed
+from perdure.common.user_types import as_json
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
 from perdure.model.grants import GRANTS, VARIABLE_GRANTS, grants_of_kind
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
@@ -21,6 +22,10 @@ from perdure.script.parsed import Reference
 from perdure.settings.providers import PROVIDERS
 
 SOURCE_FIELDS = ("name", "file", "script")
+_QUANTITIES = {"budget": tokens_in, "timeout": seconds_in}
+_LISTS = (*grants_of_kind("files"), "plugin_dir")
+AS_TEXT = (*_QUANTITIES, *_LISTS)
+"""The options that also take text in place of a number or a list."""
 _TEXT_CHECKS = {
     "repo": check_repo,
     "ref": check_ref,
@@ -57,12 +62,8 @@ def _options(given: JsonObject) -> Options:
     known = [field.name for field in fields(Options)]
     for name in given.keys() - set(known):
         raise Refused(f"There is no option {name!r}. {suggestion(name, [*known, *SOURCE_FIELDS, 'args'])}")
-    if isinstance(given.get("budget"), str):
-        given["budget"] = tokens_in("--budget", given["budget"])
-    if isinstance(given.get("timeout"), str):
-        given["timeout"] = seconds_in("--timeout", given["timeout"])
-    lists = (*grants_of_kind("files"), "plugin_dir")
-    given |= {name: [given[name]] for name in lists if isinstance(given.get(name), str)}
+    for name in (each for each in AS_TEXT if isinstance(given.get(each), str)):
+        given[name] = _QUANTITIES[name](flag(name), given[name]) if name in _QUANTITIES else [given[name]]
     try:
         options = from_plain(given, Options)
     except msgspec.ValidationError as error:
@@ -139,6 +140,8 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
         return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | os.PathLike) else path
 
     plain = stated(given)
+    if "args" in plain:
+        plain["args"] = as_json(plain["args"], "args", "invalid_args")
     plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
     if "repo" not in plain:
         plain["workspace"] = absolute(plain.get("workspace", "."))

@@ -19,17 +19,21 @@ QUICK_TIMEOUT = timedelta(seconds=3)
 
 def configured_temporal() -> "ClientConnectConfig | None":
     """Returns the connection that Temporal's own variables and profiles configure, or None if there is none."""
+    return config if (config := temporal_settings()).get("target_host") else None
+
+
+def temporal_settings() -> "ClientConnectConfig":
+    """Returns whatever Temporal's own variables and profiles set, which need not include an address."""
     folder = "~/Library/Application Support" if sys.platform == "darwin" else os.environ.get("XDG_CONFIG_HOME")
     has_profiles = any(Path(each or "~/.config", "temporalio").expanduser().exists() for each in (folder, None))
     if not (has_profiles or any(name.startswith("TEMPORAL_") for name in os.environ)):
-        return None
+        return {}
     from temporalio.envconfig import ClientConfig
 
     try:
-        config = ClientConfig.load_client_connect_config()
+        return ClientConfig.load_client_connect_config()
     except RuntimeError as error:
         raise Refused(f"Temporal's client configuration is not valid: {error}", code="invalid_config") from None
-    return config if config.get("target_host") else None
 
 
 async def connect(config: "ClientConnectConfig", **more: Any) -> "Client":

@@ -1,4 +1,4 @@
-"""The commands that let a model write and run scripts: draft, skill and mcp."""
+"""The commands that let a model write and run scripts: draft, skill and mcp. Also types, for TypeScript programs."""
 
 import shlex
 from pathlib import Path
@@ -67,6 +67,17 @@ def skill(folder: Path | None, user: bool, force: bool, as_json: bool) -> None:
 
     paths = [str(path) for path in install_skill(folder, user=user, force=force)]
     return show_json({"paths": paths}) if as_json else show("\n".join(f"Wrote {path}" for path in paths))
+
+
+@command("types")
+def types(as_json: bool) -> None:
+    """Print TypeScript types for a run's input, summary and signals.
+
+    They are for programs that start runs with Temporal's TypeScript SDK. Save them with: perdure types > perdure.ts
+    """
+    from perdure.client.typescript import declarations
+
+    return show_json({"typescript": declarations()}) if as_json else show(declarations().rstrip())
 
 
 @command("mcp")

@@ -2,9 +2,10 @@
 
 import time
 from dataclasses import dataclass
+from typing import cast
 
+from perdure.client.events import RunEvent
 from perdure.common.errors import Refused
-from perdure.common.values import JsonObject
 from perdure.model.calls import CallId
 from perdure.model.entries import Opening
 from perdure.model.events import CallEnded, CallQueued, QuestionAsked
@@ -22,7 +23,7 @@ MAX_PAGE = 10_000
 class HistoryPage:
     """One page of a run's history."""
 
-    events: list[JsonObject]
+    events: list[RunEvent]
     next_cursor: int | None
     """The cursor of the next page, or None if there are no more events yet."""
 
@@ -37,7 +38,7 @@ async def history_page(store: Store, run_key: str, cursor: int, limit: int) -> H
             found = await store.read(history.after, run_key, cursor, limit + 1)  # another reader may have added more
             break
         await store.write(history.extend, run_key, more)
-    return HistoryPage(found[:limit], found[limit - 1]["seq"] if len(found) > limit else None)
+    return HistoryPage(cast(list[RunEvent], found[:limit]), found[limit - 1]["seq"] if len(found) > limit else None)
 
 
 async def catch_up(store: Store, run_key: str, roster: Roster) -> None:

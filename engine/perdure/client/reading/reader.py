@@ -11,7 +11,6 @@ from perdure.client.backend import Backend
 from perdure.client.reading.absent_home import AbsentHome
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import JsonObject, to_plain
-from perdure.local.services import ensure_up
 from perdure.local.state import read_services
 from perdure.model import names
 from perdure.model.calls import Usage
@@ -150,7 +149,7 @@ class Reader:
         last_hope = time.monotonic()
         while True:
             if (services := read_services(self._backend.home)) and services.has_crashed and not self._backend.existing:
-                await ensure_up(self._backend.home, implicit=services.is_implicit)
+                await self._backend.ensure_services(implicit=services.is_implicit)
             try:
                 if gone := await self._ask_temporal():
                     return gone

@@ -20,7 +20,6 @@ from perdure.common.quantities import seconds_in
 from perdure.common.text import suggestion
 from perdure.common.values import Json, encode
 from perdure.local.caller_variables import schedule_holder
-from perdure.local.services import ensure_up
 from perdure.model import names
 from perdure.store import tickets
 
@@ -136,7 +135,7 @@ class ScheduleManager:
 
     async def _wake(self) -> None:
         if self._backend.existing is None:
-            await ensure_up(self._backend.home, implicit=True)
+            await self._backend.ensure_services()
 
     async def _put(self, name: str, schedule: temporal.Schedule) -> None:
         def keeping_any_pause(now: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:

@@ -148,10 +148,18 @@ class SdkTransport:
         endpoint = self._endpoint
         config = endpoint.existing or ClientConnectConfig(target_host=endpoint.local_services().address)
         if (address := config["target_host"]) not in self._connections:
-            self._connections[address] = await connect(
-                config, data_converter=data_converter(self._store), runtime=_quiet_runtime()
-            )
+            theirs = endpoint.given.temporal
+            self._connections[address] = self._beside(theirs) if theirs else await self._connect(config)
         return self._connections[address]
+
+    async def _connect(self, config: ClientConnectConfig) -> Client:
+        return await connect(config, data_converter=data_converter(self._store), runtime=_quiet_runtime())
+
+    def _beside(self, theirs: Client) -> Client:
+        """Returns a second client on their connection. Their plugins have already had their effect on its settings."""
+        settings = theirs.config(active_config=True)
+        settings["plugins"], settings["data_converter"] = [], data_converter(self._store, theirs.data_converter)
+        return Client(**settings)
 
 
 def _refusal(error: ApplicationError) -> Refused:
