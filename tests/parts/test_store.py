@@ -54,7 +54,8 @@ def test_a_store_with_the_first_schema_is_migrated_whole(url, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("perdure.store.schema.MIGRATIONS", MIGRATIONS[:1])
         with closing(Store(url)) as store:
-            plan = asyncio.run(store.write(blobs.put, encode(plan_for("return 1")).encode()))
+            plan = blobs.digest_of(data := encode(plan_for("return 1")).encode())
+            asyncio.run(store.write(Connection.run, "INSERT INTO blobs VALUES (?, ?)", plan, data))
             insert = "INSERT INTO runs VALUES ('key', 'test', 'key', NULL, 'test', 'running', 1, NULL, ?, ?, NULL)"
             asyncio.run(store.write(Connection.run, insert, plan, plan))
     with closing(Store(url)) as store:

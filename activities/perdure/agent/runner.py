@@ -114,6 +114,6 @@ class AgentRunner:
             return opening, decode(await record.store.read(blobs.get, opening.preamble), Preamble)
         preamble = compose()
         if (stored := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
-            self._stored_preambles.add(await record.store.write(blobs.put, data))
+            self._stored_preambles.add(await record.store.write(blobs.put, data, self._plan.key))
         record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, stored, len(data), task.follows))
         return opening, preamble

@@ -31,6 +31,7 @@ from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
 from perdure.worker.placement import Placement
+from perdure.worker.retention import keep_deleting
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
@@ -87,10 +88,14 @@ class Engine(SimplePlugin):
         self._leased_calls.append(leased_calls := activities.leased_calls)
         renewing = asyncio.create_task(_stay_alive(activities))
         renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))
+        deleting = asyncio.create_task(
+            keep_deleting(self._context, worker.client, is_local=self._policy.local_home is not None)
+        )
         try:
             async with _home_worker(worker, activities):
                 await next(worker)
         finally:
+            deleting.cancel()
             try:
                 await leased_calls.drain(self._context.config.drain_seconds)
             finally:

@@ -56,6 +56,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         services.worker,
         upkeep.doctor,
         upkeep.gc,
+        upkeep.delete,
         completion.completion,
     ),
 }

@@ -10,6 +10,7 @@ from perdure.client.reading.reader import Update
 from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import ErrorCode, PerdureError, Refused, Unreachable
+from perdure.model.deleted import Deleted
 from perdure.model.fetched import Fetched
 from perdure.model.summary import Summary
 from perdure.model.units import Unit
@@ -20,6 +21,7 @@ __all__ = [
     "CallDetail",
     "CallInfo",
     "Client",
+    "Deleted",
     "Draft",
     "DraftFailed",
     "ErrorCode",

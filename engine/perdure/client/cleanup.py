@@ -1,5 +1,6 @@
 """Frees the disk space that ended runs still use, without losing any work."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -16,12 +17,18 @@ class Collected:
     kept: list[KeptTree] = field(default_factory=list)
     bundles: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    """The ids of the runs that were past `store_retention`."""
 
 
 async def collect_garbage(backend: Backend) -> Collected:
-    """Archives ended runs' worktrees as refs and their checkouts as bundles, and deletes their temporary files."""
+    """Archives ended runs' worktrees as refs and their checkouts as bundles, and deletes their temporary files.
+
+    It then deletes the runs that are past `store_retention`.
+    """
     from filelock import Timeout  # slow to import
 
+    from perdure.client.deleting import apply_retention
     from perdure.workspace.git.clones import Clone
 
     paths, collected = backend.home.paths(backend.store.files), Collected()
@@ -41,6 +48,9 @@ async def collect_garbage(backend: Backend) -> Collected:
         - cloned
     ):
         await _collect(backend, chain, collected, is_cloned=False)
+    expired = await apply_retention(backend)
+    collected.deleted, collected.warnings = expired.runs, collected.warnings + expired.warnings
+    collected.bundles = [path for path in collected.bundles if os.path.exists(path)]
     return collected
 
 

@@ -1,9 +1,10 @@
 """Brings the work of a `--repo` run from the store into any clone of its repository."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
-from perdure.common.errors import Refused
+from perdure.common.errors import Refused, Unreachable
 from perdure.common.threads import in_thread
 from perdure.model.fetched import Fetched
 from perdure.model.plan import Plan, branch_name
@@ -25,7 +26,10 @@ async def fetch(store: Store, plan: Plan, folder: Path) -> Fetched:
             raise Refused(f"This clone lacks the run's base commit. Get it first: git fetch origin {base}")
         refs, gaps = await store.read(checkouts.refs_of, plan.chain), await store.read(checkouts.gaps_of, plan.chain)
         await unpack_kept(store, plan.chain, repository)  # after the refs were read, so that it has all that they need
-        return await in_thread(_point_at, refs, plan, repository, gaps)
+        fetched = await in_thread(_point_at, refs, plan, repository, gaps)
+        with suppress(Unreachable):  # whoever may only read the store can still fetch
+            await store.write(checkouts.note_fetched, plan.chain, refs)
+        return fetched
     except GitError as error:
         raise Refused(f"The run's work could not be added to {repository.root}: {error}") from None
 

@@ -21,6 +21,7 @@ from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.user_types import as_json, name_of, validator_of
 from perdure.common.values import AnyPath, Json, JsonObject, parse_json
+from perdure.model.deleted import Deleted
 from perdure.model.fetched import Fetched
 from perdure.model.options import MAX_COST, Options
 from perdure.model.summary import Summary
@@ -157,6 +158,17 @@ class RunHandle:
     async def dismiss(self) -> None:
         """Removes the run from the inbox, unless it is paused or has a question."""
         await self._backend.store.write(inbox.dismiss, (await self._stored_row()).key)
+
+    async def delete(self, *, chain: bool = False, force: bool = False) -> Deleted:
+        """Deletes an ended run from the store, the home and Temporal. `chain` includes the runs related by `resume`.
+
+        Raises Refused if work that was never fetched or archived would go with it, unless `force` is given.
+        """
+        from perdure.client.deleting import delete_run  # slow to import
+
+        deleted = await delete_run(self._backend, await self._stored_row(), chain=chain, force=force)
+        self._row = None
+        return deleted
 
     async def stop(self, *, force: bool = False) -> Summary:
         """Stops the run, and returns once its calls have stopped. What they had finished is kept for `resume`.

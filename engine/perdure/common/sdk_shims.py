@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import temporalio
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
-from temporalio.converter import StorageDriverStoreContext
+from temporalio.converter import StorageDriverStoreContext, StorageDriverWorkflowInfo
 from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from temporalio.workflow import Info
@@ -78,4 +78,6 @@ class _ContextFree(WorkflowInstance):
         return None
 
     def get_external_store_context(self, command_info: object) -> StorageDriverStoreContext:
-        return StorageDriverStoreContext(namespace=self.get_info().namespace)
+        info = self.get_info()
+        target = StorageDriverWorkflowInfo(namespace=info.namespace, id=info.workflow_id)
+        return StorageDriverStoreContext(target=target, namespace=info.namespace)

@@ -14,6 +14,7 @@ _TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
     "history.timerProcessorMaxPollRPS": 1000,
     "history.timerProcessorMaxTimeShift": "20ms",  # by default no timer is shorter than a second
+    "history.transferProcessorEnsureCloseBeforeDelete": False,  # by default a deletion can wait a minute
     "system.enableActivityEagerExecution": True,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
@@ -56,6 +57,7 @@ def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
     return [
         *(str(program), "server", "start-dev", "--ip", LOOPBACK, "--port", str(ports.grpc), "--ui-port", str(ports.ui)),
         *("--db-filename", str(home.temporal_file), "--sqlite-pragma", "journal_mode=WAL"),
+        *("--sqlite-pragma", "secure_delete=on"),  # or the text of a deleted run would stay in free pages
         *("--http-port", str(ports.http), "--log-level", "error", *tuning),
         *(f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()),
     ]

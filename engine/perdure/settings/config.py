@@ -27,6 +27,7 @@ _VARIABLES = {
     "model": "PERDURE_MODEL",
     "ui_url": "PERDURE_UI_URL",
     "drain": "PERDURE_DRAIN",
+    "store_retention": "PERDURE_STORE_RETENTION",
     "notify_secret": NOTIFY_SECRET,
 }
 
@@ -59,7 +60,7 @@ class Config:
     web_tools: bool = True
     """Whether to offer web search and fetch. An account or gateway without them refuses a request that offers them."""
     retention: str = "30d"
-    """How long the local Temporal server keeps a run that has ended. The store keeps it permanently."""
+    """How long the local Temporal server keeps a run that has ended. The store has `store_retention`."""
     max_active_runs: Annotated[int, msgspec.Meta(ge=1)] | None = None
     history_events: Annotated[int, msgspec.Meta(ge=50, le=30_000)] = Plan.history_events
     drain: str = "60s"
@@ -71,6 +72,12 @@ class Config:
     """The ceiling of a run that names none."""
     limits: dict[str, Limits] = field(default_factory=dict)
     project_settings: ProjectSettings = "permissions"
+    store_retention: str | None = None
+    """How long the store keeps a run that has ended. By default it does so permanently."""
+
+    @property
+    def store_retention_seconds(self) -> float | None:
+        return None if self.store_retention is None else seconds_in("store_retention", self.store_retention)
 
     @property
     def drain_seconds(self) -> float:
@@ -101,6 +108,8 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
     config = replace(config, **given)  # type: ignore[arg-type]
     seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
+    if (kept := config.store_retention_seconds) is not None and kept < 3600:
+        raise Refused("store_retention is under an hour. Write it like 90d, or leave it out to keep every run.")
     signing_key(config.notify_secret or "")
     return config
 

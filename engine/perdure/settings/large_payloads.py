@@ -31,8 +31,10 @@ class StoreDriver(StorageDriver):
         return "perdure"
 
     async def store(self, context: StorageDriverStoreContext, payloads: Sequence[Payload]) -> list[StorageDriverClaim]:
+        target = context.target
+        owner = blobs.workflow(target.namespace, target.id or "") if target else blobs.workflow("", "")
         return [
-            StorageDriverClaim({"blob": await self._store.write(blobs.put, each.SerializeToString())})
+            StorageDriverClaim({"blob": await self._store.write(blobs.put, each.SerializeToString(), owner)})
             for each in payloads
         ]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from perdure.common.values import digest
 from perdure.store.calls import LeaseLost
 from perdure.store.connection import Connection
 
@@ -69,6 +70,19 @@ def refs_of(connection: Connection, chain: str) -> dict[str, str]:
 
 def gaps_of(connection: Connection, chain: str) -> list[str]:
     return [cause for (cause,) in connection.rows("SELECT cause FROM kept_gaps WHERE chain = ? ORDER BY place", chain)]
+
+
+def note_fetched(connection: Connection, chain: str, refs: Mapping[str, str]) -> None:
+    connection.run("DELETE FROM fetches WHERE chain = ?", chain)
+    connection.run("INSERT INTO fetches VALUES (?, ?)", chain, digest(sorted(refs.items())))
+
+
+def has_unfetched_work(connection: Connection, chain: str) -> bool:
+    """Whether the chain has made commits, and its refs are not as they were when they were last fetched."""
+    if not connection.rows("SELECT 1 FROM kept_packs WHERE chain = ? LIMIT 1", chain):
+        return False
+    fetched: str | None = connection.value("SELECT refs FROM fetches WHERE chain = ?", chain)
+    return fetched != digest(sorted(refs_of(connection, chain).items()))
 
 
 def packs_after(connection: Connection, chain: str, seq: int) -> list[bytes]:

@@ -41,3 +41,6 @@ class Connection(ABC):
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def tables_with(self, column: str) -> list[str]: ...

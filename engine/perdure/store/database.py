@@ -62,6 +62,14 @@ class Store:
         """Runs a query that writes, and returns once it is on disk. Cancelling the wait does not cancel the write."""
         return await self._submit(lambda connection: query(connection, *args, **kwargs), writes=True)
 
+    async def reclaim(self) -> None:
+        """Gives back the space of deleted rows, on a connection of its own. Raises Unreachable without retrying."""
+        try:
+            await asyncio.to_thread(self._database.reclaim)
+        except self._database.driver_error as error:
+            remedy = self._database.remedy(error)
+            raise Unreachable(f"The store at {self.place} could not be compacted: {error}. {remedy}") from None
+
     def close(self) -> None:
         """Finishes the queries that are waiting. Any later one raises Refused."""
         with self._closing:

@@ -1,6 +1,7 @@
 """The store on a PostgreSQL server, for several machines."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from perdure.common.errors import Refused
 from perdure.store.connection import BUSY_SECONDS, Connection
+from perdure.store.schema import own_tables
 
 # The timeouts keep a frozen process from holding up the others.
 _BEGIN_WRITING = f"""
@@ -36,6 +38,10 @@ class PostgresConnection(Connection):
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", name))
 
+    def tables_with(self, column: str) -> list[str]:
+        query = "SELECT table_name FROM information_schema.columns WHERE table_schema = current_schema() AND column_name = ?"
+        return [name for (name,) in self.rows(query, column) if name in own_tables()]
+
     def _spelt(self, sql: str) -> str:
         return sql.replace("?", "%s")
 
@@ -59,6 +65,11 @@ class Postgres:
 
     def connect(self) -> Connection:
         return PostgresConnection(psycopg.connect(autocommit=True, **self._settings))
+
+    def reclaim(self) -> None:
+        """Frees the space of deleted rows for new ones. VACUUM FULL would give more back, but locks every worker out."""
+        with closing(self.connect().driver) as connection:
+            connection.execute(f"VACUUM (SKIP_LOCKED) {', '.join(own_tables())}")
 
     @staticmethod
     def is_outage(error: Exception) -> bool:

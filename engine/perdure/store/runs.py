@@ -37,7 +37,7 @@ _COLUMNS = ", ".join(column.name for column in fields(RunRow))
 def create(
     connection: Connection, plan: Plan, request: Json, resumed_from: str | None, location: RunLocation | None = None
 ) -> None:
-    stored = [blobs.put(connection, encode(each).encode()) for each in (request, plan)]
+    stored = [blobs.put(connection, encode(each).encode(), plan.key) for each in (request, plan)]
     connection.run(
         f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL, ?) ON CONFLICT DO NOTHING",
         *(plan.key, plan.run_id, plan.chain, resumed_from, printable(plan.script.meta.name), time.time(), *stored),
@@ -47,7 +47,9 @@ def create(
 
 
 def close(connection: Connection, key: str, summary: Summary) -> None:
-    stored = blobs.put(connection, encode(summary).encode())
+    if by_key(connection, key) is None:  # it has been deleted
+        return
+    stored = blobs.put(connection, encode(summary).encode(), key)
     connection.run(
         "UPDATE runs SET status = ?, ended_at = ?, summary = ? WHERE key = ?", summary.status, time.time(), stored, key
     )
@@ -101,6 +103,10 @@ def matching(connection: Connection, statuses: Collection[str], name: str | None
     if statuses:
         wanted[f"(ended_at IS NULL OR status IN ({', '.join('?' * len(statuses))}))"] = [*statuses]
     return _newest(connection, " AND ".join(wanted), *(each for values in wanted.values() for each in values))
+
+
+def locations_of(connection: Connection, run_id: str) -> list[RunLocation | None]:
+    return [row.location for row in _newest(connection, "run_id = ?", run_id)]
 
 
 def in_chain(connection: Connection, chain: str) -> list[RunRow]:

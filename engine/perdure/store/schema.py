@@ -1,12 +1,19 @@
 """Brings a store up to date with the numbered files in migrations/."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from perdure.common.errors import Refused
 from perdure.store.connection import Connection
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+
+
+@cache
+def own_tables() -> tuple[str, ...]:
+    """Returns perdure's tables. The database may have other programs' too."""
+    return tuple(name for each in MIGRATIONS for name in re.findall(r"CREATE TABLE (\w+)", each.read_text()))
 
 
 def migrate(connection: Connection) -> None:

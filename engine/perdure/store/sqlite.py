@@ -1,11 +1,13 @@
 """The store in one file, for one machine."""
 
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
 from perdure.store.connection import BUSY_SECONDS, Connection
 from perdure.store.disk import full_disk
+from perdure.store.schema import own_tables
 
 LOCKED = "database is locked"
 DAMAGED = ("file is not a database", "database disk image is malformed", "malformed database schema")
@@ -42,6 +44,10 @@ class SqliteConnection(Connection):
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
+    def tables_with(self, column: str) -> list[str]:
+        query = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND c.name = ?"
+        return [name for (name,) in self.rows(query, column) if name in own_tables()]
+
 
 class Sqlite:
     driver_error = sqlite3.Error
@@ -60,6 +66,16 @@ class Sqlite:
                 connection.value("PRAGMA journal_mode=WAL")
         connection.run("PRAGMA synchronous=FULL")  # a paid reply must outlast a power cut
         return connection
+
+    def reclaim(self) -> None:
+        """Rewrites the file without its free pages, and empties the log. Both keep the text of deleted rows."""
+        with closing(self.connect().driver) as connection:
+            connection.execute("VACUUM")
+            deadline = time.monotonic() + BUSY_SECONDS
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise sqlite3.OperationalError(LOCKED)
+                time.sleep(0.05)  # SQLite does not wait for another connection's checkpoint
 
     @staticmethod
     def is_outage(error: Exception) -> bool:

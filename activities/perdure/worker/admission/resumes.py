@@ -28,6 +28,8 @@ class Predecessor:
 
     def claim(self, connection: Connection, own_key: str) -> None:
         """Raises Refused if another resume came first. Call it in the transaction that records the new run."""
+        if runs.by_key(connection, self.plan.key) is None:
+            raise Refused(f"{self.plan.run_id} has just been deleted, so it cannot be resumed.")
         for row in runs.in_chain(connection, self.plan.chain):
             if row.key != own_key and row.key not in self.chain_keys:
                 raise Refused(

@@ -1,4 +1,4 @@
-"""The maintenance commands: doctor and gc."""
+"""The maintenance commands: doctor, gc and delete."""
 
 from typing import TYPE_CHECKING
 
@@ -59,7 +59,7 @@ def _live_checkup(provider: str | None, model: str | None) -> "LiveCheckup":
 async def gc(as_json: bool) -> None:
     """Free the disk space of runs that have ended.
 
-    Unmerged work is kept as git refs or in git bundles.
+    Unmerged work is kept as git refs or in git bundles. If store_retention is set, older runs are deleted.
     """
     from perdure.settings.home import Home
 
@@ -70,9 +70,26 @@ async def gc(as_json: bool) -> None:
         *(f"Removed {path}" for path in collected.removed),
         *(f"Kept {tree.ref}" for tree in collected.kept),
         *(f"Kept {path}" for path in collected.bundles),
+        *(f"Deleted {run_id}" for run_id in collected.deleted),
         *collected.warnings,
     ]
     show("\n".join(lines) or "There was nothing to remove.")
     if any((checkouts := Home.open().checkouts).glob("*.bundle")):
         tell(f"The bundles in {checkouts} may be the only copy of a run's work, so they are yours to delete.")
     return None
+
+
+@command("delete")
+@click.argument("run")
+@click.option("--chain", is_flag=True, help="Also delete the runs that it resumes, and those that resume it.")
+@click.option("--force", is_flag=True, help="Delete it even if work that was never fetched or archived goes with it.")
+async def delete(run: str, chain: bool, force: bool, as_json: bool) -> None:
+    """Delete a run that has ended, for good.
+
+    Its script, prompts, transcripts and results go from the store, the home and Temporal. Its branch and refs stay in
+    your repository.
+    """
+    deleted = await (await connect()).run(run).delete(chain=chain, force=force)
+    if as_json:
+        return show_json(deleted)
+    return show("\n".join([*(f"Deleted {run_id}" for run_id in deleted.runs), *deleted.warnings]))
