@@ -33,10 +33,12 @@ class Placement:
     def __init__(self, worker: WorkerContext, queue: str, *, is_alone: bool) -> None:
         """`queue` is the home's own task queue. With the local Temporal the home `is_alone`, and does not use it."""
         self._worker, self._store, self.queue, self.is_alone = worker, worker.store, queue, is_alone
+        self.pool: str | None = None
+        """The homes with which this one shares runs. It has none if it serves only its owner."""
 
     async def keep_announcing(self) -> None:
         while not self.is_alone:
-            await self._store.write(homes.announce, self.queue, self._worker.home.full_name)
+            await self._store.write(homes.announce, self.queue, self._worker.home.full_name, self.pool)
             await asyncio.sleep(homes.ANNOUNCE_SECONDS)
 
     async def ready(self, run_key: str) -> Holder | None:

@@ -25,6 +25,7 @@ from perdure.replay.workflow.webhook_workflow import PerdureNotification
 from perdure.script.vm import THREAD_STACK_BYTES
 from perdure.settings.home import Home
 from perdure.settings.large_payloads import data_converter
+from perdure.store import homes
 from perdure.store.database import Store
 from perdure.worker.activities import HEARTBEAT_SECONDS, Activities
 from perdure.worker.admission.policy import WorkerPolicy
@@ -32,6 +33,7 @@ from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
 from perdure.worker.placement import Placement
 from perdure.worker.retention import keep_deleting
+from perdure.worker.shared_queues import SharedQueues
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
@@ -65,6 +67,8 @@ class Engine(SimplePlugin):
         activities = Activities(
             self._context, leased_calls, self._policy, Placement(self._context, queue, is_alone=is_alone)
         )
+        if not self._policy.is_local:
+            activities.placement.pool = homes.pool_of(config["client"].namespace, config["task_queue"])
         config["activities"] = [*config["activities"], *activities.all()]
 
         # QuickJS recurses on the stack of the workflow's thread.
@@ -92,7 +96,9 @@ class Engine(SimplePlugin):
             keep_deleting(self._context, worker.client, is_local=self._policy.local_home is not None)
         )
         try:
-            async with _home_worker(worker, activities):
+            shares = self._policy.is_local and not activities.placement.is_alone
+            shared = SharedQueues(worker, self._context, activities.placement).polled() if shares else nullcontext()
+            async with _home_worker(worker, activities), shared:
                 await next(worker)
         finally:
             deleting.cancel()

@@ -12,7 +12,6 @@ from temporalio.worker import Worker
 
 from perdure.common.sdk_shims import fastest_workflow_runner
 from perdure.local.state import this_version
-from perdure.model import names
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.context import WorkerContext
 from perdure.worker.plugin import Engine
@@ -27,7 +26,7 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) ->
     engine, patience = Engine(context, policy), context.config.drain_seconds
     worker = Worker(
         client,
-        task_queue=names.TASK_QUEUE,
+        task_queue=policy.task_queue,
         build_id=f"perdure-{this_version()}",  # the SDK's default hashes every loaded module
         plugins=[engine],
         workflow_runner=fastest_workflow_runner(),
@@ -50,6 +49,6 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) ->
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        log.info("worker.started", address=client.service_client.config.target_host, task_queue=names.TASK_QUEUE)
+        log.info("worker.started", address=client.service_client.config.target_host, task_queue=policy.task_queue)
         await worker.run()
     log.info("worker.stopped")

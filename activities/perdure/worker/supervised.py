@@ -44,11 +44,15 @@ async def work() -> None:
             break
         except Unreachable:
             await asyncio.sleep(0.05)
-    await take_over_from_predecessor(client, worker.store)
+    await take_over_from_predecessor(client, worker.store, worker.home)
     expiry = asyncio.create_task(VariableExpiry(worker, client).run())
     local_home = worker.home.full_name if services.ports else None
+    # A supervisor of an earlier release records no queue of its own, and its clients use the shared one.
+    queue = services.own_queue or services.task_queue
     await serve(
-        client, worker, WorkerPolicy(GrantLimits(), is_local=True, ui_url=services.ui_url, local_home=local_home)
+        client,
+        worker,
+        WorkerPolicy(GrantLimits(), is_local=True, ui_url=services.ui_url, local_home=local_home, task_queue=queue),
     )
     expiry.cancel()
     handovers.cancel()

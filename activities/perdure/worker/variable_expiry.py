@@ -56,8 +56,10 @@ class VariableExpiry:
     async def _is_in_use(self, holder: str, held: Held) -> bool:
         store, is_new = self._worker.store, time.monotonic() - held.since < GRACE_SECONDS
         if holder.startswith(SCHEDULE_PREFIX):
-            return is_new or await store.read(_schedule_is_in_use, holder.removeprefix(SCHEDULE_PREFIX))
-        if row := await store.read(runs.by_id, holder):
+            return is_new or await store.read(
+                _schedule_is_in_use, holder.removeprefix(SCHEDULE_PREFIX), self._client.namespace
+            )
+        if row := await store.read(runs.by_id, holder, self._client.namespace):
             return row.ended_at is None and await is_open(self._client, holder, row.key)
         described = None if is_new else await describe_workflow(self._client, holder)
         return is_new or (described is not None and described.is_open)  # its repository is still being cloned
@@ -73,10 +75,10 @@ class VariableExpiry:
             await tell_supervisor(home, message)
         self._worker.variables.apply(message)
         log.info("variables.forgotten", holder=holder, kept=keep)
-        if row := await self._worker.store.read(runs.by_id, holder):
+        if row := await self._worker.store.read(runs.by_id, holder, self._client.namespace):
             await self._worker.forget(row.key)  # its MCP servers were started with the variables
 
 
-def _schedule_is_in_use(connection: Connection, name: str) -> bool:
-    open_plans = (runs.plan_of(connection, row.key) for row in runs.unended(connection))
-    return name in tickets.schedule_names(connection) or any(plan.schedule == name for plan in open_plans)
+def _schedule_is_in_use(connection: Connection, name: str, namespace: str) -> bool:
+    open_plans = (runs.plan_of(connection, row.key) for row in runs.unended(connection, namespace))
+    return name in tickets.schedule_names(connection, namespace) or any(plan.schedule == name for plan in open_plans)

@@ -33,6 +33,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         status.result,
         status.units,
         status.list_runs,
+        status.usage,
         inspect.watch,
         inspect.show_call,
         inspect.history,

@@ -13,6 +13,7 @@ from perdure.common.errors import Refused
 from perdure.common.text import read_text
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, parse_json, readable_json
 from perdure.model.grants import GRANTS, PERMISSIONS, Grants
+from perdure.model.labels import from_pairs
 from perdure.model.options import EFFORTS
 from perdure.model.project import PROJECT_SETTINGS
 from perdure.settings.providers import PROVIDERS
@@ -96,7 +97,17 @@ plugin_dir_option = click.option(
     "--plugin-dir", metavar="DIR", multiple=True, help="Add the plugin in this folder. This flag can be repeated."
 )
 
+task_queue_option = click.option(
+    "--task-queue",
+    metavar="NAME",
+    help="Use this task queue of an existing Temporal.  [default: PERDURE_TASK_QUEUE, or perdure]",
+)
+
 shared_options = _together(
+    task_queue_option,
+    click.option(
+        "--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label the run. This flag can be repeated."
+    ),
     click.option(
         "--provider",
         type=click.Choice(list(PROVIDERS)),
@@ -179,7 +190,8 @@ run_options = _together(
 
 
 def given_flags(flags: JsonObject) -> JsonObject:
-    return {name: value for name, value in flags.items() if value is not None and value != ()}
+    given = {name: value for name, value in flags.items() if value is not None and value != ()}
+    return given | ({"labels": from_pairs(given["labels"])} if "labels" in given else {})
 
 
 def plain_input(flags: JsonObject, *, earlier_args: Json = None, needs_source: bool = True) -> JsonObject:

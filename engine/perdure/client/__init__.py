@@ -1,12 +1,14 @@
 """Starts and follows runs from Python. The command line is a thin layer on this."""
 
-from perdure.client.client import Client, RunListing
+from perdure.client.client import Client
 from perdure.client.drafting.draft import Draft, DraftFailed
 from perdure.client.events import RunEvent
 from perdure.client.handle import InvalidResult, NoResult, RunHandle
 from perdure.client.options import RunOptions
 from perdure.client.reading.details import HistoryPage
+from perdure.client.reading.listing import RunListing
 from perdure.client.reading.reader import Update
+from perdure.client.reading.usage import UsageGroup, UsageTotals
 from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import ErrorCode, PerdureError, Refused, Unreachable
@@ -42,4 +44,6 @@ __all__ = [
     "Unit",
     "Unreachable",
     "Update",
+    "UsageGroup",
+    "UsageTotals",
 ]

@@ -29,6 +29,10 @@ class Backend(Endpoint):
         self.store = Store(self.config.store_url(home))
 
     @property
+    def namespace(self) -> str:
+        return (self.existing or {}).get("namespace") or "default"
+
+    @property
     def may_start_services(self) -> bool:
         """The local services follow the environment and config.toml, so a client that does not must not start them."""
         given = self.given

@@ -60,7 +60,7 @@ async def _finding(name: str, check: Callable[[Backend], Awaitable[str]], backen
 async def _store(backend: Backend) -> str:
     if backend.store.files and is_damaged(backend.store.files[0]):
         raise Refused(f"{backend.store.place}: {DAMAGE_REMEDY}")
-    return f"{backend.store.place}, with {counted(len(await backend.store.read(runs.unended)), 'open run')}"
+    return f"{backend.store.place}, with {counted(len(await backend.store.read(runs.unended, backend.namespace)), 'open run')}"
 
 
 async def _temporal(backend: Backend) -> str:
@@ -77,9 +77,9 @@ async def _worker(backend: Backend) -> str:
     if not await workers.uses_local_worker(backend):
         return "another worker serves the task queue"
     if (services := running_services(backend.home)) is None:
-        if await backend.store.read(runs.unended):
+        if await backend.store.read(runs.unended, backend.namespace):
             raise Refused("Runs are open, and the local services are down. Bring them back: perdure up")
-        if await backend.store.read(tickets.schedule_names):
+        if await backend.store.read(tickets.schedule_names, backend.namespace):
             raise Refused("There are schedules, which start nothing while the local services are down: perdure up")
         return "starts with the first run"
     if "worker" not in services.processes or not services.processes["worker"].is_alive:

@@ -1,9 +1,8 @@
 """`Client`, the entry point of the Python API."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -13,33 +12,19 @@ from perdure.client.drafting.draft import Draft
 from perdure.client.handle import RunHandle
 from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
-from perdure.client.reading.reader import Reader
+from perdure.client.reading.listing import RunListing, list_runs, needing_a_person
+from perdure.client.reading.usage import UsageTotals, total_usage
 from perdure.client.schedules.handle import ScheduleHandle, schedule_manager
 from perdure.client.schedules.schedule import Overlap, Schedule
 from perdure.client.transport.endpoint import Given, TemporalClient
 from perdure.common.values import AnyPath
-from perdure.model.calls import Usage
 from perdure.model.options import Effort
 from perdure.model.plan import Plan
-from perdure.model.summary import CallCounts, Summary
+from perdure.model.summary import Summary
 from perdure.planning.plugins import workflows_in
 from perdure.script.find import Saved
 from perdure.script.parsed import Meta
 from perdure.settings.home import Home
-from perdure.store import inbox, runs
-
-
-@dataclass(frozen=True)
-class RunListing:
-    """One run, as `Client.list` reports it."""
-
-    run_id: str
-    name: str
-    status: str
-    started_at: datetime
-    ended_at: datetime | None
-    calls: CallCounts
-    usage: Usage
 
 
 class Client:
@@ -110,39 +95,34 @@ class Client:
         return RunHandle(self._backend, run_id)
 
     async def list(
-        self, *, limit: int = 20, status: Collection[str] = (), name: str | None = None, since: datetime | None = None
+        self,
+        *,
+        limit: int = 20,
+        status: Collection[str] = (),
+        name: str | None = None,
+        since: datetime | None = None,
+        labels: Mapping[str, str] | None = None,
+        all_namespaces: bool = False,
     ) -> list[RunListing]:
-        """Returns runs, newest first. They can be filtered by `status`, by `name`, and by earliest start (`since`)."""
-        listed: list[RunListing] = []
-        rows = await self._backend.store.read(runs.matching, status, name, since.timestamp() if since else 0.0)
-        for row in rows:
-            if len(listed) >= limit:
-                break
-            summary = await Reader(self._backend, row).check()
-            if not status or summary.status in status:
-                started, ended = (
-                    datetime.fromtimestamp(row.started_at, UTC),
-                    datetime.fromtimestamp(row.ended_at, UTC) if row.ended_at else None,
-                )
-                listed.append(
-                    RunListing(row.run_id, row.name, summary.status, started, ended, summary.calls, summary.usage)
-                )
-        return listed
+        """Returns this namespace's runs, newest first, filtered by `status`, `name`, `labels` and earliest start."""
+        earliest, namespace = since.timestamp() if since else 0.0, None if all_namespaces else self._backend.namespace
+        return await list_runs(self._backend, limit, status, name, earliest, labels or {}, namespace)
+
+    async def usage(
+        self,
+        *,
+        by: str = "script",
+        since: datetime | None = None,
+        labels: Mapping[str, str] | None = None,
+        all_namespaces: bool = False,
+    ) -> UsageTotals:
+        """Totals what runs have spent, open ones included, by `script`, `model`, `day` or `label:KEY`."""
+        earliest, namespace = since.timestamp() if since else 0.0, None if all_namespaces else self._backend.namespace
+        return await total_usage(self._backend, by, earliest, labels or {}, namespace)
 
     async def inbox(self) -> Sequence[Summary]:
         """Returns the runs that are paused, have a question or need review. Each summary's `reason` says why."""
-        store = self._backend.store
-        notes = await store.read(inbox.notes)
-        rows = {row.key: row for row in await store.read(runs.unended)}
-        rows |= {key: row for key in notes if (row := await store.read(runs.by_key, key))}
-        listed = []
-        for key, row in rows.items():
-            summary = await Reader(self._backend, row).check()
-            if key in notes:
-                listed.append(replace(summary, reason=" ".join(filter(None, [*notes[key], summary.reason]))))
-            elif summary.status == "paused" or summary.questions:
-                listed.append(summary)
-        return listed
+        return await needing_a_person(self._backend)
 
     async def add_schedule(
         self,

@@ -5,6 +5,7 @@ import time
 
 from perdure.client.backend import Backend
 from perdure.common.errors import Refused
+from perdure.local.owner import FOR_OWNER
 from perdure.local.services import running_services
 from perdure.local.state import this_version
 
@@ -28,7 +29,7 @@ async def require_worker(backend: Backend, task_queue: str) -> None:
             code="no_worker",
         )
     deadline = time.monotonic() + _FIRST_POLL_SECONDS
-    while not await backend.sdk.workers(task_queue):
+    while all(each.endswith(FOR_OWNER) for each in await backend.sdk.workers(task_queue)):
         if time.monotonic() > deadline:
             raise Refused(
                 f"No worker serves the task queue {task_queue} in the namespace {given.get('namespace')} at "

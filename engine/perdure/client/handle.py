@@ -15,7 +15,8 @@ from perdure.client.options import RunOptions
 from perdure.client.reading.details import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
 from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader, Update
-from perdure.client.resume import resuming_request
+from perdure.client.reading.unstored import newer_last, stored_row
+from perdure.client.resume import queue_for_resume, resuming_request
 from perdure.client.save import save_script
 from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
@@ -258,7 +259,9 @@ class RunHandle:
         if max_cost != plan.options.max_cost:  # a default ceiling is left to apply afresh, if it still can
             request |= {"max_cost": max_cost}
         given = resuming_request(plan, request, options)
-        return RunHandle(self._backend, await start_run(self._backend, given, id))
+        return RunHandle(
+            self._backend, await start_run(self._backend, given, id, queue_for_resume(self._backend, row, options))
+        )
 
     async def _max_cost(self) -> float | None:
         return (await self._backend.store.read(ledger.account, (await self._stored_row()).key)).controls.max_cost
@@ -278,7 +281,10 @@ class RunHandle:
         return Reader(self._backend, await self._stored_row())
 
     async def _stored_row(self) -> RunRow:
-        self._row = self._row or await self._backend.store.read(runs.find, self.id)
+        if self._row is None:
+            if self.id == "last":
+                self.id = await newer_last(self._backend) or self.id
+            self._row = await stored_row(self._backend, self.id)
         self.id = self._row.run_id
         return self._row
 

@@ -20,8 +20,11 @@ from perdure.store.connection import Connection
 from perdure.workspace.sandbox.launcher import sandbox_program
 
 
-async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> None:
-    """Prepares the local worker for a run. `holder` names the run or schedule that gets the caller's variables."""
+async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> str:
+    """Prepares the local worker for a run, and returns the task queue on which to start it.
+
+    `holder` names the run or schedule that gets the caller's variables.
+    """
     options = ready.request.options
     if needs_anthropic_key(ready.script, options):
         workers.check_key(backend)
@@ -36,8 +39,11 @@ async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> N
                 f"{flag(grant)} {name}: there is no such variable here. Export it first.", code="invalid_option"
             )
     is_on_clouds = all(name in CLOUDS for name in providers_of(ready.script, options))
-    await workers.up_to_date_worker(backend, needs_key=not (options.stub or is_on_clouds))
+    services = await workers.up_to_date_worker(backend, needs_key=not (options.stub or is_on_clouds))
     await hand_over_variables(backend, holder, ready.request)
+    if (queue := workers.local_queue(services, ready.task_queue)) != ready.task_queue:
+        backend.notify(f"No worker serves the task queue {ready.task_queue}, so this goes to your own, on {queue}.")
+    return queue
 
 
 async def hand_over_variables(backend: Backend, holder: str, request: Request) -> None:
@@ -59,7 +65,7 @@ async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, read
     """Stores a ticket and the permission to serve its folder or repository, in one commit since every start waits."""
 
     def write(connection: Connection) -> None:
-        issue(connection, holder, ready.plain, shell_variables(os.environ))
+        issue(connection, tickets.holder(backend.namespace, holder), ready.plain, shell_variables(os.environ))
         if not ready.is_local:
             return
         if (options := ready.request.options).repo:

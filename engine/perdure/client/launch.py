@@ -6,10 +6,12 @@ import secrets
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from perdure.client.backend import Backend
 from perdure.client.handover import issue_ticket, ready_local_worker
 from perdure.client.requests import MAX_INLINE_BYTES, Checked, checked
+from perdure.client.same_id import warn_of_other_input
 from perdure.client.transport import http
 from perdure.client.transport.start import WorkflowStart
 from perdure.common.errors import Refused, Unreachable
@@ -21,16 +23,19 @@ from perdure.store.runs import RunRow
 _PATIENCE_SECONDS, _CLONING_SECONDS, _ASKING_SECONDS = 30, 10, 0.4
 
 
-async def start_run(backend: Backend, given: Mapping[str, Json], chosen_id: str | None) -> RunRow | str:
+async def start_run(
+    backend: Backend, given: Mapping[str, Json], chosen_id: str | None, usual_queue: str | None = None
+) -> RunRow | str:
     """Starts a run and returns its row, or only its id if its worker writes to another store."""
     if chosen_id is not None:
         check_id(chosen_id, "a run's id")
+        await warn_of_other_input(backend, chosen_id, given)
         if started := await _started_before(backend, chosen_id):
             return started
-    ready = await checked(backend, given)
+    ready = await checked(backend, given, usual_queue)
     run_id = chosen_id or _new_id(ready.name)
     if ready.is_local:
-        await ready_local_worker(backend, run_id, ready)
+        ready = replace(ready, task_queue=await ready_local_worker(backend, run_id, ready))
         # Meanwhile a start with the same id may have begun and failed, which would leave the id free in Temporal.
         if chosen_id and (started := await _started_before(backend, chosen_id)):
             return started
@@ -56,7 +61,7 @@ def check_id(text: str, what: str) -> None:
 
 
 async def _started_before(backend: Backend, run_id: str) -> RunRow | str | None:
-    if (row := await backend.store.read(runs.by_id, run_id)) or backend.existing is None:
+    if (row := await backend.store.read(runs.by_id, run_id, backend.namespace)) or backend.existing is None:
         return row
     if (described := await backend.describe(run_id)) and described.workflow_type != names.WORKFLOW:
         raise Refused(
@@ -73,7 +78,8 @@ def _new_id(name: str) -> str:
 
 
 async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None:
-    start, is_large = WorkflowStart(run_id, ready.plain, *ready.headings), len(encode(ready.plain)) > MAX_INLINE_BYTES
+    start = WorkflowStart(run_id, ready.plain, *ready.headings, ready.task_queue)
+    is_large = len(encode(ready.plain)) > MAX_INLINE_BYTES
     if not (backend.existing or is_large):
         with suppress(Unreachable):  # the SDK waits for a server that is being restarted
             return await http.start(backend.local_services(), start)
@@ -83,10 +89,10 @@ async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None
 async def _accepted(backend: Backend, run_id: str, patience: float, message: str) -> RunRow | str:
     asked = time.monotonic()
     deadline, told = asked + patience, None
-    while not (row := await backend.store.read(runs.by_id, run_id)):
+    while not (row := await backend.store.read(runs.by_id, run_id, backend.namespace)):
         if time.monotonic() - asked > _ASKING_SECONDS:
             if await _has_begun(backend, run_id):
-                return await backend.store.read(runs.by_id, run_id) or run_id
+                return await backend.store.read(runs.by_id, run_id, backend.namespace) or run_id
             if (trouble := backend.local_trouble) and trouble != told:
                 backend.notify(f"{run_id} is waiting to begin. {(told := trouble)}")
             asked = time.monotonic()

@@ -1,6 +1,6 @@
 """The keyword arguments that describe a run. `planning/requests.py` checks them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from perdure.common.values import AnyPath, Json
@@ -45,6 +45,8 @@ class RunOptions(GrantOptions, total=False):
     unattended: bool | None
     fail_on: str | None
     notify: str | None
+    labels: Mapping[str, str] | None
+    task_queue: str | None
 
     resume: str | None
     reuse: Literal["causal", "prefix"] | None

@@ -10,7 +10,6 @@ from perdure.client.backend import Backend
 from perdure.client.given_temporal import require_worker
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
-from perdure.model import names
 from perdure.planning.checks import check_request
 from perdure.planning.plugins import plugins_for
 from perdure.planning.requests import Request, plain_request, read_request
@@ -30,6 +29,7 @@ class Checked:
     script: Script | None
     """The parsed script, or None if only a worker can find it."""
     is_local: bool
+    task_queue: str
 
     @property
     def name(self) -> str:
@@ -42,9 +42,11 @@ class Checked:
         return markdown.title(self.script.meta) if self.script else "", markdown.arguments(self.request.args_json)
 
 
-async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
-    is_local = await workers.uses_local_worker(backend)
+async def checked(backend: Backend, given: Mapping[str, Json], usual_queue: str | None = None) -> Checked:
+    """Checks a request. If it names no task queue, it gets `usual_queue` or else the configured one."""
     request = read_request(plain := plain_request(given))
+    task_queue = plain.pop("task_queue", None) or usual_queue or backend.config.task_queue
+    is_local = await workers.uses_local_worker(backend, task_queue)
     options, source, script = request.options, request.source, None
     workspace = Path(options.workspace)
     if is_local and not workspace.is_dir():
@@ -63,5 +65,5 @@ async def checked(backend: Backend, given: Mapping[str, Json]) -> Checked:
         if options.repo and not is_local:  # its workers share no disk with this machine
             plain = {name: value for name, value in plain.items() if name != "file"} | {"script": script.source}
     if not (is_local or backend.may_start_services):
-        await require_worker(backend, names.TASK_QUEUE)
-    return Checked(plain, request, script, is_local)
+        await require_worker(backend, task_queue)
+    return Checked(plain, request, script, is_local, task_queue)

@@ -15,6 +15,7 @@ from perdure.settings.home import Home
 # These never include an API key. The service gets its key from api_key_command.
 _KEPT_VARIABLES = (
     *("PATH", "LANG", "XDG_CACHE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "PERDURE_MODEL", "PERDURE_STORE"),
+    "PERDURE_TASK_QUEUE",
     *("ANTHROPIC_BASE_URL", "ANTHROPIC_PROFILE", "ANTHROPIC_CONFIG_DIR"),
     *("TEMPORAL_ADDRESS", "TEMPORAL_NAMESPACE", "TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE"),
 )

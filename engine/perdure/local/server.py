@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.model.names import SEARCH_ATTRIBUTES
+from perdure.model.names import LABELS_ATTRIBUTE, SEARCH_ATTRIBUTES
 from perdure.settings.home import Home
 
 LOOPBACK = "127.0.0.1"
@@ -60,4 +60,5 @@ def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
         *("--sqlite-pragma", "secure_delete=on"),  # or the text of a deleted run would stay in free pages
         *("--http-port", str(ports.http), "--log-level", "error", *tuning),
         *(f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()),
+        f"--search-attribute={LABELS_ATTRIBUTE}=KeywordList",
     ]

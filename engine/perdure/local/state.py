@@ -13,6 +13,7 @@ import psutil
 
 from perdure.common.values import JsonObject, decode, digest, encode
 from perdure.local.server import Ports
+from perdure.model.names import TASK_QUEUE
 from perdure.settings.credentials import anthropic_variables, has_credentials
 from perdure.settings.home import Home
 
@@ -59,6 +60,18 @@ class Services:
     is_ready: bool = False
     processes: dict[str, Process] = field(default_factory=dict)
     last_handover: str = ""
+    task_queue: str = TASK_QUEUE
+    """The queue that the worker shares with others, unless it `is_private`."""
+    own_queue: str | None = None
+    """The queue of its owner's runs. There is none with the local server, or if an earlier release is running."""
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the worker serves only its owner, because a command started it for an existing Temporal."""
+        return self.is_implicit and self.own_queue is not None
+
+    def shares(self, task_queue: str) -> bool:
+        return task_queue == self.task_queue and not self.is_private
 
     @property
     def is_up(self) -> bool:

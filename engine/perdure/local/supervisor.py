@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -24,7 +24,7 @@ from perdure.common.errors import PerdureError, Refused, Unreachable
 from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
 from perdure.common.quantities import seconds_in
-from perdure.local import namespace
+from perdure.local import namespace, owner
 from perdure.local.caller_variables import CallerVariables
 from perdure.local.diagnosis import RECENT_SECONDS, trouble_in
 from perdure.local.processes import end_processes
@@ -39,12 +39,15 @@ from perdure.local.state import (
     this_version,
     write_services,
 )
+from perdure.model.names import TASK_QUEUE
 from perdure.settings.config import load_config
 from perdure.settings.credentials import adopt
 from perdure.settings.home import Home
+from perdure.settings.large_payloads import data_converter
 from perdure.settings.programs import TEMPORAL
 from perdure.settings.providers import PROVIDER_PREFIXES
 from perdure.settings.temporal import configured_temporal, connect
+from perdure.store.database import Store
 
 IDLE_SECONDS = 30 * 60
 _START_SECONDS, _TRIES_TO_START = 60, 3
@@ -101,6 +104,8 @@ class Supervisor:
             is_implicit=self._is_implicit,
             drain_seconds=self._config.drain_seconds,
             processes={"supervisor": Process.of(os.getpid())},
+            task_queue=self._config.task_queue if self._existing else TASK_QUEUE,
+            own_queue=owner.private_queue(self._home) if self._existing else None,
         )
 
     def _publish(self, **changes: object) -> None:
@@ -183,6 +188,7 @@ class Supervisor:
                 endpoint=endpoint_of(os.environ),
                 last_handover=message["id"],
                 is_implicit=is_implicit,
+                task_queue=message.get("task_queue", self._state.task_queue),
             )
 
     async def _watch(self) -> None:
@@ -202,9 +208,21 @@ class Supervisor:
 
     async def _is_busy(self) -> bool:
         try:
-            return await namespace.is_busy(await self._connect(), self._idle_seconds / 15)
-        except (Unreachable, RPCError):
+            if self._existing is None:
+                return await namespace.is_busy(await self._connect(), self._idle_seconds / 15)
+            return await self._has_owners_work(self._existing)
+        except (PerdureError, RPCError):
             return True
+
+    async def _has_owners_work(self, temporal: ClientConnectConfig) -> bool:
+        """Other people's workflows and schedules must not keep the worker up."""
+        with closing(Store(self._config.store_url(self._home))) as store:
+            client = await connect(temporal, data_converter=data_converter(store))
+            return bool(
+                await namespace.is_queue_busy(client, owner.private_queue(self._home), self._idle_seconds / 15)
+                or await owner.queues_of_runs(client, store, self._home)
+                or await owner.queues_of_schedules(client, store, self._home)
+            )
 
     async def _await_server(self) -> None:
         began = time.monotonic()

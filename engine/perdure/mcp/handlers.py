@@ -46,9 +46,10 @@ class Handlers:
     async def list(self, _given: JsonObject) -> JsonObject:
         found = await self._client.workflows(workspace=self._workspace, plugin_dir=self._options.plugin_dir)
         saved = [each for each in found if not each.hidden]
-        runs = [
-            each for each in await self._client.list(limit=200) if await self._is_here(self._client.run(each.run_id))
-        ]
+        runs = []
+        for each in await self._client.list(limit=200):
+            with suppress(Refused):  # only the store tells a run's workspace
+                runs += [each] if await self._is_here(self._client.run(each.run_id)) else []
         listed = {
             "workflows": [
                 {"name": one_line(each.name, 60), "description": one_line(each.error or each.description, 160)}

@@ -29,6 +29,7 @@ class RunStarted(_Event, tag="run_started"):
     schedule: str | None = None
     script_path: str | None = None
     ui_url: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class RunPaused(_Event, tag="run_paused"):

@@ -11,6 +11,7 @@ class RunLocation:
     """The id that identifies the namespace at any address, or None if the worker was not allowed to ask for it."""
     local_home: str | None = None
     """The home, as HOST:PATH, if the Temporal is that home's local server."""
+    task_queue: str | None = None
 
     def __str__(self) -> str:
         if self.local_home:

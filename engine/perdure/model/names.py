@@ -38,3 +38,5 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 NAME_ATTRIBUTE, STATUS_ATTRIBUTE, PHASE_ATTRIBUTE = "PerdureName", "PerdureStatus", "PerdurePhase"
 SEARCH_ATTRIBUTES = {NAME_ATTRIBUTE: "Keyword", STATUS_ATTRIBUTE: "Keyword", PHASE_ATTRIBUTE: "KeywordList"}
+LABELS_ATTRIBUTE = "PerdureLabels"
+"""A KeywordList of KEY=VALUE. It is optional, since a namespace may have been given only the three above."""

@@ -1,6 +1,6 @@
 """A run's options, with their defaults. They are recorded in its plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from perdure.model.grants import Grants
@@ -49,6 +49,9 @@ class Options(Grants):
     project_settings: ProjectSettings | None = None
     """In a plan, None means "none": the run began before this option existed."""
     plugin_dir: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    task_queue: str | None = None
+    """In a plan, the queue that the workflow is on. With the local Temporal it is not recorded."""
 
     @property
     def honours_project(self) -> bool:

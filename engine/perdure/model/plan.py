@@ -149,3 +149,5 @@ class Plan:
     """The task queue of the home that admitted the run, and has its files. With the local Temporal there is none."""
     keeps_work: bool = False
     """Whether the work in the checkout of `--repo` is kept in the store."""
+    has_searchable_labels: bool = False
+    """Whether the run has labels, and its namespace has the search attribute for them."""

@@ -170,6 +170,7 @@ class Summary:
     """The latest few calls that had a problem, oldest first. `totals` counts them all."""
     ceiling: Ceiling | None = None
     """Set with a projected cost, by readers that have the store."""
+    labels: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if type(self.usage) is not RunUsage:  # released programs give a plain Usage, which is also the default

@@ -14,11 +14,13 @@ from perdure.common.text import byte_size, size_in_words, suggestion, well_forme
 from perdure.common.user_types import as_json
 from perdure.common.values import MAX_VALUE_BYTES, Json, JsonObject, from_plain, parse_json, readable_json
 from perdure.model.grants import GRANTS, VARIABLE_GRANTS, grants_of_kind
+from perdure.model.labels import check_labels
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
 from perdure.model.providers import provider_fault
 from perdure.planning.addresses import check_host, check_notify_url, check_pointer, check_ref, check_repo, repo_folder
 from perdure.script.find import project_folders
 from perdure.script.parsed import Reference
+from perdure.settings.config import check_task_queue
 from perdure.settings.providers import PROVIDERS
 
 SOURCE_FIELDS = ("name", "file", "script")
@@ -32,6 +34,7 @@ _TEXT_CHECKS = {
     "config_ref": check_ref,
     "notify": check_notify_url,
     "fail_on": check_pointer,
+    "task_queue": check_task_queue,
 }
 
 
@@ -82,6 +85,7 @@ def _options(given: JsonObject) -> Options:
         if (value := getattr(options, name)) is not None and not lowest <= value <= highest:
             raise Refused(f"{flag(name)} is {value}. Give a value from {lowest} to {highest:,}.")
     _check_variables(options)
+    check_labels(options.labels)
     if any(not folder or "\0" in folder or folder != well_formed(folder) for folder in options.plugin_dir):
         raise Refused("--plugin-dir was given something that is not a folder's name. Check the path.")
     for host in options.allow_host:
@@ -143,6 +147,8 @@ def plain_request(given: Mapping[str, Json]) -> JsonObject:
     if "args" in plain:
         plain["args"] = as_json(plain["args"], "args", "invalid_args")
     plain |= {name: os.fspath(plain[name]) for name in ("repo", "file") if isinstance(plain.get(name), os.PathLike)}
+    if isinstance(plain.get("labels"), Mapping):
+        plain["labels"] = dict(plain["labels"])
     if "repo" not in plain:
         plain["workspace"] = absolute(plain.get("workspace", "."))
     elif isinstance(repo := plain["repo"], str) and repo and repo_folder(repo) == repo:

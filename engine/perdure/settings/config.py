@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -14,6 +15,7 @@ from perdure.common.errors import Refused, refusing_as
 from perdure.common.quantities import seconds_in
 from perdure.common.text import read_text, suggestion
 from perdure.common.values import JsonObject, from_plain
+from perdure.model.names import TASK_QUEUE
 from perdure.model.options import MAX_COST
 from perdure.model.plan import Plan
 from perdure.model.project import ProjectSettings
@@ -28,6 +30,7 @@ _VARIABLES = {
     "ui_url": "PERDURE_UI_URL",
     "drain": "PERDURE_DRAIN",
     "store_retention": "PERDURE_STORE_RETENTION",
+    "task_queue": "PERDURE_TASK_QUEUE",
     "notify_secret": NOTIFY_SECRET,
 }
 
@@ -74,6 +77,7 @@ class Config:
     project_settings: ProjectSettings = "permissions"
     store_retention: str | None = None
     """How long the store keeps a run that has ended. By default it does so permanently."""
+    task_queue: str = TASK_QUEUE
 
     @property
     def store_retention_seconds(self) -> float | None:
@@ -111,7 +115,14 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     if (kept := config.store_retention_seconds) is not None and kept < 3600:
         raise Refused("store_retention is under an hour. Write it like 90d, or leave it out to keep every run.")
     signing_key(config.notify_secret or "")
+    check_task_queue("PERDURE_TASK_QUEUE" if "task_queue" in given else f"task_queue in {path}", config.task_queue)
     return config
+
+
+def check_task_queue(what: str, name: str) -> None:
+    """An at sign is refused, since it marks the queue of one home."""
+    if not re.fullmatch(r"\w[\w.:/-]{0,199}", name, re.A):
+        raise Refused(f"{what} is {name[:220]!r}. Name a task queue with up to 200 letters, digits, dots and dashes.")
 
 
 def _check_names(settings: JsonObject, path: Path) -> None:

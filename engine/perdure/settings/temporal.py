@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:  # the SDK is slow to import, and most commands can do without
 
 
 QUICK_TIMEOUT = timedelta(seconds=3)
+_POLL_SECONDS = 75  # a worker's poll lasts a minute
 
 
 def configured_temporal() -> "ClientConnectConfig | None":
@@ -84,3 +86,15 @@ async def namespace_id(client: "Client") -> str | None:
             return None
         raise
     return described.namespace_info.id
+
+
+async def pollers(client: "Client", task_queue: str) -> list[str]:
+    """Returns the identities of the workers that have polled for workflow tasks recently. Raises RPCError."""
+    from temporalio.api.enums.v1 import TaskQueueType
+    from temporalio.api.taskqueue.v1 import TaskQueue
+    from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+    queue, kind = TaskQueue(name=task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+    request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
+    found = (await client.workflow_service.describe_task_queue(request, timeout=timedelta(seconds=30))).pollers
+    return [each.identity for each in found if each.last_access_time.seconds > time.time() - _POLL_SECONDS]

@@ -20,11 +20,16 @@ class HomeRow(NamedTuple):
         return time.time() - self.seen_at > _SILENT_SECONDS
 
 
-def announce(connection: Connection, queue: str, name: str) -> None:
+def announce(connection: Connection, queue: str, name: str, pool: str | None = None) -> None:
     connection.run(
-        "INSERT INTO homes VALUES (?, ?, ?) ON CONFLICT (queue) DO UPDATE SET name = ?, seen_at = ?",
-        *(queue, name, now := time.time(), name, now),
+        "INSERT INTO homes VALUES (?, ?, ?, ?) ON CONFLICT (queue) DO UPDATE SET name = ?, seen_at = ?, pool = ?",
+        *(queue, name, now := time.time(), pool, name, now, pool),
     )
+
+
+def pool_of(namespace: str, task_queue: str) -> str:
+    """Names the homes that may take one another's runs."""
+    return f"{namespace} {task_queue}"
 
 
 def by_queue(connection: Connection, queue: str) -> HomeRow:
@@ -32,10 +37,9 @@ def by_queue(connection: Connection, queue: str) -> HomeRow:
     return HomeRow(*rows[0]) if rows else HomeRow(queue, queue, 0.0)
 
 
-def beside(connection: Connection, queue: str) -> list[HomeRow]:
-    """Returns the other homes whose workers are running, and serve the same task queue as this home's."""
-    prefix = f"{queue.rpartition('@')[0]}@"
-    rows = connection.rows("SELECT queue, name, seen_at FROM homes WHERE substr(queue, 1, ?) = ?", len(prefix), prefix)
+def beside(connection: Connection, queue: str, pool: str) -> list[HomeRow]:
+    """Returns the other homes of the pool whose workers are running."""
+    rows = connection.rows("SELECT queue, name, seen_at FROM homes WHERE pool = ?", pool)
     return [home for row in sorted(rows) if not (home := HomeRow(*row)).is_silent and home.queue != queue]
 
 

@@ -1,13 +1,17 @@
-"""Queries on runs: their recorded input, plan and summary."""
+"""Queries on runs: their recorded input, plan and summary.
+
+Teams can share a store, and an id is unique only in its namespace. A `namespace` of None means all of them.
+"""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 from perdure.common.errors import Refused
 from perdure.common.text import printable, suggestion
 from perdure.common.values import Json, decode, encode
+from perdure.model.calls import Usage
 from perdure.model.location import RunLocation
 from perdure.model.plan import Plan
 from perdure.model.summary import Summary
@@ -29,6 +33,11 @@ class RunRow:
     plan: str
     summary: str | None
     location: RunLocation | None
+    labels: dict[str, str]
+
+    def is_in(self, namespace: str) -> bool:
+        """A run that records no location may be in any namespace."""
+        return self.location is None or self.location.namespace == namespace
 
 
 _COLUMNS = ", ".join(column.name for column in fields(RunRow))
@@ -39,9 +48,10 @@ def create(
 ) -> None:
     stored = [blobs.put(connection, encode(each).encode(), plan.key) for each in (request, plan)]
     connection.run(
-        f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL, ?) ON CONFLICT DO NOTHING",
+        f"INSERT INTO runs ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, 'running', ?, NULL, ?, ?, NULL, ?, ?) ON CONFLICT DO NOTHING",
         *(plan.key, plan.run_id, plan.chain, resumed_from, printable(plan.script.meta.name), time.time(), *stored),
         location and encode(location),
+        encode(plan.options.labels),
     )
     ledger.open_account(connection, plan)
 
@@ -53,6 +63,26 @@ def close(connection: Connection, key: str, summary: Summary) -> None:
     connection.run(
         "UPDATE runs SET status = ?, ended_at = ?, summary = ? WHERE key = ?", summary.status, time.time(), stored, key
     )
+    note_spent(connection, key, spent_in(summary))
+
+
+def spent_in(summary: Summary) -> dict[str, Usage]:
+    """Returns a run's usage by model. What the summary's list of models leaves out is under the empty name."""
+    spent = {each.model: each.usage for each in summary.models if each.usage != Usage()}
+    listed = vars(sum(spent.values(), Usage()))
+    rest: dict[str, Any] = {name: round(getattr(summary.usage, name) - value, 9) for name, value in listed.items()}
+    rest["cost_estimated"] = summary.usage.cost_estimated
+    return spent | ({"": Usage(**rest)} if rest["requests"] else {})
+
+
+def note_spent(connection: Connection, key: str, spent: dict[str, Usage]) -> None:
+    connection.run("UPDATE runs SET spent = ? WHERE key = ?", encode(spent), key)
+
+
+def spent_since(connection: Connection, since: float) -> dict[str, dict[str, Usage]]:
+    """Returns the usage by model, by run key. It lacks open runs, and those that an earlier release ended."""
+    rows = connection.rows("SELECT key, spent FROM runs WHERE started_at >= ? AND spent IS NOT NULL", since)
+    return {key: decode(spent, dict[str, Usage]) for key, spent in rows}
 
 
 def close_abandoned(connection: Connection, key: str, summary: Summary) -> Summary:
@@ -71,38 +101,50 @@ def by_key(connection: Connection, key: str) -> RunRow | None:
     return next(iter(_newest(connection, "key = ?", key)), None)
 
 
-def by_id(connection: Connection, run_id: str) -> RunRow | None:
-    return next(iter(_newest(connection, "run_id = ?", printable(run_id), most=1)), None)
+def by_id(connection: Connection, run_id: str, namespace: str | None = None) -> RunRow | None:
+    return next(iter(_newest(connection, "run_id = ?", printable(run_id), most=1, namespace=namespace)), None)
 
 
-def find(connection: Connection, wanted: str) -> RunRow:
-    """Returns the run for an id, a unique prefix of an id, or `last`. Raises Refused if none or several match."""
-    if found := by_id(connection, wanted):
+def find(connection: Connection, wanted: str, namespace: str | None = None) -> RunRow:
+    """Returns the run for an id, a unique prefix of an id, or `last`. Raises Refused if none or several match.
+
+    Only its whole id finds a run of another namespace.
+    """
+    if found := by_id(connection, wanted, namespace) or by_id(connection, wanted):
         return found
     prefix, most = ("", 1) if wanted == "last" else (printable(wanted), 6)
-    rows = _newest(connection, "substr(run_id, 1, ?) = ?", len(prefix), prefix, most=most)
+    rows = _newest(connection, "substr(run_id, 1, ?) = ?", len(prefix), prefix, most=most, namespace=namespace)
     if len(ids := list(dict.fromkeys(row.run_id for row in rows))) > 1:
         raise Refused(
             f"Several runs begin with {wanted!r}: {', '.join(ids)}. Type more of the id.", code="ambiguous_run"
         )
     if not rows:
-        known = [row.run_id for row in recent(connection, 20)]
+        known = [row.run_id for row in recent(connection, 20, namespace)]
         raise Refused(f"There is no run {wanted!r}. {suggestion(wanted, known)} See: perdure list", code="no_such_run")
     return rows[0]
 
 
-def recent(connection: Connection, limit: int) -> list[RunRow]:
-    return _newest(connection, "TRUE", most=limit)
+def recent(connection: Connection, limit: int, namespace: str | None = None) -> list[RunRow]:
+    return _newest(connection, "TRUE", most=limit, namespace=namespace)
 
 
-def matching(connection: Connection, statuses: Collection[str], name: str | None, since: float) -> list[RunRow]:
+def matching(
+    connection: Connection,
+    statuses: Collection[str],
+    name: str | None,
+    since: float,
+    labels: Mapping[str, str] | None = None,
+    namespace: str | None = None,
+) -> list[RunRow]:
     """Returns the matching runs. Open runs match any status, because only their events and Temporal can tell it."""
     wanted: dict[str, list[object]] = {"started_at >= ?": [since]}
     if name:
         wanted["name = ?"] = [printable(name)]
     if statuses:
         wanted[f"(ended_at IS NULL OR status IN ({', '.join('?' * len(statuses))}))"] = [*statuses]
-    return _newest(connection, " AND ".join(wanted), *(each for values in wanted.values() for each in values))
+    parameters = (each for values in wanted.values() for each in values)
+    rows = _newest(connection, " AND ".join(wanted), *parameters, namespace=namespace)
+    return [row for row in rows if (labels or {}).items() <= row.labels.items()]
 
 
 def locations_of(connection: Connection, run_id: str) -> list[RunLocation | None]:
@@ -122,12 +164,19 @@ def lineage(connection: Connection, key: str) -> list[str]:
     return keys
 
 
-def unended(connection: Connection) -> list[RunRow]:
-    return _newest(connection, "status IN ('running', 'paused')")
+def unended(connection: Connection, namespace: str | None = None) -> list[RunRow]:
+    return _newest(connection, "status IN ('running', 'paused')", namespace=namespace)
 
 
 def running_before(connection: Connection, key: str) -> list[RunRow]:
-    return _newest(connection, "status = 'running' AND started_at < (SELECT started_at FROM runs WHERE key = ?)", key)
+    """Returns the older runs that are running, except those that are known to be on another task queue."""
+
+    def queue_of(row: RunRow | None) -> str | None:
+        return row.location.task_queue if row and row.location else None
+
+    rows = _newest(connection, "status = 'running' AND started_at < (SELECT started_at FROM runs WHERE key = ?)", key)
+    own = queue_of(by_key(connection, key))
+    return [row for row in rows if own is None or queue_of(row) in (None, own)]
 
 
 def has_ended(connection: Connection, key: str) -> bool:
@@ -150,11 +199,17 @@ def summary_of(connection: Connection, key: str) -> Summary | None:
     return decode(blobs.get(connection, row.summary), Summary) if row and row.summary else None
 
 
-def _newest(connection: Connection, condition: str, *parameters: object, most: int = 2**31) -> list[RunRow]:
+def _newest(
+    connection: Connection, condition: str, *parameters: object, most: int = 2**31, namespace: str | None = None
+) -> list[RunRow]:
+    if namespace is not None:  # the two databases share no JSON function, and their LIKE differs
+        condition = f"({condition}) AND (location IS NULL OR replace(location, ?, '') <> location)"
+        parameters = (*parameters, f'"namespace":{encode(namespace)}')
     query = f"SELECT {_COLUMNS} FROM runs WHERE {condition} ORDER BY started_at DESC LIMIT ?"
     return [_row(*values) for values in connection.rows(query, *parameters, most)]
 
 
 def _row(*values: Any) -> RunRow:
-    row = RunRow(*values)
-    return replace(row, location=decode(values[-1], RunLocation)) if values[-1] else row
+    *plain, location, labels = values
+    plain += [location and decode(location, RunLocation), decode(labels or "{}", dict[str, str])]
+    return RunRow(*plain)

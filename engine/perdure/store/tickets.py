@@ -9,6 +9,11 @@ from perdure.store.connection import Connection
 Issue = Callable[[Connection, str, Json, dict[str, str]], None]
 
 
+def holder(namespace: str, name: str) -> str:
+    """Returns what stands for a run's id or a schedule's name here, since two namespaces can both have it."""
+    return name if namespace == "default" else f"{namespace}/{name}"
+
+
 def issue(connection: Connection, run_id: str, request: Json, shell: dict[str, str]) -> None:
     spend(connection, run_id)
     connection.run("INSERT INTO tickets VALUES (?, ?, ?)", run_id, digest(request), json.dumps(shell))
@@ -60,5 +65,7 @@ def withdraw_from_schedule(connection: Connection, name: str, *, but: Json = Non
     connection.run("DELETE FROM schedule_tickets WHERE name = ? AND request_digest <> ?", name, digest(but))
 
 
-def schedule_names(connection: Connection) -> list[str]:
-    return [name for (name,) in connection.rows("SELECT DISTINCT name FROM schedule_tickets")]
+def schedule_names(connection: Connection, namespace: str = "default") -> list[str]:
+    """Returns the names that may be of this namespace's schedules. Earlier releases recorded no namespace."""
+    holders = (name.rpartition("/") for (name,) in connection.rows("SELECT name FROM schedule_tickets"))
+    return sorted({name for scope, _, name in holders if scope in ("", namespace)})

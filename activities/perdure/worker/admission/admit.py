@@ -15,6 +15,7 @@ from perdure.agent.catalog import models_of
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import digest
+from perdure.local.state import read_services
 from perdure.model.location import RunLocation
 from perdure.model.options import Options
 from perdure.model.plan import Plan
@@ -27,8 +28,8 @@ from perdure.planning.requests import Request, read_request
 from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
 from perdure.settings.providers import PROVIDERS, installation_fault
-from perdure.settings.search_attributes import is_searchable
-from perdure.settings.temporal import namespace_id
+from perdure.settings.search_attributes import has_label_attribute, is_searchable
+from perdure.settings.temporal import describe_workflow, namespace_id
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
@@ -57,11 +58,13 @@ async def admit(
     """Plans and records the run, or raises Refused. If an earlier attempt has recorded it, that record is used."""
 
     async def record(plan: Plan, before: Predecessor | None, ended: Collection[str] = ()) -> None:
-        has_attributes, location = await asyncio.gather(is_searchable(client), _location(client, policy))
+        has_attributes, location = await asyncio.gather(is_searchable(client), _location(client, policy, start.run_id))
         plan = replace(
             plan,
             ui_url=_link(policy.ui_url or worker.config.ui_url, client.namespace, start.run_id),
+            options=replace(plan.options, task_queue=location.task_queue),
             is_searchable=has_attributes,
+            has_searchable_labels=bool(plan.options.labels) and await has_label_attribute(client),
             cost_ceiling=policy.limits.max_cost,
             schedule=start.schedule,
             home_queue=None if placement.is_alone else placement.queue,
@@ -72,7 +75,7 @@ async def admit(
     if (row := await store.read(runs.by_key, start.run_key)) is None:
         async with AsyncExitStack() as until_recorded:
             try:
-                plan, before = await _plan(start, policy, worker, placement, until_recorded)
+                plan, before = await _plan(start, client.namespace, policy, worker, placement, until_recorded)
                 ended = await take_branch(plan, store, client)
                 if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
@@ -96,11 +99,13 @@ async def _keep_inherited_work(row: runs.RunRow, worker: WorkerContext) -> None:
         await run.keeper.keep(epoch, [CHECKOUT, *run.worktrees.on_disk(), *await in_thread(run.worktrees.archived)])
 
 
-async def _location(client: Client, policy: WorkerPolicy) -> RunLocation:
-    found = None
+async def _location(client: Client, policy: WorkerPolicy, run_id: str) -> RunLocation:
+    found = queue = None
     with suppress(RPCError):  # a server that is restarting must not get the run refused
         found = await namespace_id(client)
-    return RunLocation(client.service_client.config.target_host, client.namespace, found, policy.local_home)
+        if policy.local_home is None and (described := await describe_workflow(client, run_id)):
+            queue = described.task_queue
+    return RunLocation(client.service_client.config.target_host, client.namespace, found, policy.local_home, queue)
 
 
 def cause_of_refusal(error: Exception) -> str:
@@ -114,14 +119,21 @@ def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
 
 
 async def _plan(
-    start: Start, policy: WorkerPolicy, worker: WorkerContext, placement: Placement, held: AsyncExitStack
+    start: Start,
+    namespace: str,
+    policy: WorkerPolicy,
+    worker: WorkerContext,
+    placement: Placement,
+    held: AsyncExitStack,
 ) -> tuple[Plan, Predecessor | None]:
     """Returns the plan, and the run that it resumes."""
-    if not placement.is_alone and (queue := await worker.store.read(better_home, start, placement.queue)):
+    if (pool := placement.pool) and (
+        queue := await worker.store.read(better_home, start, placement.queue, pool, namespace)
+    ):
         raise Elsewhere(queue)
-    request, shell = await _allowed(start, policy, worker)
+    request, shell = await _allowed(start, namespace, policy, worker)
     options = request.options
-    before = await worker.store.read(predecessor_of, options) if options.resume is not None else None
+    before = await worker.store.read(predecessor_of, options, namespace) if options.resume is not None else None
     if before and options.project_settings is None:
         options = replace(options, project_settings=before.plan.options.project_settings or "none")
         request = replace(request, options=options)
@@ -200,7 +212,9 @@ async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:
         await in_thread(clone.archive)
 
 
-async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) -> tuple[Request, dict[str, str]]:
+async def _allowed(
+    start: Start, namespace: str, policy: WorkerPolicy, worker: WorkerContext
+) -> tuple[Request, dict[str, str]]:
     """Returns the request if the policy allows it, with the variables of the shell that sent it or the worker's own."""
     request, store = read_request(start.request), worker.store
     if policy.is_local and not (request.options.repo or os.path.isabs(request.options.workspace)):
@@ -209,12 +223,19 @@ async def _allowed(start: Start, policy: WorkerPolicy, worker: WorkerContext) ->
     if start.schedule is not None and start.request.get("unattended") is None:
         options = replace(options, unattended=True)
     if policy.is_local and start.schedule is not None:
-        shell = await store.read(tickets.shell_for_schedule, start.schedule, start.request)
+        shell = await store.read(tickets.shell_for_schedule, tickets.holder(namespace, start.schedule), start.request)
+        if shell is None:  # earlier releases recorded no namespace
+            shell = await store.read(tickets.shell_for_schedule, start.schedule, start.request)
     elif policy.is_local:
-        shell = await store.read(tickets.shell_for, start.run_id, start.request)
+        shell = await store.read(tickets.shell_for, tickets.holder(namespace, start.run_id), start.request)
     if shell is None:
         limits = policy.limits
         if policy.is_local:
+            if (services := read_services(worker.home)) and services.is_private:
+                raise Refused(
+                    f"The worker of {worker.home.full_name} serves only its owner's commands. "
+                    "Start one that serves everyone: perdure worker"
+                )
             folders, repos = await store.read(tickets.served_folders), await store.read(tickets.served_repositories)
             limits = replace(limits, workspaces=tuple(folders), repos=tuple(repos))
         limits.check_grants(options)
@@ -227,7 +248,8 @@ def _refusing_plan(start: Start, schedule: str, refusal: str, limits: GrantLimit
     options = Options()
     with suppress(Refused):
         asked = read_request(start.request).options
-        limits.check_grants(only_notifying := Options(workspace=asked.workspace, notify=asked.notify))
+        options = Options(labels=asked.labels)
+        limits.check_grants(only_notifying := replace(options, workspace=asked.workspace, notify=asked.notify))
         options = only_notifying
     script = Script("", "", Meta(schedule, "A scheduled run that could not begin"))
     return Plan(start.run_id, start.run_key, start.run_key, script, options, refusal=refusal)
@@ -246,4 +268,4 @@ def _record(
         before.claim(connection, plan.key)
         inbox.dismiss(connection, before.plan.key)
     runs.create(connection, plan, start.request, before.plan.key if before else None, location)
-    tickets.spend(connection, start.run_id)
+    tickets.spend(connection, tickets.holder(location.namespace, start.run_id))

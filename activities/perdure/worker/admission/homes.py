@@ -10,13 +10,13 @@ from perdure.store import checkouts, homes, runs
 from perdure.store.connection import Connection
 
 
-def better_home(connection: Connection, start: Start, own_queue: str) -> str | None:
+def better_home(connection: Connection, start: Start, own_queue: str, pool: str, namespace: str) -> str | None:
     """Returns the queue of a home to pass the run on to, or None if this one should admit or refuse it."""
     with suppress(Refused):  # admission reports it
         options = read_request(start.request).options
-        others = [home.queue for home in homes.beside(connection, own_queue) if home.queue not in start.tried]
+        others = [home.queue for home in homes.beside(connection, own_queue, pool) if home.queue not in start.tried]
         if options.resume is not None:
-            before = runs.plan_of(connection, runs.find(connection, options.resume).key)
+            before = runs.plan_of(connection, runs.find(connection, options.resume, namespace).key)
             holder = checkouts.holder_of(connection, before.chain)
             if (earlier := holder.queue if holder else before.home_queue) in others:
                 return earlier

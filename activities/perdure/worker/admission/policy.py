@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from perdure.model.names import TASK_QUEUE
 from perdure.planning.grant_limits import GrantLimits
 
 
@@ -16,3 +17,5 @@ class WorkerPolicy:
     local_home: str | None = None
     """The full name of the worker's home, if its Temporal is that home's local server."""
     max_calls: int | None = None
+    task_queue: str = TASK_QUEUE
+    """The queue that perdure's own worker polls."""

@@ -39,9 +39,9 @@ class Predecessor:
                 )
 
 
-def predecessor_of(connection: Connection, options: Options) -> Predecessor:
+def predecessor_of(connection: Connection, options: Options, namespace: str) -> Predecessor:
     """Finds the run that the options resume. Raises Refused if it cannot be resumed with them."""
-    row = runs.find(connection, options.resume or "")
+    row = runs.find(connection, options.resume or "", namespace)
     check_resumable(before := runs.plan_of(connection, row.key))
     also = "and so must a run that resumes it."
     if _place(options) != _place(before.options):

@@ -1,6 +1,7 @@
 """The commands for runs that need a person: answer and inbox."""
 
 import shlex
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -8,7 +9,8 @@ import click
 from perdure.cli.answers import value_for
 from perdure.cli.command import command, connect
 from perdure.cli.completion import run_argument
-from perdure.cli.render.terminal import show, show_json
+from perdure.cli.render.terminal import show, show_json, tell
+from perdure.common.errors import Refused
 from perdure.common.text import one_line
 from perdure.common.values import readable_json
 
@@ -45,14 +47,24 @@ async def inbox(dismiss: tuple[str, ...], clear: bool, as_json: bool) -> None:
 
     These are runs that are paused or have an open question, and scheduled runs that had a failure or found something.
     """
-    client = await connect()
-    for run in [each.run_id for each in await client.inbox()] if clear else dismiss:
+    from perdure.client import Client
+
+    notices: list[str] = []
+    client = await Client.connect(on_notice=notices.append)
+    for run in dismiss:
         await client.run(run).dismiss()
+    for each in await client.inbox() if clear else ():
+        with suppress(Refused):  # a run that is not in this store has nothing to dismiss
+            await client.run(each.run_id).dismiss()
     summaries = await client.inbox()
+    for notice in dict.fromkeys(notices):
+        tell(notice)
     if as_json:
         show_json(summaries)
     else:
-        show("\n\n".join(map(_entry, summaries)) or "Nothing needs you.")
+        show(
+            "\n\n".join(map(_entry, summaries)) or f"Nothing{' that can be seen from here' * bool(notices)} needs you."
+        )
 
 
 def _entry(summary: "Summary") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from perdure.cli.command import command
-from perdure.cli.options import given_flags, grant_options
+from perdure.cli.options import given_flags, grant_options, task_queue_option
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.common.errors import Refused
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 @click.option(
     "--install", "as_service", is_flag=True, help="Have systemd or launchd start the services after a reboot."
 )
-async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -> None:
+@task_queue_option
+async def up(foreground: bool, restart: bool, as_service: bool, task_queue: str | None, as_json: bool) -> None:
     """Start the local Temporal server and worker.
 
     Every open run continues from where it was.
@@ -34,7 +35,10 @@ async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -
     from perdure.store import tickets
 
     home = Home.open()
+    queue = _use_task_queue(task_queue)
     backend = Backend(home, tell)
+    if backend.existing is None:
+        workers.check_local_queue(queue)
     await backend.store.write(tickets.serve_folder, os.getcwd())
     if as_service:
         install.check_installable(home, backend.config)
@@ -54,23 +58,32 @@ async def up(foreground: bool, restart: bool, as_service: bool, as_json: bool) -
         running = await workers.up_to_date_worker(backend, needs_key=not as_service)
     except Refused as error:  # the services are up regardless
         tell(str(error))
-    if running.is_implicit:
-        await services.hand_over(home, {"stay": True})
-    return _show_services(running, as_json)
+    if running.is_implicit or (running.own_queue and running.task_queue != queue):
+        await services.hand_over(home, {"stay": True, "task_queue": queue})
+    return _show_services(services.running_services(home) or running, as_json)
+
+
+def _use_task_queue(given: str | None) -> str:
+    """Returns the queue to serve. A flag goes into the environment, from which the services take their settings."""
+    from perdure.settings.config import check_task_queue, load_config
+    from perdure.settings.home import Home
+
+    if given is not None:
+        check_task_queue("--task-queue", given)
+        os.environ["PERDURE_TASK_QUEUE"] = given
+    return load_config(Home.open()).task_queue
 
 
 def _show_services(running: "Services", as_json: bool) -> None:
-    from perdure.model.names import TASK_QUEUE
-
     pids = dict.fromkeys(("supervisor", "server", "worker")) | {
         name: each.pid for name, each in running.processes.items()
     }
     if as_json:
-        where = {"address": running.address, "namespace": running.namespace, "task_queue": TASK_QUEUE}
+        where = {"address": running.address, "namespace": running.namespace, "task_queue": running.task_queue}
         show_json({**where, "ui_url": running.ui_url, "pids": pids})
     else:
         show(
-            f"Up: Temporal at {running.address}, task queue {TASK_QUEUE}"
+            f"Up: Temporal at {running.address}, task queue {running.task_queue}"
             + (f", UI at {running.ui_url}" if running.ui_url else "")
         )
 
@@ -92,6 +105,7 @@ async def down(as_json: bool) -> None:
 
 
 @command("worker")
+@task_queue_option
 @grant_options(for_worker=True)
 @click.option(
     "--workspace",
@@ -134,6 +148,7 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
 
     if (temporal := configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
+    queue = _use_task_queue(limits.pop("task_queue"))
     configure_logs(as_json=as_json)
 
     async def work() -> None:
@@ -144,6 +159,8 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )
-        await serve(client, context, WorkerPolicy(GrantLimits.of(given_flags(limits)), max_calls=max_calls))
+        await serve(
+            client, context, WorkerPolicy(GrantLimits.of(given_flags(limits)), max_calls=max_calls, task_queue=queue)
+        )
 
     uvloop.run(work())

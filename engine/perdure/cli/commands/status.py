@@ -1,7 +1,9 @@
-"""The commands that report on runs: status, result, units and list."""
+"""The commands that report on runs: status, result, units, list and usage."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 
@@ -11,6 +13,7 @@ from perdure.cli.exit_codes import EXIT_CODES
 from perdure.cli.render.terminal import show_json, show_table, tell
 from perdure.common.quantities import seconds_in
 from perdure.common.text import one_line
+from perdure.model.labels import as_pairs, from_pairs
 from perdure.model.units import UNIT_STATES
 
 
@@ -79,6 +82,24 @@ async def units(run: str, state: tuple[str, ...], as_json: bool) -> None:
     return show_table([["Unit", "State", "Attempts", "Cost", "Commit", "Note"], *rows])
 
 
+def _filter_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    since = click.option("--since", metavar="TIME", help="Take only runs that started within this period, such as 12h.")
+    label = click.option(
+        "--label",
+        "labels",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Take only runs with this label. This flag can be repeated.",
+    )
+    everywhere = click.option("--all-namespaces", is_flag=True, help="Take the store's runs of other namespaces too.")
+    return since(label(everywhere(function)))
+
+
+def _filters(since: str | None, labels: tuple[str, ...], all_namespaces: bool) -> dict[str, Any]:
+    earliest = datetime.fromtimestamp(max(time.time() - seconds_in("--since", since), 0), UTC) if since else None
+    return {"since": earliest, "labels": from_pairs(labels), "all_namespaces": all_namespaces}
+
+
 @command("list")
 @click.option(
     "--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, help="List at most this many runs."
@@ -90,19 +111,18 @@ async def units(run: str, state: tuple[str, ...], as_json: bool) -> None:
     help="List only runs with this status. This flag can be repeated.",
 )
 @click.option("--name", help="List only runs of this workflow.")
-@click.option("--since", metavar="TIME", help="List only runs that started within this period, such as 12h.")
-async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since: str | None, as_json: bool) -> None:
+@_filter_options
+async def list_runs(limit: int, status: tuple[str, ...], name: str | None, as_json: bool, **flags: Any) -> None:
     """List recent runs, newest first."""
     from perdure.views.wording import cost_of, progress_of
 
-    earliest = datetime.fromtimestamp(max(time.time() - seconds_in("--since", since), 0), UTC) if since else None
-    listed = await (await connect()).list(limit=limit, status=status, name=name, since=earliest)
+    listed = await (await connect()).list(limit=limit, status=status, name=name, **_filters(**flags))
     if as_json:
         return show_json(listed)
     if not listed:
         return tell(
             "No run matches."
-            if status or name or since
+            if status or name or flags["since"] or flags["labels"]
             else "There are no runs yet. Try: perdure run branch-summary --stub"
         )
     return show_table(
@@ -113,6 +133,32 @@ async def list_runs(limit: int, status: tuple[str, ...], name: str | None, since
             progress_of(each.calls),
             cost_of(each.usage),
             one_line(each.name, 60),
+            *([one_line(each.namespace or "", 60)] if flags["all_namespaces"] else []),
+            " ".join(as_pairs(each.labels)),
         ]
         for each in listed
     )
+
+
+@command("usage")
+@click.option(
+    "--by", metavar="GROUP", default="script", show_default=True, help="Total by script, model, day or label:KEY."
+)
+@_filter_options
+async def usage(by: str, as_json: bool, **flags: Any) -> None:
+    """Total what runs have cost, by script, model, day or label.
+
+    Open runs count as far as they have come. A run counts under the day, in UTC, on which it started.
+    """
+    from perdure.views.wording import cost_of
+
+    totals = await (await connect()).usage(by=by, **_filters(**flags))
+    if as_json:
+        return show_json(totals)
+    groups = [(one_line(each.key or "(none)", 100), each.runs, each.usage) for each in totals.groups]
+    rows = [
+        [key, f"{runs:,}", f"{spent.requests:,}", f"{spent.output_tokens:,}", cost_of(spent)]
+        for key, runs, spent in (*groups, ("Total", totals.runs, totals.usage))
+    ]
+    heading = one_line(by[6:], 63) if by.startswith("label:") else by.capitalize()
+    return show_table([[heading, "Runs", "Requests", "Output tokens", "Cost"], *rows])

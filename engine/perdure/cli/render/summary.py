@@ -9,6 +9,7 @@ from perdure.cli.exit_codes import EXIT_CODES, FOUND
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.common.text import counted, one_line, well_formed
 from perdure.common.values import readable_json
+from perdure.model.labels import as_pairs
 from perdure.model.summary import Summary
 from perdure.views.costs import cost_warning, spending_of
 from perdure.views.next_steps import needs_of
@@ -40,6 +41,8 @@ def described(summary: Summary) -> str:
     )
     facts = filter(None, [units_of(summary.units), counted(summary.calls.total, "call"), spent])
     lines = [f"{summary.run_id} {summary.status}: {', '.join(facts)}"]
+    if summary.labels:
+        lines.append(f"Labels: {', '.join(as_pairs(summary.labels))}")
     titles = [one_line(phase.title or NO_PHASE, 40) for phase in summary.phases]
     for title, phase in zip(titles, summary.phases, strict=True):
         models = ", ".join(f"{count:,} {one_line(model, 60)}" for model, count in phase.calls_by_model.items())

@@ -142,7 +142,7 @@ class Reader:
         return Ceiling(*ceilings.of(connection, self._row.key), self._takes_ceiling)
 
     def _named(self, summary: Summary) -> Summary:
-        return replace(summary, run_id=self._row.run_id, name=self._row.name)
+        return replace(summary, run_id=self._row.run_id, name=self._row.name, labels=self._row.labels)
 
     async def _until_gone(self) -> _Gone:
         patience = _REMOTE_PATIENCE if self._backend.existing else _LOCAL_PATIENCE
@@ -188,12 +188,18 @@ class Reader:
 
     async def _missing_worker(self) -> str | None:
         services = read_services(self._backend.home)
-        if services and "worker" in services.processes and services.processes["worker"].is_alive:
-            return None
+        is_alive = services and "worker" in services.processes and services.processes["worker"].is_alive
         if not self._backend.existing:
-            return "No worker is running. Start one: perdure up"
-        others = set(await self._backend.sdk.workers(self._task_queue)) - {self._backend.home.worker_identity}
-        return None if others else "No worker has polled for over a minute. Start one: perdure worker"
+            return None if is_alive else "No worker is running. Start one: perdure up"
+        queue, own = self._task_queue, self._backend.home.worker_identity
+        if services and is_alive and (services.shares(queue) or services.own_queue == queue):
+            return None
+        if any(is_alive or not each.startswith(own) for each in await self._backend.sdk.workers(queue)):
+            return None
+        if "@" in queue:
+            return f"It is for one person's own worker, on {queue}, which is down. They can start it: perdure result RUN --wait"
+        flag = "" if queue == names.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
+        return f"No worker has polled for over a minute. Start one: perdure worker{flag}"
 
     async def _end_as_stopped(self, gone: _Gone, *, settle: bool) -> Summary:
         fold = await self._backend.store.read(events.fold, self._row.key)

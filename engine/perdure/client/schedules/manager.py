@@ -76,14 +76,15 @@ class ScheduleManager:
             raise Refused(
                 f"There is a schedule {name} already. Give another name, or add --replace.", code="already_exists"
             )
+        task_queue = ready.task_queue
         if ready.is_local:
-            await ready_local_worker(self._backend, schedule_holder(name), ready)
+            task_queue = await ready_local_worker(self._backend, schedule_holder(name), ready)
         summary, details = ready.headings
         action = temporal.ScheduleActionStartWorkflow(
             names.WORKFLOW,
             ready.plain,
             id=name,
-            task_queue=names.TASK_QUEUE,
+            task_queue=task_queue,
             task_timeout=names.TASK_TIMEOUT,
             memo={_MEMO: str(timing)},  # the server keeps a cron expression only as ranges
             static_summary=summary,
@@ -94,13 +95,14 @@ class ScheduleManager:
             await self._put(name, temporal.Schedule(action, spec, _POLICIES[overlap]))
         finally:
             now = await self._described(name)
-            await store.write(tickets.withdraw_from_schedule, name, but=now and now.request)
+            await store.write(tickets.withdraw_from_schedule, self._holder(name), but=now and now.request)
         if not ((added := await self.find(name)).next_times or added.paused):
             self._backend.notify(f"{timing} never comes, so {name} starts a run only when it is triggered.")
         return added
 
     async def list(self) -> list[Schedule]:
-        known = set(await self._backend.store.read(tickets.schedule_names))  # Temporal's own list lags
+        # Temporal's own list lags.
+        known = set(await self._backend.store.read(tickets.schedule_names, self._backend.namespace))
         if self._backend.is_down and not known:
             return []
         await self._wake()
@@ -129,9 +131,12 @@ class ScheduleManager:
             async with self._backend.sdk.client(if_found=True) as client:
                 await client.get_schedule_handle(name).delete()
         except Refused:  # it may have been deleted in Temporal
-            await self._backend.store.write(tickets.withdraw_from_schedule, name)
+            await self._backend.store.write(tickets.withdraw_from_schedule, self._holder(name))
             raise
-        await self._backend.store.write(tickets.withdraw_from_schedule, name)
+        await self._backend.store.write(tickets.withdraw_from_schedule, self._holder(name))
+
+    def _holder(self, name: str) -> str:
+        return tickets.holder(self._backend.namespace, name)
 
     async def _wake(self) -> None:
         if self._backend.existing is None:

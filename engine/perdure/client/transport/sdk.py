@@ -8,9 +8,6 @@ from datetime import timedelta
 from functools import cache
 from typing import get_args
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowFailureError, WorkflowQueryFailedError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConnectConfig
@@ -27,12 +24,11 @@ from perdure.model.summary import Summary
 from perdure.replay.workflow.payloads import pack
 from perdure.settings.describe import WorkflowDescription
 from perdure.settings.large_payloads import data_converter
-from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow, namespace_id
+from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow, namespace_id, pollers
 from perdure.store.database import Store
 
 _RPC_TIMEOUT = timedelta(seconds=30)
 _RESTART_SECONDS = 20
-_POLL_SECONDS = 75  # a worker's poll lasts a minute
 
 
 class SdkTransport:
@@ -139,10 +135,7 @@ class SdkTransport:
     async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
         """Returns the identities of the workers that have polled recently."""
         async with self.client() as client:
-            queue, kind = TaskQueue(name=task_queue), TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-            request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=queue, task_queue_type=kind)
-            pollers = (await client.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)).pollers
-        return [each.identity for each in pollers if each.last_access_time.seconds > time.time() - _POLL_SECONDS]
+            return await pollers(client, task_queue)
 
     async def _connection(self) -> Client:
         endpoint = self._endpoint

@@ -182,6 +182,7 @@ class Run:
                 schedule=plan.schedule,
                 script_path=plan.script_path,
                 ui_url=plan.ui_url,
+                labels=plan.options.labels or None,
             )
         )
         for warning in plan.warnings:

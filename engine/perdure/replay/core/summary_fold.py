@@ -105,7 +105,9 @@ class SummaryFold:
                         _count(group.counts, "restarted")
             case RunStarted():
                 facts = ("name", "stub", "resumed_from", "schedule", "script_path", "ui_url")
-                self.head = replace(self.head, **{name: getattr(event, name) for name in facts})
+                self.head = replace(
+                    self.head, labels=event.labels or {}, **{name: getattr(event, name) for name in facts}
+                )
                 self.phases = {title: Group() for title in event.phases}
             case PhaseBegan(title):
                 self.phases.setdefault(title, Group())

@@ -5,12 +5,14 @@ from temporalio.common import SearchAttributeKey
 
 from perdure.common.text import within_bytes
 from perdure.model import names
+from perdure.model.labels import as_pairs
 from perdure.replay.core.run import Run
 from perdure.views import markdown
 
 _NAME = SearchAttributeKey.for_keyword(names.NAME_ATTRIBUTE)
 _STATUS = SearchAttributeKey.for_keyword(names.STATUS_ATTRIBUTE)
 _PHASE = SearchAttributeKey.for_keyword_list(names.PHASE_ATTRIBUTE)
+_LABELS = SearchAttributeKey.for_keyword_list(names.LABELS_ATTRIBUTE)
 # An attribute has room for 2 KB, escapes included.
 _MOST_PHASES, _PHASE_BYTES = 5, 100
 
@@ -21,6 +23,8 @@ class Display:
         # A plain client starts a run with no summary or details of its own.
         self._about = "\n\n".join(filter(None, [markdown.title(meta), markdown.arguments(run.plan.args_json)]))
         self._indexed: tuple[str, list[str]] = ("", [])
+        if run.plan.has_searchable_labels and not workflow.info().typed_search_attributes.get(_LABELS):
+            workflow.upsert_search_attributes([_LABELS.value_set(as_pairs(run.plan.options.labels))])
 
     def refresh(self) -> None:
         summary = self._run.summary()
