@@ -96,6 +96,7 @@ class _Writer:
             return f"Record<string, {self.of(arguments[1])}>"
         if dataclasses.is_dataclass(hint) or is_typeddict(hint):
             fields = {field: self.of(kind) for field, kind in get_type_hints(hint).items()}
-            self.interface(name := hint.__name__, fields, getattr(hint, "__optional_keys__", ()))  # type: ignore[union-attr]
+            name: str = hint.__name__
+            self.interface(name, fields, getattr(hint, "__optional_keys__", ()))
             return name
         return _SCALARS[hint]
