@@ -170,7 +170,7 @@ class PerdureRun:
 
 def _refuse(message: str, code: ErrorCode = "refused") -> NoReturn:
     """The code travels as the type of the cause, since callers take a failure's details for a summary."""
-    raise ApplicationError(message, type=names.REFUSED, non_retryable=True) from ApplicationError(message, type=code)
+    raise ApplicationError(message, type=names.REFUSED, non_retryable=True) from ApplicationError(code, type=code)
 
 
 def _decoded(request: object) -> Json:
