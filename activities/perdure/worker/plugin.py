@@ -14,6 +14,7 @@ from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import Worker, WorkerConfig
 
+from perdure.common.errors import Refused
 from perdure.common.sdk_shims import set_deadlock_timeout
 from perdure.common.values import AnyPath
 from perdure.local.state import this_version
@@ -23,6 +24,7 @@ from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.replay.workflow.webhook_workflow import PerdureNotification
 from perdure.script.vm import THREAD_STACK_BYTES
+from perdure.settings.codec import WORKER_MARK
 from perdure.settings.home import Home
 from perdure.settings.large_payloads import data_converter
 from perdure.store import homes
@@ -61,6 +63,12 @@ class Engine(SimplePlugin):
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
         if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
             config["client"] = Client(**{**settings, "data_converter": converter, "plugins": []})
+        if converter.payload_codec and not self._policy.is_local:
+            config["identity"] = (config["identity"] or config["client"].identity) + WORKER_MARK
+        elif not converter.payload_codec and (setting := self._context.config.payload_codec):
+            # The plugin cannot add it, because it would apply to the worker's other workflows too.
+            message = f"payload_codec is {setting}, but the worker's Temporal client has no codec. Give it that one."
+            raise Refused(message, code="invalid_config")
         self._context.note_temporal(config["client"].service_client.config.target_host)
         leased_calls = LeasedCalls(self._context, config["client"], self._policy.max_calls)
         queue, is_alone = self._context.home.own_queue(config["task_queue"]), self._policy.local_home is not None

@@ -29,7 +29,7 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) ->
         task_queue=policy.task_queue,
         build_id=f"perdure-{this_version()}",  # the SDK's default hashes every loaded module
         plugins=[engine],
-        workflow_runner=fastest_workflow_runner(),
+        workflow_runner=fastest_workflow_runner(client.data_converter),
         graceful_shutdown_timeout=timedelta(seconds=patience),
         max_cached_workflows=int(os.environ.get("PERDURE_CACHED_RUNS") or 200),
         # Taking its own calls saves a trip to the server, but would keep a run from spreading over workers.

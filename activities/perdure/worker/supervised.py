@@ -11,6 +11,7 @@ from perdure.common.logs import configure_logs
 from perdure.common.pipes import lines_of
 from perdure.local.state import read_services
 from perdure.planning.grant_limits import GrantLimits
+from perdure.settings.codec import converter_for
 from perdure.settings.home import Home
 from perdure.settings.large_payloads import data_converter
 from perdure.settings.temporal import configured_temporal, connect
@@ -36,11 +37,10 @@ async def work() -> None:
     services = read_services(worker.home)
     assert services is not None, "the supervisor writes this before it starts a worker"
     temporal = configured_temporal() or ClientConnectConfig(target_host=services.address)
+    converter = data_converter(worker.store, await converter_for(worker.config.payload_codec))
     while True:
         try:
-            client = await connect(
-                temporal, data_converter=data_converter(worker.store), identity=worker.home.worker_identity
-            )
+            client = await connect(temporal, data_converter=converter, identity=worker.home.worker_identity)
             break
         except Unreachable:
             await asyncio.sleep(0.05)

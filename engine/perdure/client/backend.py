@@ -54,7 +54,7 @@ class Backend(Endpoint):
     def sdk(self) -> "SdkTransport":
         from perdure.client.transport.sdk import SdkTransport  # slow to import
 
-        return SdkTransport(self, self.store)
+        return SdkTransport(self, self.store, self.config.payload_codec)
 
     async def describe(self, run_id: str) -> WorkflowDescription | None:
         """Returns None if this Temporal has no such workflow. Raises Unreachable without retrying."""

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager
 from perdure.client.backend import Backend
 from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused
-from perdure.local.services import ensure_up
 from perdure.model.deleted import Deleted
 from perdure.store import deletions, runs
 from perdure.store.runs import RunRow
@@ -52,6 +51,6 @@ async def apply_retention(backend: Backend) -> Deleted:
 @asynccontextmanager
 async def _deleter(backend: Backend) -> AsyncIterator[Deleter]:
     if is_local := backend.existing is None:
-        await ensure_up(backend.home, implicit=True)
+        await backend.ensure_services()
     async with backend.sdk.client() as client:
         yield Deleter(backend.store, backend.home, client, is_local=is_local)

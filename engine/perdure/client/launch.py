@@ -80,7 +80,7 @@ def _new_id(name: str) -> str:
 async def _start_workflow(backend: Backend, run_id: str, ready: Checked) -> None:
     start = WorkflowStart(run_id, ready.plain, *ready.headings, ready.task_queue)
     is_large = len(encode(ready.plain)) > MAX_INLINE_BYTES
-    if not (backend.existing or is_large):
+    if not (backend.existing or is_large or backend.config.payload_codec):
         with suppress(Unreachable):  # the SDK waits for a server that is being restarted
             return await http.start(backend.local_services(), start)
     return await backend.sdk.start(start, is_large=is_large)

@@ -112,6 +112,12 @@ async def up_to_date_worker(backend: Backend, *, needs_key: bool) -> Services:
         else:
             await shut_down(backend.home)
             services = await backend.ensure_services(implicit=services.is_implicit)
+    if (theirs := services.payload_codec) != (own := backend.config.payload_codec):
+        raise Refused(
+            f"The local worker's payload codec is {theirs or 'none'}, and this command's is {own or 'none'}. "
+            "Set PERDURE_PAYLOAD_CODEC to match, or give the worker this command's: perdure up --restart",
+            code="invalid_config",
+        )
     has_command = backend.config.api_key_command is not None
     other_endpoint = has_command and endpoint_of(os.environ) not in (None, services.endpoint)
     if needs_key and (other_endpoint or fingerprint(os.environ) not in (None, services.credentials)):

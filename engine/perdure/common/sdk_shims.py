@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import temporalio
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
-from temporalio.converter import StorageDriverStoreContext, StorageDriverWorkflowInfo
+from temporalio.converter import DataConverter, StorageDriverStoreContext, StorageDriverWorkflowInfo
 from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from temporalio.workflow import Info
@@ -45,14 +45,14 @@ def with_raw_lone_input(run: F) -> F:
     return run
 
 
-def fastest_workflow_runner() -> SandboxedWorkflowRunner:
+def fastest_workflow_runner(converter: DataConverter) -> SandboxedWorkflowRunner:
     """Returns the runner for a worker that serves perdure alone. The plugin never changes a user's runner."""
     is_tested = temporalio.__version__.startswith(_CONTEXT_FREE_TESTED_ON)
-    return _ContextFreeRunner() if is_tested else SandboxedWorkflowRunner()
+    return _ContextFreeRunner() if is_tested and not converter.payload_codec else SandboxedWorkflowRunner()
 
 
 class _ContextFreeRunner(SandboxedWorkflowRunner):
-    """A workflow runner that skips the serialization contexts, which perdure's converter never reads.
+    """A workflow runner that skips the serialization contexts, which only a user's codec may read.
 
     To build them, the SDK would enter the sandbox twice for each payload.
     """

@@ -11,11 +11,12 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from itertools import takewhile
 
-from perdure.common.errors import Unreachable
+from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import JsonObject
 from perdure.local.diagnosis import trouble_in
 from perdure.local.processes import end_processes
 from perdure.local.state import Services, read_services, send_handover, write_services
+from perdure.settings.config import CODEC_REMEDY, load_config
 from perdure.settings.home import Home
 from perdure.settings.programs import TEMPORAL
 from perdure.settings.temporal import configured_temporal
@@ -32,6 +33,7 @@ def running_services(home: Home) -> Services | None:
 async def ensure_up(home: Home, *, implicit: bool) -> Services:
     if services := running_services(home):
         return services
+    await _check_codec(home, implicit=implicit)
     if configured_temporal() is None:
         await TEMPORAL.ensure()  # outside the lock, or a second command would wait with no progress shown
     async with _command_lock(home):
@@ -79,6 +81,17 @@ async def tell_supervisor(home: Home, message: JsonObject) -> None:
     """Sends a message that needs no receipt. The lock keeps it from interleaving with another process's message."""
     async with _command_lock(home):
         await asyncio.to_thread(send_handover, home, message)
+
+
+async def _check_codec(home: Home, *, implicit: bool) -> None:
+    """Refuses a codec that does not work, and keeps a shell that lacks the variable from dropping the last one."""
+    if setting := load_config(home).payload_codec:
+        from perdure.settings.codec import converter_for  # slow to import
+
+        await converter_for(setting)
+    elif implicit and (last := read_services(home)) and last.payload_codec:
+        had = f"The local worker last had the payload codec {last.payload_codec}, and this command has none."
+        raise Refused(f"{had} {CODEC_REMEDY}\nTo go on without it: perdure up", code="invalid_config")
 
 
 def _check_room(home: Home) -> None:

@@ -64,6 +64,7 @@ class Services:
     """The queue that the worker shares with others, unless it `is_private`."""
     own_queue: str | None = None
     """The queue of its owner's runs. There is none with the local server, or if an earlier release is running."""
+    payload_codec: str | None = None
 
     @property
     def is_private(self) -> bool:

@@ -102,6 +102,7 @@ class Supervisor:
             credentials=fingerprint(os.environ),
             endpoint=endpoint_of(os.environ),
             is_implicit=self._is_implicit,
+            payload_codec=self._config.payload_codec,
             drain_seconds=self._config.drain_seconds,
             processes={"supervisor": Process.of(os.getpid())},
             task_queue=self._config.task_queue if self._existing else TASK_QUEUE,

@@ -24,11 +24,13 @@ from perdure.settings.home import Home
 SMALLEST_CONTEXT = 2048
 _MAX_BYTES = 1 << 20
 NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
+CODEC_REMEDY = "Name the workers' codec in PERDURE_PAYLOAD_CODEC or the setting payload_codec, like my_codecs:Encrypt."
 _VARIABLES = {
     "store": "PERDURE_STORE",
     "model": "PERDURE_MODEL",
     "ui_url": "PERDURE_UI_URL",
     "drain": "PERDURE_DRAIN",
+    "payload_codec": "PERDURE_PAYLOAD_CODEC",
     "store_retention": "PERDURE_STORE_RETENTION",
     "task_queue": "PERDURE_TASK_QUEUE",
     "notify_secret": NOTIFY_SECRET,
@@ -78,6 +80,8 @@ class Config:
     store_retention: str | None = None
     """How long the store keeps a run that has ended. By default it does so permanently."""
     task_queue: str = TASK_QUEUE
+    payload_codec: str | None = None
+    """The codec of everything that is sent to Temporal, as module:name."""
 
     @property
     def store_retention_seconds(self) -> float | None:
@@ -114,6 +118,9 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
     if (kept := config.store_retention_seconds) is not None and kept < 3600:
         raise Refused("store_retention is under an hour. Write it like 90d, or leave it out to keep every run.")
+    if config.payload_codec is not None and not re.fullmatch(r"[\w.]+:[\w.]+", config.payload_codec):
+        message = f"payload_codec is {config.payload_codec!r}. Write it as module:name, like my_codecs:Encrypt."
+        raise Refused(message, code="invalid_config")
     signing_key(config.notify_secret or "")
     check_task_queue("PERDURE_TASK_QUEUE" if "task_queue" in given else f"task_queue in {path}", config.task_queue)
     return config

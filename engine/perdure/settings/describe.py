@@ -37,6 +37,9 @@ def _trouble(described: JsonObject) -> str | None:
         return f"Workers keep failing to step this run. {_SEE_LOG}"
     for activity in described.get("pendingActivities", []):
         if activity["attempt"] > _TOLERATED_ACTIVITY_ATTEMPTS and activity["state"].endswith("SCHEDULED"):
-            cause = one_line(activity.get("lastFailure", {}).get("message", ""), 200)
+            failure = activity.get("lastFailure", {})
+            cause = (
+                "its error is encoded." if "encodedAttributes" in failure else one_line(failure.get("message", ""), 200)
+            )
             return f"{activity['activityType']['name']} keeps failing: {cause} {_SEE_LOG}"
     return None

@@ -138,6 +138,7 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
 
     from perdure.common.logs import configure_logs
     from perdure.planning.grant_limits import GrantLimits
+    from perdure.settings.codec import converter_for
     from perdure.settings.home import Home
     from perdure.settings.large_payloads import data_converter
     from perdure.settings.temporal import configured_temporal, connect
@@ -155,7 +156,7 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
         context = WorkerContext(Home.open())
         client = await connect(
             temporal,
-            data_converter=data_converter(context.store),
+            data_converter=data_converter(context.store, await converter_for(context.config.payload_codec)),
             runtime=metrics_runtime(metrics) if metrics else None,
             interceptors=[tracing()] if traces else [],
         )

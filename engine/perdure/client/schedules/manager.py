@@ -21,6 +21,7 @@ from perdure.common.text import suggestion
 from perdure.common.values import Json, encode
 from perdure.local.caller_variables import schedule_holder
 from perdure.model import names
+from perdure.settings.codec import Undecodable
 from perdure.store import tickets
 
 _POLICIES: dict[str, temporal.SchedulePolicy] = {
@@ -90,6 +91,7 @@ class ScheduleManager:
             static_summary=summary,
             static_details=details,
         )
+        await self._backend.sdk.check_codec_for(action.task_queue)
         await issue_ticket(self._backend, tickets.issue_for_schedule, name, ready)
         try:
             await self._put(name, temporal.Schedule(action, spec, _POLICIES[overlap]))
@@ -130,6 +132,8 @@ class ScheduleManager:
             await self.find(name)
             async with self._backend.sdk.client(if_found=True) as client:
                 await client.get_schedule_handle(name).delete()
+        except Undecodable:
+            raise
         except Refused:  # it may have been deleted in Temporal
             await self._backend.store.write(tickets.withdraw_from_schedule, self._holder(name))
             raise

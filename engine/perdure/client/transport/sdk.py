@@ -10,6 +10,7 @@ from typing import get_args
 
 from temporalio.client import Client, WorkflowFailureError, WorkflowQueryFailedError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
+from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.envconfig import ClientConnectConfig
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.runtime import Runtime, TelemetryConfig
@@ -22,6 +23,8 @@ from perdure.common.values import Json, from_plain
 from perdure.model import names
 from perdure.model.summary import Summary
 from perdure.replay.workflow.payloads import pack
+from perdure.settings.codec import WORKER_MARK, Undecodable, converter_for, explaining
+from perdure.settings.config import CODEC_REMEDY
 from perdure.settings.describe import WorkflowDescription
 from perdure.settings.large_payloads import data_converter
 from perdure.settings.temporal import QUICK_TIMEOUT, connect, describe_workflow, namespace_id, pollers
@@ -34,8 +37,8 @@ _RESTART_SECONDS = 20
 class SdkTransport:
     """Talks to Temporal through its SDK. Every method can raise Unreachable."""
 
-    def __init__(self, endpoint: Endpoint, store: Store) -> None:
-        self._endpoint, self._store = endpoint, store
+    def __init__(self, endpoint: Endpoint, store: Store, codec: str | None = None) -> None:
+        self._endpoint, self._store, self._codec = endpoint, store, codec
         self._connections: dict[str, Client] = {}
 
     @asynccontextmanager
@@ -59,6 +62,7 @@ class SdkTransport:
                 raise Unreachable(f"Temporal at {address} failed: {error.message}\n{remedy}") from None
 
     async def start(self, start: WorkflowStart, *, is_large: bool) -> None:
+        await self.check_codec_for(start.task_queue)
         async with self.client() as client:
             with suppress(WorkflowAlreadyStartedError):
                 await client.start_workflow(
@@ -90,10 +94,12 @@ class SdkTransport:
 
     async def has_begun(self, run_id: str) -> bool:
         async with self.client() as client:
-            with suppress(RPCError, WorkflowQueryFailedError):
-                return bool(
-                    (await client.get_workflow_handle(run_id).query("status", rpc_timeout=QUICK_TIMEOUT))["name"]
-                )
+            try:
+                with suppress(RPCError, WorkflowQueryFailedError):
+                    status = await client.get_workflow_handle(run_id).query("status", rpc_timeout=QUICK_TIMEOUT)
+                    return bool(status["name"])
+            except Undecodable as error:  # no worker was polling when it was sent
+                raise Undecodable(f"{run_id} has been started, without its workers' codec. {error}") from None
         return False
 
     async def last_summary(self, run_id: str) -> Summary:
@@ -110,11 +116,13 @@ class SdkTransport:
 
     async def signal(self, run_id: str, name: str, details: Json) -> None:
         async with self.client(if_found=True) as client:
+            await _check_codec_of(client, run_id)
             await client.get_workflow_handle(run_id).signal(name, details, rpc_timeout=_RPC_TIMEOUT)
 
     async def answer(self, run_id: str, value: Json, question: int | None) -> int:
         """Sends the answer, and returns the id of the question that took it."""
         async with self.client(if_found=True) as client:
+            await _check_codec_of(client, run_id)
             try:
                 details = {"value": value, "question": question}
                 return int(await client.get_workflow_handle(run_id).execute_update("answer", details))
@@ -134,6 +142,19 @@ class SdkTransport:
 
     async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
         """Returns the identities of the workers that have polled recently."""
+        return [identity.removesuffix(WORKER_MARK) for identity in await self._pollers(task_queue)]
+
+    async def check_codec_for(self, task_queue: str) -> None:
+        """Raises Refused if a request would be written in the clear for workers that have a codec."""
+        if self._codec or self._endpoint.existing is None:
+            return
+        if (theirs := self._endpoint.given.temporal) and theirs.data_converter.payload_codec:
+            return
+        if any(identity.endswith(WORKER_MARK) for identity in await self._pollers(task_queue)):
+            message = f"The workers of the task queue {task_queue} have a payload codec, and this client has none."
+            raise Refused(f"{message} {CODEC_REMEDY}", code="invalid_config")
+
+    async def _pollers(self, task_queue: str) -> list[str]:
         async with self.client() as client:
             return await pollers(client, task_queue)
 
@@ -142,17 +163,36 @@ class SdkTransport:
         config = endpoint.existing or ClientConnectConfig(target_host=endpoint.local_services().address)
         if (address := config["target_host"]) not in self._connections:
             theirs = endpoint.given.temporal
-            self._connections[address] = self._beside(theirs) if theirs else await self._connect(config)
+            self._connections[address] = await (self._beside(theirs) if theirs else self._connect(config))
         return self._connections[address]
 
     async def _connect(self, config: ClientConnectConfig) -> Client:
-        return await connect(config, data_converter=data_converter(self._store), runtime=_quiet_runtime())
+        return await connect(
+            config, data_converter=await self._converter(DataConverter.default), runtime=_quiet_runtime()
+        )
 
-    def _beside(self, theirs: Client) -> Client:
+    async def _beside(self, theirs: Client) -> Client:
         """Returns a second client on their connection. Their plugins have already had their effect on its settings."""
         settings = theirs.config(active_config=True)
-        settings["plugins"], settings["data_converter"] = [], data_converter(self._store, theirs.data_converter)
+        settings["plugins"], settings["data_converter"] = [], await self._converter(theirs.data_converter)
         return Client(**settings)
+
+    async def _converter(self, theirs: DataConverter) -> DataConverter:
+        return explaining(data_converter(self._store, await converter_for(self._codec, theirs)))
+
+
+async def _check_codec_of(client: Client, run_id: str) -> None:
+    """Raises Undecodable if the run's input is. Its workers could not read what this client sent, but others might."""
+    async for event in client.get_workflow_handle(run_id).fetch_history_events(page_size=1, rpc_timeout=_RPC_TIMEOUT):
+        if codec := client.data_converter.with_context(
+            WorkflowSerializationContext(namespace=client.namespace, workflow_id=run_id)
+        ).payload_codec:
+            payloads = event.workflow_execution_started_event_attributes.input.payloads
+            # A reference to the store is never encoded, so a run with a large input is known by its title.
+            await codec.decode(
+                [each for each in (*payloads, event.user_metadata.summary) if each.data and not each.external_payloads]
+            )
+        return
 
 
 def _refusal(error: ApplicationError) -> Refused:

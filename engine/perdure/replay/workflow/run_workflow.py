@@ -178,7 +178,10 @@ def _decoded(request: object) -> Json:
         return workflow.payload_converter().from_payload(request.payload) if isinstance(request, RawValue) else request
     except Exception as error:
         cause = error.__cause__ or error
-        _refuse(f"The input cannot be read: {cause}. Send one JSON object, with no codec.", code="invalid_option")
+        _refuse(
+            f"The input cannot be read: {cause}. Send one JSON object, with no codec but the worker's.",
+            code="invalid_option",
+        )
 
 
 def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
