@@ -28,7 +28,8 @@ async def delete_run(backend: Backend, row: RunRow, *, chain: bool, force: bool)
             raise Refused(
                 f"{each.run_id} is still open. End it first: perdure stop {shlex.quote(each.run_id)}", code="still_open"
             )
-    ended = [await backend.store.read(runs.by_key, each.key) or each for each in rows]
+    keys = {each.key for each in rows}
+    ended = [each for each in await backend.store.read(runs.in_chain, row.chain) if each.key in keys] or rows
     async with _deleter(backend) as deleter:
         done = await deleter.delete(ended, force=force)
         is_all_gone = not done.warnings
@@ -41,7 +42,8 @@ async def delete_run(backend: Backend, row: RunRow, *, chain: bool, force: bool)
 async def apply_retention(backend: Backend) -> Deleted:
     """Deletes the runs that are past `store_retention`, and finishes any deletion that was made elsewhere."""
     done, seconds = Deleted(), backend.config.store_retention_seconds
-    if seconds and await backend.store.read(deletions.expired, time.time() - seconds):
+    chains = await backend.store.read(deletions.expired, time.time() - seconds) if seconds else []
+    if seconds and chains:
         async with _deleter(backend) as deleter:
             done = await deleter.expire(seconds)
     done.warnings += await finish(backend.store, backend.home)

@@ -82,7 +82,7 @@ class EarlyBlobs(NamedTuple):
 
 
 def early_blobs(connection: Connection) -> EarlyBlobs | None:
-    gone = dict(connection.rows("SELECT key, deleted_at FROM deletions JOIN early_runs USING (key)"))
+    gone: dict[str, float] = dict(connection.rows("SELECT key, deleted_at FROM deletions JOIN early_runs USING (key)"))
     if not (gone and (digests := set(blobs.owned_by(connection, blobs.UNKNOWN_OWNER)))):
         return None
     query = "SELECT run_id FROM runs WHERE ended_at IS NULL AND started_at < ? LIMIT 1"
