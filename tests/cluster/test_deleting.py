@@ -143,7 +143,8 @@ def test_retention_is_off_by_default_and_spares_work_that_nobody_has_fetched(lab
     assert lab.client(lambda client: client.gc()).deleted == []
     lab.home.config_file.write_text('store_retention = "2h"')
     collected = lab.client(lambda client: client.gc())
-    assert collected.deleted == [idle.run_id] and f"perdure fetch {worked.run_id}" in collected.warnings[0]
+    assert collected.deleted == [idle.run_id], collected.warnings
+    assert f"perdure fetch {worked.run_id}" in collected.warnings[0]
     with pytest.raises(Refused, match="nobody has fetched"):
         lab.call(worked.run_id, "delete")
 
