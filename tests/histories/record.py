@@ -24,6 +24,7 @@ from perdure.local.state import read_services
 from support.lab import Lab, script, until
 from support.model import deliver, fail, say
 from support.receiver import Receiver
+from support.their_worker import TheirWorker
 
 
 def answer(request):
@@ -180,6 +181,15 @@ def timed_out(lab):
     return lab.run(body).run_id
 
 
+def with_activities(lab):
+    """It covers the plan flag ACTIVITIES."""
+    body = """
+        const call = (name, input) => perdure.activity(name, input, { taskQueue: 'theirs', attempts: 1 })
+        return await Promise.all([call('echo', [1]), call('decline').catch(e => e.type), call('other').catch(e => e.code)])"""
+    with closing(TheirWorker(lab)):
+        return lab.run(body, allow_activity=["echo", "decline"], activity_concurrency=1).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -193,6 +203,7 @@ SCENARIOS = (
     with_units,
     with_delivery,
     timed_out,
+    with_activities,
 )
 
 

@@ -36,6 +36,7 @@ from perdure.worker.admission.admit import admit, cause_of_refusal
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.branch_effects import carry_out
 from perdure.worker.calls.leases import LeasedCalls
+from perdure.worker.calls.user_activities import ordered_task
 from perdure.worker.context import WorkerContext
 from perdure.worker.inbox_notes import scheduled_note
 from perdure.worker.placement import Elsewhere, Placement
@@ -56,7 +57,7 @@ class Activities:
         return [
             *map(self._call_activity, names.CALLS.values()),
             *map(self._branch_activity, get_args(BranchEffect)),
-            *(self.prepare, self.revoke, self.record, self.close, self.notify, self.find_home),
+            *(self.prepare, self.revoke, self.record, self.close, self.notify, self.find_home, self.find_order),
             *(self.load_child, self.check_value, self.check_question, self.archive_trees),
         ]
 
@@ -111,6 +112,10 @@ class Activities:
     @activity.defn(name=names.FIND_HOME)
     async def find_home(self, run_key: RawValue) -> RawValue:
         return await _answer(self.placement.find_home(unpack(run_key, str)))
+
+    @activity.defn(name=names.FIND_ORDER)
+    async def find_order(self) -> RawValue:
+        return await _answer(self._worker.store.read(ordered_task, activity.info().workflow_id or ""))
 
     @activity.defn(name=names.ARCHIVE_TREES)
     async def archive_trees(self, raw: RawValue) -> RawValue:

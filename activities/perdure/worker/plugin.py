@@ -20,6 +20,7 @@ from perdure.common.values import AnyPath
 from perdure.local.state import this_version
 from perdure.model.grants import GrantOptions
 from perdure.planning.grant_limits import GrantLimits
+from perdure.replay.workflow.activity_workflow import PerdureActivity
 from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.replay.workflow.webhook_workflow import PerdureNotification
@@ -52,7 +53,7 @@ class Engine(SimplePlugin):
             "perdure",
             version=this_version(),
             data_converter=partial(_with_store, context.store),
-            workflows=[PerdureRun, PerdureNotification],
+            workflows=[PerdureRun, PerdureNotification, PerdureActivity],
         )
         self._context, self._policy = context, policy
         self._leased_calls: list[LeasedCalls] = []

@@ -134,6 +134,9 @@ shared_options = _together(
     click.option(
         "--exec-concurrency", type=int, help="Limit how many perdure.exec commands run at once.  [default: 4]"
     ),
+    click.option(
+        "--activity-concurrency", type=int, help="Limit how many perdure.activity calls run at once.  [default: 16]"
+    ),
     click.option("--max-agents", type=int, help="Limit the number of agent calls in the run.  [default: 1000]"),
     click.option("--max-turns", type=int, help="Limit the number of turns of each agent.  [default: 200]"),
     click.option(

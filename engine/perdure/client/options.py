@@ -36,6 +36,7 @@ class RunOptions(GrantOptions, total=False):
 
     concurrency: int | None
     exec_concurrency: int | None
+    activity_concurrency: int | None
     max_agents: int | None
     max_turns: int | None
     budget: int | str | None

@@ -10,7 +10,7 @@ from perdure.common.values import Json
 from perdure.model.providers import DEFAULT_PROVIDER
 
 Argv = tuple[str, ...]
-CallKind = Literal["agent", "exec", "merge", "diff", "sync", "pick", "commit"]
+CallKind = Literal["agent", "exec", "merge", "diff", "sync", "pick", "commit", "activity"]
 """The kinds of call that run on a worker. Each has a task class below, and an activity named after it."""
 CALL_KINDS: tuple[CallKind, ...] = get_args(CallKind)
 OUTCOME_UNKNOWN = "outcome_unknown"
@@ -168,7 +168,24 @@ class CommitTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="commit", 
         return self.message or ""
 
 
-Task = AgentTask | ExecTask | MergeTask | DiffTask | SyncTask | PickTask | CommitTask
+class ActivityTask(msgspec.Struct, frozen=True, omit_defaults=True, tag="activity", tag_field="kind"):
+    kind: ClassVar[CallKind] = "activity"
+    name: str
+    timeout_seconds: float
+    """The limit on each attempt."""
+    attempts: int
+    input_json: str | None = None
+    task_queue: str | None = None
+    """None stands for the run's own."""
+    heartbeat_seconds: float | None = None
+    sample: Json = None
+    """The answer for `--stub`."""
+
+    def __str__(self) -> str:
+        return f"{self.name}({self.input_json or ''})" + (f" on {self.task_queue}" if self.task_queue else "")
+
+
+Task = AgentTask | ExecTask | MergeTask | DiffTask | SyncTask | PickTask | CommitTask | ActivityTask
 ALWAYS_LIVE: tuple[CallKind, ...] = ("diff", "sync", "pick")
 """The kinds of call that look at the present, which a resume makes again."""
 TAKES_TREE: tuple[CallKind, ...] = ("merge", "commit")
@@ -248,6 +265,8 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the call may have changed files where it ran."""
     branches: tuple[Branch, ...] = ()
     warnings: tuple[str, ...] = ()
+    error_type: str | None = None
+    """The type of the error with which an activity of the user's failed."""
 
 
 @dataclass(frozen=True)

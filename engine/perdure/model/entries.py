@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from perdure.common.values import Json, JsonObject
-from perdure.model.calls import Argv, Branch, CallId, Usage
+from perdure.model.calls import ActivityTask, Argv, Branch, CallId, Usage
 
 
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -181,6 +181,13 @@ class CommandFinished(_Entry, frozen=True, tag="command_finished"):
     result: JsonObject
 
 
+class ActivityOrdered(_Entry, frozen=True, tag="activity_ordered"):
+    """It is written before the workflow that runs the activity is started."""
+
+    workflow_id: str
+    task: ActivityTask
+
+
 class MergeStarted(_Entry, frozen=True, tag="merge_started"):
     writes: bool
 
@@ -224,6 +231,7 @@ Entry = (
     | TreeSaved
     | CommandStarted
     | CommandFinished
+    | ActivityOrdered
     | MergeStarted
     | MergeLanding
     | MergeVerdict

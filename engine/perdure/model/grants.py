@@ -92,6 +92,14 @@ class Grants:
             "Allow runs that ask to show this variable to trusted commands.",
         ),
     )
+    allow_activity: tuple[str, ...] = field(
+        default=(),
+        metadata=_described(
+            "names",
+            "Let the script call this Temporal activity. NAME@QUEUE allows one task queue, and * matches any text.",
+            "Allow runs that ask to call this activity, given as NAME or NAME@QUEUE.",
+        ),
+    )
 
 
 class GrantOptions(TypedDict, total=False):
@@ -106,6 +114,7 @@ class GrantOptions(TypedDict, total=False):
     mcp_config: AnyPath | Iterable[AnyPath] | None
     trusted_network: bool | None
     trusted_env: Iterable[str] | None
+    allow_activity: Iterable[str] | None
 
 
 GRANTS: dict[str, GrantInfo] = {each.name: each.metadata["info"] for each in fields(Grants)}

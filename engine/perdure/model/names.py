@@ -6,6 +6,7 @@ from perdure.model.calls import CALL_KINDS
 
 WORKFLOW = "PerdureRun"
 NOTIFICATION = "PerdureNotification"
+ACTIVITY_WORKFLOW = "PerdureActivity"
 TASK_QUEUE = "perdure"
 
 PREPARE = "perdure.prepare"
@@ -24,6 +25,7 @@ REVOKE = "perdure.revoke"
 RECORD = "perdure.record"
 CLOSE = "perdure.close"
 NOTIFY = "perdure.notify"
+FIND_ORDER = "perdure.find_order"
 FIND_HOME = "perdure.find_home"
 
 REFUSED = "Refused"

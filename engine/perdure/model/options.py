@@ -52,6 +52,7 @@ class Options(Grants):
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     task_queue: str | None = None
     """In a plan, the queue that the workflow is on. With the local Temporal it is not recorded."""
+    activity_concurrency: int = 16
 
     @property
     def honours_project(self) -> bool:

@@ -91,6 +91,8 @@ class PlanFlag(StrEnum):
     """Scripts have trusted commands, `sync`, `continueWith`, and the means to build other branches."""
     AGENT_TIMEOUTS = "agent_timeouts"
     """`agent()` takes `timeoutMs`."""
+    ACTIVITIES = "activities"
+    """Scripts have `perdure.activity`."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from perdure.common.errors import Refused
+from perdure.model.activity_names import fault_in, split_grant
 from perdure.model.hosts import endpoints_in
 
 _MAX_LENGTH = 2000
@@ -46,6 +47,11 @@ def check_notify_url(flag: str, text: str) -> None:
     is_plain = text.isprintable() and " " not in text and len(text) <= _MAX_LENGTH
     if not (url.scheme in ("http", "https") and url.hostname and is_plain):
         raise Refused(f"{flag} is not understood. Give a whole URL, such as https://example.com/hook.")
+
+
+def check_activity(flag: str, grant: str) -> None:
+    if fault := fault_in(*split_grant(grant)):
+        raise Refused(f"{flag} {grant!r} cannot be used: {fault}. Give NAME or NAME@QUEUE.")
 
 
 def check_host(flag: str, text: str) -> None:

@@ -8,10 +8,11 @@ from typing import Self, assert_never
 
 from perdure.common.errors import Refused, refusing_as
 from perdure.common.values import AnyPath, Json
+from perdure.model.activity_names import is_granted, split_grant
 from perdure.model.grants import GRANTS, PERMISSIONS, Grants, grants_of_kind
 from perdure.model.hosts import endpoints_of
 from perdure.model.options import Options
-from perdure.planning.addresses import check_host, is_under, repo_folder
+from perdure.planning.addresses import check_activity, check_host, is_under, repo_folder
 from perdure.planning.requests import flag
 
 
@@ -38,6 +39,8 @@ class GrantLimits(Grants):
             raise Refused(f"permissions is {limits.permissions!r}. Give one of {', '.join(PERMISSIONS)}.")
         for host in limits.allow_host:
             check_host(flag("allow_host"), host)
+        for grant in limits.allow_activity:
+            check_activity(flag("allow_activity"), grant)
         return limits
 
     @refusing_as("not_granted")
@@ -112,6 +115,8 @@ def grants_beyond(asked: Grants, allowed: Grants) -> Iterator[str]:
                 excess = [file for file in wanted if file not in map(os.path.realpath, most)]
             case "names" if name == "allow_host":
                 excess = [each for each in wanted if not endpoints_of([each]) <= endpoints_of(most)]
+            case "names" if name == "allow_activity":
+                excess = [each for each in wanted if not is_granted(*split_grant(each), most)]
             case "names":
                 excess = [each for each in wanted if each not in most]
             case _:

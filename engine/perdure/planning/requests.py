@@ -17,7 +17,15 @@ from perdure.model.grants import GRANTS, VARIABLE_GRANTS, grants_of_kind
 from perdure.model.labels import check_labels
 from perdure.model.options import MAX_CONCURRENCY, MAX_COST, MAX_WAIT_SECONDS, Options
 from perdure.model.providers import provider_fault
-from perdure.planning.addresses import check_host, check_notify_url, check_pointer, check_ref, check_repo, repo_folder
+from perdure.planning.addresses import (
+    check_activity,
+    check_host,
+    check_notify_url,
+    check_pointer,
+    check_ref,
+    check_repo,
+    repo_folder,
+)
 from perdure.script.find import project_folders
 from perdure.script.parsed import Reference
 from perdure.settings.config import check_task_queue
@@ -75,6 +83,7 @@ def _options(given: JsonObject) -> Options:
     for name, lowest, highest in (
         ("concurrency", 1, MAX_CONCURRENCY),
         ("exec_concurrency", 1, MAX_CONCURRENCY),
+        ("activity_concurrency", 1, MAX_CONCURRENCY),
         ("max_agents", 1, 10**7),
         ("max_turns", 1, 10**6),
         ("budget", 1, 10**15),
@@ -90,6 +99,8 @@ def _options(given: JsonObject) -> Options:
         raise Refused("--plugin-dir was given something that is not a folder's name. Check the path.")
     for host in options.allow_host:
         check_host(flag("allow_host"), host)
+    for grant in options.allow_activity:
+        check_activity(flag("allow_activity"), grant)
     if options.provider is not None and (fault := provider_fault(options.provider, PROVIDERS)):
         raise Refused(fault)
     if options.repo is not None and "workspace" in given:

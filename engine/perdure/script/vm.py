@@ -26,7 +26,7 @@ _TAKEN_AT_ONCE = 500  # requests are copied on their way out, within the script'
 
 _PRELUDE = "\n".join(
     (Path(__file__).with_name("js") / f"{part}.js").read_text(encoding="utf-8")
-    for part in "builtins errors guards dates locale globals perdure glob units delivery host".split()  # noqa: SIM905
+    for part in "builtins errors guards dates locale globals perdure glob units delivery activities host".split()  # noqa: SIM905
 )
 
 

@@ -62,8 +62,8 @@ Answerer = Callable[[Call | Question], Outcome]
 
 
 def simulation_plan(plain: JsonObject) -> Plan:
-    """Returns a plan that may run commands and use the network, and treats the workspace as a git repository."""
-    request = read_request({"allow_exec": True, "network": True, **plain})
+    """Returns a plan that may run commands and activities and use the network, in what it takes for a repository."""
+    request = read_request({"allow_exec": True, "network": True, "allow_activity": ["*"], **plain})
     workspace = Path(request.options.workspace).resolve()
     with project_at(workspace, None, "permissions") as project:
         request = replace(request, options=replace(request.options, workspace=str(workspace)))

@@ -4,7 +4,17 @@ from typing import assert_never
 
 from perdure.agent.output import structured_output
 from perdure.common.values import Json, parse_json
-from perdure.model.calls import AgentTask, Call, CommitTask, DiffTask, ExecTask, MergeTask, PickTask, SyncTask
+from perdure.model.calls import (
+    ActivityTask,
+    AgentTask,
+    Call,
+    CommitTask,
+    DiffTask,
+    ExecTask,
+    MergeTask,
+    PickTask,
+    SyncTask,
+)
 from perdure.model.commands import AboutMigration, BranchEffect, ListCommits
 from perdure.script.sample import sample
 
@@ -41,6 +51,8 @@ def stub_answer(call: Call) -> Json:
             return {"picked": True, "commit": STUB_COMMIT, "skipped": [], "conflict": None, "check": judged}
         case CommitTask():
             return {"commit": STUB_COMMIT}
+        case ActivityTask(sample=given):
+            return {} if given is None else given
         case AgentTask(schema=schema):
             return (
                 f"(stub answer to call {call.id.number})"

@@ -180,6 +180,11 @@ def outcome_of(connection: Connection, call_id: CallId) -> Outcome | None:
     return decode(stored, Outcome) if stored else None
 
 
+def is_wanted(connection: Connection, call_id: CallId) -> bool:
+    query = f"SELECT 1 FROM calls WHERE {_THIS_CALL} AND outcome IS NULL AND NOT revoked"
+    return bool(connection.value(query, call_id.run_key, call_id.number))
+
+
 def unfinished(connection: Connection, run_key: str) -> list[CallId]:
     rows = connection.rows("SELECT number FROM calls WHERE run_key = ? AND outcome IS NULL", run_key)
     return [CallId(run_key, number) for (number,) in rows]

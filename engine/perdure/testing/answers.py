@@ -43,6 +43,12 @@ class Call:
     """The key of the call's worktree, or its name if it has no key."""
     value: Json = None
     """The answer that the script received. It is None until the call has been answered."""
+    activity: str | None = None
+    """The activity's name. Like `input` and `task_queue`, it is None for other kinds of call."""
+    input: Json = None
+    """The activity's input."""
+    task_queue: str | None = None
+    """The activity's task queue, if the script named one."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Fail:
     """The failure's code, which decides whether the script receives null or an Error."""
     message: str = "The test had this call fail."
     """The failure's message."""
+    type: str | None = None
+    """The `type` of the script's Error, as an activity that fails gives it."""
 
 
 class InTurn:
@@ -94,14 +102,16 @@ class AnswerBook:
     def outcome(self, call: Call, asked: calls.Call | Question) -> calls.Outcome:
         """Returns the outcome that the test's answer stands for, or raises BadAnswer."""
         match answer := self._answer(call):
+            case None if call.kind == "activity":
+                return calls.Outcome("succeeded")
             case None if call.kind not in ("agent", "ask"):
                 raise BadAnswer(
                     f"{_name(call)} was given None, and a command never gives null. Give {{'exitCode': 1}}."
                 )
             case Fail() if call.kind == "ask":
                 raise BadAnswer(f"{_name(call)} is a question, which cannot be made to fail. None skips it.")
-            case Fail(code, message):
-                return calls.Outcome("failed", failure=calls.Failure(code, message))
+            case Fail(code, message, kind):
+                return calls.Outcome("failed", failure=calls.Failure(code, message), error_type=kind)
             case None:
                 return calls.Outcome("skipped")
             case _Sample.SAMPLE:
@@ -131,6 +141,10 @@ def described(asked: calls.Call | Question) -> Call:
         return Call(asked.number, "ask", asked.label, asked.phase, asked.task.question, asked.task.schema)
     task, tree = asked.task, (asked.tree.key or asked.tree.name) if asked.tree else None
     call = Call(asked.id.number, task.kind, asked.label, asked.phase, str(task), worktree=tree)
+    if isinstance(task, calls.ActivityTask):
+        return replace(
+            call, activity=task.name, input=json.loads(task.input_json or "null"), task_queue=task.task_queue
+        )
     if not isinstance(task, calls.AgentTask):
         return call
     return replace(
@@ -148,7 +162,7 @@ def _fitting(answer: object, call: Call, asked: calls.Call | Question) -> Json:
         value = json.loads(json.dumps(answer, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise BadAnswer(f"The answer to {_name(call)} is not JSON: {error}") from None
-    if call.kind not in ("agent", "ask"):
+    if call.kind not in ("agent", "ask", "activity"):
         usual = stub_outcome(asked).value
         if not (isinstance(value, dict) and value.keys() <= usual.keys()):
             raise BadAnswer(f"The answer to {_name(call)} must be a dict with some of: {', '.join(usual)}.")

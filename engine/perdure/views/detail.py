@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from perdure.common.values import Json, JsonObject, from_plain, readable_json
 from perdure.model.calls import Usage, command_in_words
 from perdure.model.entries import (
+    ActivityOrdered,
     CommandStarted,
     Compaction,
     Entry,
@@ -80,6 +81,8 @@ class CallDetail:
                     self.prompt = entry.prompt
                 case CommandStarted(argv):
                     self.prompt = command_in_words(argv)
+                case ActivityOrdered(_, task):
+                    self.prompt = str(task)
                 case ModelReply():
                     uses = (block for block in entry.content if block["type"].endswith("tool_use"))
                     made = {block["id"]: ToolUse(block["name"], block["input"]) for block in uses}

@@ -153,7 +153,7 @@ class LeasedCalls:
                 await keep_files(record, await self._worker.run_context(call_id.run_key), has_ended=False)
                 await record.release(None)
                 raise WorkerStopping
-            return await conclude(outcome, record, self._worker)
+            return await conclude(outcome, record, self._worker, self._client)
         finally:
             del self._calls[call_id]
 

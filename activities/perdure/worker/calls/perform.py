@@ -15,6 +15,7 @@ from perdure.common.text import byte_size, size_in_words
 from perdure.common.threads import in_thread
 from perdure.common.values import MAX_VALUE_BYTES, Json, readable_json
 from perdure.model.calls import (
+    ActivityTask,
     AgentTask,
     Call,
     CallFailed,
@@ -28,12 +29,13 @@ from perdure.model.calls import (
     PickTask,
     SyncTask,
 )
-from perdure.model.entries import MergeLanding, StubAnswered, TreeOpened
+from perdure.model.entries import ActivityOrdered, MergeLanding, StubAnswered, TreeOpened
 from perdure.planning.omissions import missing_tools
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.calls.kept_files import begin_on_files, keep_files
+from perdure.worker.calls.user_activities import call_activity, cancel_activity
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.commands import cut_off_warnings, execute, run_task
@@ -57,9 +59,11 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         if isinstance(task, AgentTask) and task.schema is not None:
             warnings += structured_output(task.schema).warnings
         if plan.options.stub:
-            if isinstance(task, AgentTask):
-                record.add(StubAnswered(task.prompt))
+            if isinstance(task, AgentTask | ActivityTask):
+                record.add(StubAnswered(str(task)))
             return Outcome("succeeded", stub_answer(call), warnings=tuple(warnings))
+        if isinstance(task, ActivityTask):
+            return await call_activity(task, record, client, plan.run_id)
         if plan.keeps_work:
             await begin_on_files(call, record, run)
         context = await worker.call_context(plan)
@@ -96,7 +100,7 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
     return Outcome("succeeded", value, warnings=tuple(warnings))
 
 
-async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) -> Outcome:
+async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext, client: Client) -> Outcome:
     """Cleans up after a call, however it ended, and stores the outcome before returning it."""
     changes: dict[str, object] = {}
     run = await worker.run_context(record.lease.call.run_key)
@@ -108,6 +112,8 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext) 
             changes = {"wrote": await run.worktrees.workspace.writes.has_written(record)}
         if outcome.status == "cancelled" and (cut_off := cut_off_warnings(record)):
             changes["warnings"] = cut_off
+        if outcome.status == "cancelled" and (order := record.latest(ActivityOrdered)):
+            changes["warnings"] = (await cancel_activity(order, client),)
         if record.latest(MergeLanding):
             branches, warnings = await run.merges.publish()
             changes |= {"branches": branches, "warnings": outcome.warnings + warnings}
@@ -145,6 +151,8 @@ async def _value(call: Call, record: CallRecord, run: RunContext, context: CallC
             assert call.tree is not None, "the core makes no commit without a tree"
             with failing_as("merge_failed"):
                 return await Parts(run.worktrees).commit(commit, call.tree, record, context)
+        case ActivityTask():
+            raise AssertionError("an activity uses no files, and has been called by now")
         case AgentTask() as agent:
             value = await run.agents.run(call, agent, record, context)
         case _:

@@ -40,7 +40,10 @@ def passages_of(detail: CallDetail, *, whole: bool = False) -> Iterator[tuple[Ro
     if earlier := detail.follows:
         yield "note", f"It continues the conversation of: perdure show {shlex.quote(earlier.run_id)} {earlier.call}"
     if detail.prompt is not None:
-        yield "heading", {"agent": "\nPrompt", "ask": "\nQuestion"}.get(call.kind, "\nCommand")
+        yield (
+            "heading",
+            {"agent": "\nPrompt", "ask": "\nQuestion", "activity": "\nActivity"}.get(call.kind, "\nCommand"),
+        )
         yield "text", body(detail.prompt)
     elif call.status == "queued":
         yield "note", "\nIt has not begun."

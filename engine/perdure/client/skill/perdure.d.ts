@@ -221,6 +221,15 @@ declare const perdure: {
     options?: CallOptions & { worktree?: Worktree; timeoutMs?: number; repeatable?: boolean; junit?: string; reuse?: boolean; trusted?: boolean },
   ): Promise<Ran>
   /**
+   * Calls an activity on one of your own Temporal workers. It needs --allow-activity. `timeoutMs` (10 minutes) limits each of
+   * the `attempts` (5). It throws activity_failed, with the error's `type`, or activity_timeout. --stub answers with `sample`.
+   */
+  activity<T = any>(
+    name: string,
+    input?: unknown,
+    options?: CallOptions & { taskQueue?: string; timeoutMs?: number; heartbeatMs?: number; attempts?: number; sample?: T; reuse?: boolean },
+  ): Promise<T>
+  /**
    * `key` names the unit of work. `setup` runs in the tree first. Another `attempt`, which is any JSON, gives a fresh tree.
    * A `scratch` tree is fresh in every run, and is never kept or merged. `from` is a commit to start from.
    */

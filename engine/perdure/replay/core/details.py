@@ -45,11 +45,11 @@ def report_path(details: JsonObject) -> str | None:
     return path or None
 
 
-def seconds_of(details: JsonObject) -> float | None:
-    if (ms := details.get("timeoutMs")) is None:
+def seconds_of(details: JsonObject, name: str = "timeoutMs") -> float | None:
+    if (ms := details.get(name)) is None:
         return None
     if type(ms) not in (int, float) or ms <= 0:
-        raise CallFailed("invalid_option", "timeoutMs must be a number above 0.")
+        raise CallFailed("invalid_option", f"{name} must be a number above 0.")
     return float(min(ms / 1000, MAX_WAIT_SECONDS))
 
 

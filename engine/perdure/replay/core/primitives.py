@@ -19,6 +19,7 @@ from perdure.model.calls import (
 )
 from perdure.model.options import MAX_CONCURRENCY, Options
 from perdure.model.plan import Plan
+from perdure.replay.core.activity_tasks import activity_task
 from perdure.replay.core.agent_tasks import agent_key, agent_task, text_option
 from perdure.replay.core.details import (
     DEFAULT_TIMEOUT_SECONDS,
@@ -64,6 +65,9 @@ def task_for(
         case "commit":
             commit = _commit_task(_details_of_write(kind, request, plan))
             return commit, digest(("commit", commit.message, plan.options.stub)), ""
+        case "activity":
+            activity, key = activity_task(request, plan)
+            return activity, key, activity.name
         case _:
             assert_never(kind)
 
@@ -75,6 +79,8 @@ def slots_for(kind: CallKind, options: Options) -> int:
             return options.concurrency
         case "exec" | "diff" | "pick" | "commit":
             return options.exec_concurrency
+        case "activity":
+            return options.activity_concurrency
         case "sync":
             return 1
         case "merge":

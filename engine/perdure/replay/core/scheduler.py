@@ -245,7 +245,10 @@ class Scheduler:
         if failure is None or (failure.code in _GIVE_NULL and not self._is_bb(entry.waiter)):
             self._answer(entry.waiter, {"value": outcome.value})
         else:
-            self._answer(entry.waiter, rejection(RunError(failure.code, failure.message), recorded=True))
+            message = rejection(RunError(failure.code, failure.message), recorded=True)
+            if outcome.error_type:
+                message["error"]["type"] = outcome.error_type
+            self._answer(entry.waiter, message)
 
     def _is_bb(self, waiter: Waiter) -> bool:
         """Whether the caller uses the BB dialect. A child under .bb/ does, whichever script calls it."""

@@ -60,10 +60,11 @@ function describeError(error) {
 
 const ERROR_CLASSES = new Map([EvalError, RangeError, ReferenceError, SyntaxError, TypeError].map(c => [c.name, c]))
 
-function errorFromHost({ name, message, code, location, recorded }, site) {
+function errorFromHost({ name, message, code, type, location, recorded }, site) {
   const error = new (ERROR_CLASSES.get(name) ?? Error)(message)
   if (error.name !== name) define(error, { name })
   if (code) error.code = code
+  if (type) error.type = type
   origins.set(error, { site, location })
   if (recorded) recordedByHost.add(error)
   return error

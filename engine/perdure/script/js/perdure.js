@@ -15,7 +15,7 @@ const labelOf = options => (options?.label == null ? null : shortened(options.la
 
 function request(type, details, options, names, tree) {
   const described = { label: labelOf(options), phase: phaseOf(options), tree: treeIdOf(tree) }
-  if (hasUnits && options?.reuse === false && ['exec', 'ask'].includes(type)) described.live = true
+  if (hasUnits && options?.reuse === false && ['exec', 'ask', 'activity'].includes(type)) described.live = true
   return ask({ type, ...described, details: detailsOf(details, options, names) })
 }
 
