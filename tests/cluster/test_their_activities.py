@@ -1,16 +1,22 @@
 """`perdure.activity`, on a plain Temporal worker."""
 
+import asyncio
 import os
 import signal
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
-from temporalio.client import WorkflowFailureError
+from temporalio import activity
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.worker import Worker
 
 from perdure.common.errors import Refused
 from perdure.model.options import Options
 from perdure.planning.grant_limits import GrantLimits
 from perdure.testing import Fail, run_script
+from perdure.worker import PerdurePlugin
 from support.lab import cached_only, script, until
 from support.their_worker import TheirWorker
 
@@ -114,6 +120,37 @@ def test_pause_skip_and_stop_reach_activities_and_a_resume_takes_what_finished_a
     until(lambda: theirs.attempts("held") and len(theirs.attempts("beating")) == 2)
     lab.workspace.write("go", "")
     assert (lab.wait(resumed).result, len(theirs.attempts("deaf"))) == ([1, 2, "go", "go"], 1)
+
+
+class LacksAKey(PayloadCodec):
+    async def encode(self, payloads):
+        return list(payloads)
+
+    async def decode(self, payloads):
+        if any(each.data == b'"sealed"' for each in payloads):
+            raise KeyError("no such key")
+        return list(payloads)
+
+
+@activity.defn
+async def lower(text: str) -> str:
+    return text.lower()
+
+
+def test_the_default_queue_is_the_runs_own_and_a_result_that_the_codec_refuses_fails_one_call(own_lab):
+    address = own_lab.bare_server()
+    body = """
+        const call = (name, text) => perdure.activity(name, text, { attempts: 1 }).catch(e => e.type ?? e.code)
+        return await Promise.all([call('lower', 'ABC'), call('lower', 'SEALED'), call('missing')])"""
+    given = {"script": script(body), "workspace": str(own_lab.workspace.path), "allow_activity": ["*"]}
+
+    async def scenario():
+        converter = replace(DataConverter.default, payload_codec=LacksAKey())
+        client = await Client.connect(address, data_converter=converter, plugins=[PerdurePlugin(allow_activity="*")])
+        async with Worker(client, task_queue="mine", activities=[lower]):
+            return await client.execute_workflow("PerdureRun", given, id="mine", task_queue="mine")
+
+    assert asyncio.run(scenario())["result"] == ["abc", "activity_unreadable", "NotFoundError"]
 
 
 @cached_only

@@ -13,6 +13,7 @@ from temporalio.workflow import NondeterminismError
 
 from perdure.replay.core.run import Run
 from perdure.replay.workflow import placement
+from perdure.replay.workflow.activity_workflow import PerdureActivity
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.settings.large_payloads import data_converter
 from support.simulation import play
@@ -34,9 +35,11 @@ class RecordedBlobs:
 def replay(path):
     recorded = json.loads(path.read_text())
     replayer = Replayer(
-        workflows=[PerdureRun], data_converter=data_converter(RecordedBlobs(recorded["blobs"])), debug_mode=True
+        workflows=[PerdureRun, PerdureActivity],
+        data_converter=data_converter(RecordedBlobs(recorded["blobs"])),
+        debug_mode=True,
     )
-    for history in recorded["histories"]:
+    for history in (*recorded.get("activities", ()), *recorded["histories"]):
         asyncio.run(replayer.replay_workflow(WorkflowHistory.from_json(recorded["run_id"], history)))
     return recorded["histories"][-1]["events"][-1]
 

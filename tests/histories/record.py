@@ -233,6 +233,12 @@ async def executions(lab, run_id):
     return histories
 
 
+async def activity_workflows(lab):
+    client = await Client.connect(read_services(lab.home).address)
+    found = client.list_workflows("WorkflowType = 'PerdureActivity'")
+    return [history.to_json_dict() async for history in found.map_histories()]
+
+
 def record(scenario, path):
     with tempfile.TemporaryDirectory() as folder, closing(Lab(Path(folder), PATH=os.defpath)) as lab:
         os.environ.clear()
@@ -252,6 +258,7 @@ def record(scenario, path):
         recorded = {
             "run_id": run_id,
             "histories": histories,
+            "activities": without_this_machine(asyncio.run(activity_workflows(lab)), root),
             "blobs": {digest: base64.b64encode(data).decode() for digest, data in blobs.items()},
         }
         path.write_text(json.dumps(recorded, separators=(",", ":")) + "\n")
