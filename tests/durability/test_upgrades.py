@@ -28,7 +28,7 @@ class RecordedBlobs:
     async def read(self, _query, digest):
         return base64.b64decode(self._blobs[digest])
 
-    async def write(self, _query, _data):
+    async def write(self, _query, *_arguments):
         return "unused"
 
 
