@@ -223,7 +223,7 @@ def test_two_clients_in_one_process_keep_to_their_own_temporal_and_store(lab, tm
             assert await code_of(team.start(script=echo, network=True, **here)) == "not_granted"
             runs = [await each.start(script=echo, args=REVIEW, **here) for each in (team, local)]
             assert [await run.result(Review) for run in runs] == [REVIEW, REVIEW]
-            assert [each.run_id for each in await only_store.list()] == [runs[0].id]
+            assert [each.run_id for each in await only_store.list(all_namespaces=True)] == [runs[0].id]
             assert await code_of(local.run(runs[0].id).status()) == "no_such_run"
 
             large = await team.start(script=echo, args="x" * 2_500_000, **here | {"stub": False})

@@ -87,6 +87,7 @@ class RunStartedEvent(_Event):
     schedule: NotRequired[str]
     script_path: NotRequired[str]
     ui_url: NotRequired[str]
+    labels: NotRequired[dict[str, str]]
 
 
 class RunPausedEvent(_Event):

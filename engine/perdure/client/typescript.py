@@ -57,6 +57,7 @@ export type RunEvent = {events}
 def declarations() -> str:
     writer = _Writer()
     options = {name: hint | str if name in AS_TEXT else hint for name, hint in get_type_hints(Options).items()}
+    del options["task_queue"]  # a Temporal client names the queue beside the input
     writer.interface("RunOptions", {name: writer.of(hint | None) for name, hint in options.items()}, optional=options)
     summary = get_type_hints(Summary) | {"questions": list[QuestionDict]}
     fields = {name: writer.of(hint) for name, hint in summary.items()} | {"result": "Result | null"}
