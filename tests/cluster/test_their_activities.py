@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from temporalio.worker import Worker
 from perdure.common.errors import Refused
 from perdure.model.options import Options
 from perdure.planning.grant_limits import GrantLimits
+from perdure.settings.temporal import describe_workflow
 from perdure.testing import Fail, run_script
 from perdure.worker import PerdurePlugin
 from support.lab import cached_only, script, until
@@ -67,6 +69,22 @@ def test_their_worker_gets_plain_json_and_the_script_gets_its_result_or_error(la
     with pytest.raises(WorkflowFailureError) as refusal:
         lab.temporal(forge)
     assert (refusal.value.cause.type, len(theirs.attempts("echo"))) == ("Refused", 1)
+
+
+@cached_only
+def test_deleting_a_run_deletes_its_activities_inputs(lab, theirs):
+    async def is_gone(client):
+        return not await describe_workflow(client, theirs.attempts("echo")[0]["id"])
+
+    def copies():
+        with closing(sqlite3.connect(lab.home.store_file, timeout=30)) as store:
+            return sum(b"unsaid" * 9 in data for (data,) in store.execute("SELECT data FROM blobs"))
+
+    run_id = lab.wait(start(lab, "await call('echo', 'unsaid'.repeat(9000))")).run_id
+    assert copies() and not lab.temporal(is_gone)
+    lab.call(run_id, "delete")
+    assert not copies()
+    until(lambda: lab.temporal(is_gone))
 
 
 @pytest.mark.ci_only

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from perdure.common.errors import Refused
 from perdure.common.values import decode
-from perdure.model.entries import Opening
+from perdure.model.entries import ActivityOrdered, Opening
 from perdure.store import blobs, runs
 from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
@@ -32,6 +32,14 @@ def expired(connection: Connection, before: float) -> list[str]:
 def has_live_calls(connection: Connection, run_key: str) -> bool:
     query = "SELECT 1 FROM calls WHERE run_key = ? AND owner IS NOT NULL AND lease_until > ? LIMIT 1"
     return bool(connection.rows(query, run_key, time.time()))
+
+
+def activity_workflows(connection: Connection, run_key: str) -> set[str]:
+    """Returns the ids of the workflows that ran the user's activities for a run."""
+    rows = connection.rows(
+        "SELECT body FROM entries WHERE run_key = ? AND body LIKE ?", run_key, '{"type":"activity_ordered"%'
+    )
+    return {decode(body, ActivityOrdered).workflow_id for (body,) in rows}
 
 
 def delete(connection: Connection, rows: list[RunRow], workflows: Collection[str], *, discards_work: bool) -> None:

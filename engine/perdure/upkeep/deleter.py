@@ -46,7 +46,11 @@ class Deleter:
         if not force and (loss := await self._loss(rows, here, workflows - set(done.runs))):
             whole = " --chain" * (len(rows) > 1)
             raise Refused(f"{loss}\nTo delete it all the same: perdure delete {name}{whole} --force")
-        may_delete = await histories.delete(self._client, executions)
+        activities = {each for row in here for each in await self._store.read(deletions.activity_workflows, row.key)}
+        workflows |= activities
+        may_delete = await histories.delete(
+            self._client, [*(histories.Execution(each, run_id="") for each in activities), *executions]
+        )
         done.warnings += [
             f"The history of {row.run_id} stays in {row.location or 'its Temporal'} until that one's retention ends, "
             f"because {'this client may not delete it' if row in here else 'this client uses another'}."
