@@ -153,3 +153,16 @@ def test_retention_is_off_by_default_and_spares_work_that_nobody_has_fetched(lab
     until(lambda: not list(lab.home.checkouts.glob("*")))
     assert [run.run_id for run in lab.runs()] == [young.run_id]
     assert lab.workspace.git("show", "work:a") == "new"
+
+
+@pytest.mark.ci_only
+@cached_only
+def test_a_commit_on_no_branch_is_work_too_and_outlives_its_run_once_fetched(lab):
+    lab.workspace.commit(a="old")
+    body = "await perdure.exec('git -c user.name=a -c user.email=a@example.invalid commit --allow-empty -m detached')"
+    run = lab.run(body, allow_exec=True, permissions="full-access", workspace=None, repo=lab.workspace.path)
+    with pytest.raises(Refused, match="nobody has fetched"):
+        lab.call(run.run_id, "delete")
+    [ref] = lab.call(run.run_id, "fetch", clone=lab.workspace.path).refs
+    lab.call(run.run_id, "delete")
+    assert lab.workspace.git("log", "-1", "--format=%s", ref) == "detached"

@@ -58,6 +58,11 @@ def _point_at(refs: dict[str, str], plan: Plan, repository: Repository, gaps: li
                 fetched.warnings.append(f"{name} is checked out or has other commits, so the run's is at {place}")
         if ref.removeprefix("refs/").startswith(_OTHER_WORK):
             fetched.refs[place] = target
+    if state := refs.get(checkouts.STATE_REF):  # commits on the checkout's detached HEAD have no other ref
+        base = plan.checkout and plan.checkout.base_commit
+        named = [f"^{each}\n" for each in (base, *fetched.branches.values(), *fetched.refs.values()) if each]
+        if head := repository.git("rev-list", "--topo-order", "-1", f"{state}^", "--stdin", stdin="".join(named)):
+            fetched.refs[f"{aside}HEAD"] = head
     set_refs(repository, fetched.refs)
     return fetched
 

@@ -8,6 +8,8 @@ from perdure.common.values import digest
 from perdure.store.calls import LeaseLost
 from perdure.store.connection import Connection
 
+STATE_REF = "refs/perdure/state"
+"""A commit that describes the checkout, which has one even if nothing was changed. Its parent is the checkout's HEAD."""
 _PACKS_AT_ONCE = 50
 
 
@@ -79,10 +81,12 @@ def note_fetched(connection: Connection, chain: str, refs: Mapping[str, str]) ->
 
 def has_unfetched_work(connection: Connection, chain: str) -> bool:
     """Whether the chain has made commits, and its refs are not as they were when they were last fetched."""
-    if not connection.rows("SELECT 1 FROM kept_packs WHERE chain = ? LIMIT 1", chain):
+    query = "SELECT substr(data, 9, 4) FROM kept_packs WHERE chain = ?"  # a pack's header counts its objects
+    counts, refs = [int.from_bytes(count) for (count,) in connection.rows(query, chain)], refs_of(connection, chain)
+    if not counts or (max(counts) == 1 and refs.keys() <= {STATE_REF}):
         return False
     fetched: str | None = connection.value("SELECT refs FROM fetches WHERE chain = ?", chain)
-    return fetched != digest(sorted(refs_of(connection, chain).items()))
+    return fetched != digest(sorted(refs.items()))
 
 
 def packs_after(connection: Connection, chain: str, seq: int) -> list[bytes]:
