@@ -97,7 +97,8 @@ services:
         WORKER_UID: ${PERDURE_UID:-1000}
         WORKER_GID: ${PERDURE_GID:-1000}
     command: >-
-      perdure worker --metrics 0.0.0.0:9464 --workspace "${PERDURE_WORKSPACE:-${PWD}}" ${PERDURE_WORKER_FLAGS:-}
+      perdure worker --metrics 0.0.0.0:9464 --health 0.0.0.0:9465
+      --workspace "${PERDURE_WORKSPACE:-${PWD}}" ${PERDURE_WORKER_FLAGS:-}
     working_dir: *workspace
     environment:
       ANTHROPIC_API_KEY:
@@ -126,7 +127,7 @@ services:
       temporal-namespace: { condition: service_completed_successfully }
     healthcheck:
       <<: *checks
-      test: [CMD, curl, --fail, --silent, --noproxy, "*", --output, /dev/null, "http://127.0.0.1:9464/metrics"]
+      test: [CMD, curl, --fail-with-body, --silent, --noproxy, "*", "http://127.0.0.1:9465/health"]
     restart: unless-stopped
 
 volumes:

@@ -9,7 +9,7 @@ COPY pyproject.toml constraints.txt README.md /src/
 COPY engine /src/engine
 COPY activities /src/activities
 COPY workflows /src/workflows
-RUN cd /src && pip install --no-cache-dir -c constraints.txt '.[postgres]'
+RUN cd /src && pip install --no-cache-dir -c constraints.txt '.[otel,postgres]'
 
 # These should be the workspace's owner's, or git refuses the repository.
 ARG WORKER_UID=1000

@@ -67,8 +67,8 @@ def test_workers_can_be_scaled_and_have_time_to_drain(services):
     worker = services["worker"]
     assert not worker.keys() & {"container_name", "hostname", "ports"}
     assert worker["stop_grace_period"] == "1m15s"
-    port = worker["command"][worker["command"].index("--metrics") + 1].rpartition(":")[2]
-    assert worker["healthcheck"]["test"][-1].endswith(f":{port}/metrics")
+    port = worker["command"][worker["command"].index("--health") + 1].rpartition(":")[2]
+    assert worker["healthcheck"]["test"][-1].endswith(f":{port}/health")
 
 
 def test_the_users_variables_reach_the_worker(folder):

@@ -8,8 +8,9 @@ from dataclasses import replace
 from perdure.agent.health import Models
 from perdure.agent.limits import is_about_output
 from perdure.agent.provider import ModelSession, ProviderError, Reply, Request
+from perdure.agent.spans import SPANS
 from perdure.common.values import readable_json
-from perdure.model.calls import Call, Usage
+from perdure.model.calls import AgentTask, Call, Usage
 from perdure.model.entries import Compaction, ModelOutput, ModelReply, Probed, RequestFailed
 from perdure.store.record import CallRecord
 from perdure.store.spending import NANO, Quote, Reservation
@@ -25,6 +26,7 @@ class Meter:
     def __init__(self, models: Models, session: ModelSession, record: CallRecord, call: Call, concurrency: int) -> None:
         self._models, self._session, self._record = models, session, record
         self._token_ceiling, self._concurrency = call.token_ceiling, concurrency
+        self._provider = call.task.provider if isinstance(call.task, AgentTask) else ""
 
     async def send(
         self,
@@ -35,16 +37,20 @@ class Meter:
     ) -> ModelOutput:
         """Returns the reply's entry once it is stored. `input_tokens` is an upper bound. Raises ProviderError."""
         held = await self._record.reserve(self._quote(request, input_tokens))
+        sent, purpose = replace(request, max_tokens=held.tokens), "turn" if entry_type is ModelReply else "compaction"
         try:
-            reply = await self._watched(replace(request, max_tokens=held.tokens), on_content)
+            with SPANS.get().request(self._provider, sent, purpose) as finish:
+                reply = await self._watched(sent, on_content)
+                usage = self._priced(request, reply, input_tokens, held)
+                entry = entry_type(reply.content, reply.stop_reason, usage, reply.stop_detail or None, reply.request_id)
+                finish(entry)
         except ProviderError as error:
             self._record.add(RequestFailed(error.kind, str(error), error.request_id))
-            await self._record.settle(held, replace(_cost_of(error, held), retries=int(error.kind == "outage")))
+            usage = replace(_cost_of(error, held), retries=int(error.kind == "outage"))
+            await self._record.settle(held, usage, request.model)
             raise
-        usage = self._priced(request, reply, input_tokens, held)
-        entry = entry_type(reply.content, reply.stop_reason, usage, reply.stop_detail or None, reply.request_id)
         self._record.add(entry)
-        await self._record.settle(held, usage)
+        await self._record.settle(held, usage, request.model)
         return entry
 
     async def probe(self, model: str, effort: str | None) -> ProviderError | None:
@@ -58,12 +64,14 @@ class Meter:
     async def _probe(self, request: Request) -> ProviderError | None:
         held, failure = await self._record.reserve(self._quote(request, _PROBE_INPUT_TOKENS)), None
         try:
-            reply = await self._session.complete(request, lambda: None)
-            usage, request_id = self._priced(request, reply, _PROBE_INPUT_TOKENS, held), reply.request_id
+            with SPANS.get().request(self._provider, request, "probe") as finish:
+                reply = await self._session.complete(request, lambda: None)
+                usage, request_id = self._priced(request, reply, _PROBE_INPUT_TOKENS, held), reply.request_id
+                finish(ModelReply(reply.content, reply.stop_reason, usage, None, request_id))
         except ProviderError as error:
             failure, usage, request_id = error, _cost_of(error, held), error.request_id
         self._record.add(Probed(request.model, str(failure) if failure else None, request_id))
-        await self._record.settle(held, usage)
+        await self._record.settle(held, usage, request.model)
         return failure
 
     def _quote(self, request: Request, input_tokens: int) -> Quote:

@@ -9,6 +9,7 @@ from perdure.agent.conversation import Conversation
 from perdure.agent.hooks.agent_hooks import AgentHooks, with_replies
 from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
 from perdure.agent.prompts import prompt
+from perdure.agent.spans import SPANS
 from perdure.agent.toolbox import Toolbox
 from perdure.common.text import suggestion
 from perdure.common.values import JsonObject
@@ -50,6 +51,11 @@ class ToolExecutor:
         return tool is not None and (tool.writes or bool(self.hooks and self.hooks.cover(tool.name)))
 
     async def _use(self, call: JsonObject, *, was_cut_off: bool) -> ToolResult:
+        with SPANS.get().tool(call) as finish:
+            finish(result := await self._result_of(call, was_cut_off=was_cut_off))
+            return result
+
+    async def _result_of(self, call: JsonObject, *, was_cut_off: bool) -> ToolResult:
         use_id, name = call["id"], call["name"]
         if self.hooks and self.hooks.stop and not self.hooks.has_seen(use_id):
             return _error(use_id, "It was not run, because a hook stopped the agent.")

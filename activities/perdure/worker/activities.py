@@ -181,17 +181,20 @@ class Activities:
         return await _answer(deliver(unpack(delivery, Delivery), activity.info().attempt, self._worker))
 
     async def _close(self, closing: Closing) -> None:
-        def write(connection: Connection) -> None:
+        def write(connection: Connection) -> bool:
+            was_open = not runs.has_ended(connection, key)
             events.record(connection, closing.batch)
             runs.close(connection, key, closing.summary)
             if note := scheduled_note(closing.summary, run.plan.options.fail_on):
                 inbox.add(connection, key, "schedule", note)
+            return was_open
 
         key = closing.batch.run_key
         run = await self._worker.run_context(key)
         await in_thread(run.worktrees.workspace.tidy)
         await in_thread(remove_folder, self._worker.paths.caches / run.plan.chain)
-        await self._worker.store.write(write)
+        if await self._worker.store.write(write):
+            self.leased_calls.metrics.run_ended(closing.summary.status)
         await self._worker.forget(key)
 
 

@@ -37,6 +37,8 @@ from perdure.worker.context import WorkerContext
 from perdure.worker.placement import Placement
 from perdure.worker.retention import keep_deleting
 from perdure.worker.shared_queues import SharedQueues
+from perdure.worker.telemetry.metrics import Metrics
+from perdure.worker.telemetry.setup import run_tracing
 
 # Attempts that have ended hold their slots for a while, so this is well above any run's concurrency.
 _ACTIVITY_SLOTS = 4000
@@ -62,8 +64,12 @@ class Engine(SimplePlugin):
         """Adds perdure's activities to the worker, and adjusts its settings for them."""
         config = super().configure_worker(config)
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
-        if (converter := _with_store(self._context.store, settings["data_converter"])) != settings["data_converter"]:
-            config["client"] = Client(**{**settings, "data_converter": converter, "plugins": []})
+        converter = _with_store(self._context.store, settings["data_converter"])
+        changed = settings | {"data_converter": converter}
+        if tracing := run_tracing([*settings["interceptors"], *config["interceptors"]]):
+            changed["interceptors"] = [tracing, *settings["interceptors"]]  # the client's come before the worker's
+        if changed != settings:
+            config["client"] = Client(**{**changed, "plugins": []})
         if converter.payload_codec and not self._policy.is_local:
             config["identity"] = (config["identity"] or config["client"].identity) + WORKER_MARK
         elif not converter.payload_codec and (setting := self._context.config.payload_codec):
@@ -71,7 +77,9 @@ class Engine(SimplePlugin):
             message = f"payload_codec is {setting}, but the worker's Temporal client has no codec. Give it that one."
             raise Refused(message, code="invalid_config")
         self._context.note_temporal(config["client"].service_client.config.target_host)
-        leased_calls = LeasedCalls(self._context, config["client"], self._policy.max_calls)
+        leased_calls = LeasedCalls(
+            self._context, config["client"], self._policy.max_calls, Metrics.of(config["client"])
+        )
         queue, is_alone = self._context.home.own_queue(config["task_queue"]), self._policy.local_home is not None
         activities = Activities(
             self._context, leased_calls, self._policy, Placement(self._context, queue, is_alone=is_alone)
@@ -99,7 +107,7 @@ class Engine(SimplePlugin):
         set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))  # scripts have CPU limits of their own
         activities = _activities_of(worker)
         self._leased_calls.append(leased_calls := activities.leased_calls)
-        renewing = asyncio.create_task(_stay_alive(activities))
+        renewing = asyncio.create_task(_stay_alive(activities, self._context.store))
         renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))
         deleting = asyncio.create_task(
             keep_deleting(self._context, worker.client, is_local=self._policy.local_home is not None)
@@ -154,9 +162,10 @@ def _activities_of(worker: Worker) -> Activities:
     return next(owner for owner in owners if isinstance(owner, Activities))
 
 
-async def _stay_alive(activities: Activities) -> None:
+async def _stay_alive(activities: Activities, store: Store) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(activities.placement.keep_announcing())
+        tasks.create_task(activities.leased_calls.metrics.keep_counting_runs(store))
         await activities.leased_calls.renew_leases()
 
 

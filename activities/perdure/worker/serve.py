@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+from contextlib import AsyncExitStack
 from datetime import timedelta
 
 import structlog
@@ -19,7 +20,7 @@ from perdure.worker.plugin import Engine
 log = structlog.get_logger()
 
 
-async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) -> None:
+async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy, *, health: str | None = None) -> None:
     """Runs a worker until SIGTERM or SIGINT. Its calls are then released as their turns end, or at a second signal."""
     gc.freeze()  # the garbage collector need never scan the libraries' objects again
     gc.set_threshold(20_000, 20, 20)
@@ -37,8 +38,14 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy) ->
         max_eager_activity_reservations_per_workflow_task=200,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     )
-    async with asyncio.TaskGroup() as tasks:
-        is_stopping = False
+    is_stopping = False
+    async with AsyncExitStack() as stack:
+        if health:
+            from perdure.worker.telemetry.health import Health
+
+            checks = Health(context.store, client, lambda: worker.is_running and not is_stopping)
+            await stack.enter_async_context(checks.served_at(health))
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
 
         def on_signal() -> None:
             nonlocal is_stopping

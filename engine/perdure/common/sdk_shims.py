@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import temporalio
+from temporalio.api.common.v1 import Payload
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
 from temporalio.converter import DataConverter, StorageDriverStoreContext, StorageDriverWorkflowInfo
@@ -34,6 +35,12 @@ def set_deadlock_timeout(worker: Worker, seconds: int) -> None:
             "Upgrade perdure, or install the version of temporalio that its constraints.txt names."
         )
     workflow_worker._deadlock_timeout_seconds = seconds
+
+
+def set_workflow_header(info: Info, name: str, value: Payload) -> None:
+    """Changes a header that the workflow began with. The SDK's `TracingInterceptor` finds its parent only there."""
+    if isinstance(info.headers, dict):
+        info.headers[name] = value
 
 
 def with_raw_lone_input(run: F) -> F:

@@ -6,7 +6,7 @@ its epoch, so a worker that has lost the lease can change nothing.
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -44,6 +44,10 @@ class Acquired:
     is_revoked: bool
     usage: Usage
     transcript: list[Entry]
+    lost: Usage = field(default_factory=Usage)
+    """The part of `usage` that has just been charged, for a request that the last holder left open."""
+    abandoned_at: float = 0.0
+    """When the last holder's lease ended, if it never released it."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,11 @@ def acquire(
         return decode(row.outcome, Outcome)
     if row.owner not in (None, owner) and row.lease_until != overdue:
         return HeldElsewhere(row.lease_until)
-    usage = _charge_lost_request(connection, call_id, row, row.lease_until)
+    usage, lost = _charge_lost_request(connection, call_id, row, row.lease_until)
     taken = {"owner": owner, "lease_until": until, "epoch": row.epoch + 1, "usage": encode(usage)}
     _update(connection, Lease(call_id, row.epoch), _FREE | taken, Addition(0, ()))
-    return Acquired(Lease(call_id, row.epoch + 1), bool(row.revoked), usage, transcript_of(connection, call_id))
+    transcript = transcript_of(connection, call_id)
+    return Acquired(Lease(call_id, row.epoch + 1), bool(row.revoked), usage, transcript, lost, row.lease_until)
 
 
 def renew(connection: Connection, owner: str, leases: Sequence[Lease]) -> dict[Lease, bool]:
@@ -163,7 +168,7 @@ def note_wait(connection: Connection, lease: Lease, cause: str | None, until: fl
 
 def release(connection: Connection, lease: Lease, addition: Addition, outcome: Outcome | None) -> Outcome | None:
     """Releases the lease, and stores the outcome if it is final. Returns the outcome with the call's usage added."""
-    usage = _charge_lost_request(connection, lease.call, _row(connection, lease.call), time.time())
+    usage, _ = _charge_lost_request(connection, lease.call, _row(connection, lease.call), time.time())
     outcome = outcome and msgspec.structs.replace(outcome, usage=usage)
     final = encode(outcome) if outcome and outcome.status != "held" else None
     _update(connection, lease, _FREE | {"usage": encode(usage), "outcome": final}, addition)
@@ -222,14 +227,14 @@ def _update(
         connection.run_for_each("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
 
-def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row, end: float) -> Usage:
-    """Charges any unsettled reservation as a request that was open until `end`, and returns the call's usage."""
+def _charge_lost_request(connection: Connection, call_id: CallId, row: _Row, end: float) -> tuple[Usage, Usage]:
+    """Charges any unsettled reservation as a request that was open until `end`. Returns the call's usage, and that part."""
     usage = decode(row.usage, Usage) if row.usage else Usage()
     if not row.held_tokens:
-        return usage
+        return usage, Usage()
     held = Reservation(row.held_tokens, row.held_cost, row.held_input_cost, row.held_since)
     ledger.move(connection, call_id.run_key, hold=-held, spend=spent_by(lost := held.lost_at(end)))
-    return usage + lost
+    return usage + lost, lost
 
 
 def _reopen(connection: Connection, call: Call, epoch: int, before: Outcome) -> _Row:

@@ -31,8 +31,12 @@ class CallRecord:
     Any write raises LeaseLost if another worker has taken over.
     """
 
-    def __init__(self, store: Store, acquired: Acquired) -> None:
-        self.store = store
+    def __init__(
+        self, store: Store, acquired: Acquired, on_spent: Callable[[Usage, str | None], None] = lambda *_: None
+    ) -> None:
+        """`on_spent` is told of each charge, with its model if that is known."""
+        self.store, self._on_spent = store, on_spent
+        on_spent(acquired.lost, None)
         self.lease = acquired.lease
         self._first_seq = last_index_of(Restarted, acquired.transcript)
         self.entries = acquired.transcript[self._first_seq :]
@@ -90,8 +94,9 @@ class CallRecord:
             await asyncio.sleep(pause)
             pause = min(1.5 * pause, 1.0)
 
-    async def settle(self, held: Amount, usage: Usage) -> None:
+    async def settle(self, held: Amount, usage: Usage, model: str | None = None) -> None:
         self._usage += usage
+        self._on_spent(usage, model)
         await self._write(calls.settle, held, spent_by(usage), self._usage)
 
     async def note_wait(self, cause: str, seconds: float) -> None:
@@ -103,7 +108,12 @@ class CallRecord:
         await self.store.write(calls.note_wait, self.lease, cause, time.time())
 
     async def release(self, outcome: Outcome | None) -> Outcome | None:
-        return await self._write(calls.release, outcome)
+        released = await self._write(calls.release, outcome or Outcome("held"))  # which is not stored either
+        assert released is not None
+        if lost := released.usage.lost_requests - self._usage.lost_requests:
+            cost = released.usage.cost_usd - self._usage.cost_usd
+            self._on_spent(Usage(cost_usd=max(cost, 0), requests=lost, lost_requests=lost), None)
+        return outcome and released
 
     def _continue_unless_draining(self) -> None:
         if self.is_draining:

@@ -16,8 +16,9 @@ import structlog
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from perdure.agent.spans import SPANS
 from perdure.common.values import JsonObject
-from perdure.model.calls import Call, CallId, Outcome
+from perdure.model.calls import AgentTask, Call, CallId, Outcome, Usage
 from perdure.model.commands import EventBatch
 from perdure.settings.temporal import is_open
 from perdure.store import calls, events
@@ -27,6 +28,7 @@ from perdure.store.record import CallRecord, Draining
 from perdure.worker.calls.kept_files import keep_files
 from perdure.worker.calls.perform import conclude, perform
 from perdure.worker.context import WorkerContext
+from perdure.worker.telemetry.metrics import Metrics
 
 _TICK_SECONDS = 1.0
 _HAND_BACK_SECONDS = 4.0
@@ -60,7 +62,10 @@ class _LeasedCall:
 
 
 class LeasedCalls:
-    def __init__(self, worker: WorkerContext, client: Client, most_calls: int | None = None) -> None:
+    def __init__(
+        self, worker: WorkerContext, client: Client, most_calls: int | None = None, metrics: Metrics | None = None
+    ) -> None:
+        self.metrics = metrics or Metrics()
         self._worker, self._store, self._client = worker, worker.store, client
         self._is_draining = False
         self._slots = asyncio.Semaphore(most_calls) if most_calls else None
@@ -135,27 +140,36 @@ class LeasedCalls:
             acquired = await self._acquire(call_id, call, batch, leased)
             if isinstance(acquired, Outcome):
                 return acquired
-            leased.record = record = CallRecord(self._store, acquired)
-            record.is_draining = self._is_draining
-            outcome = Outcome("cancelled")
-            if call and not acquired.is_revoked and leased.interrupted is None:
-                leased.work = asyncio.create_task(self._perform(call, record))
-                await asyncio.wait([leased.work])
-                try:
-                    outcome = leased.work.result()
-                except Draining:
-                    leased.interrupt("stopping")
-                except (Revoked, asyncio.CancelledError):
-                    pass
-            if outcome.status == "cancelled" and leased.interrupted == "lost":
-                raise LeaseLost
-            if outcome.status == "cancelled" and leased.interrupted == "stopping":
-                await keep_files(record, await self._worker.run_context(call_id.run_key), has_ended=False)
-                await record.release(None)
-                raise WorkerStopping
-            return await conclude(outcome, record, self._worker, self._client)
+            with SPANS.get().call(call, acquired) as finish:
+                finish(outcome := await self._run(call, acquired, leased))
+                return outcome
         finally:
             del self._calls[call_id]
+
+    async def _run(self, call: Call | None, acquired: Acquired, leased: _LeasedCall) -> Outcome:
+        def count(usage: Usage, model: str | None) -> None:
+            asked = call.task.model if call and isinstance(call.task, AgentTask) else "other"
+            self.metrics.spent(model or asked, usage)
+
+        leased.record = record = CallRecord(self._store, acquired, count)
+        record.is_draining = self._is_draining
+        outcome = Outcome("cancelled")
+        if call and not acquired.is_revoked and leased.interrupted is None:
+            leased.work = asyncio.create_task(self._perform(call, record))
+            await asyncio.wait([leased.work])
+            try:
+                outcome = leased.work.result()
+            except Draining:
+                leased.interrupt("stopping")
+            except (Revoked, asyncio.CancelledError):
+                pass
+        if outcome.status == "cancelled" and leased.interrupted == "lost":
+            raise LeaseLost
+        if outcome.status == "cancelled" and leased.interrupted == "stopping":
+            await keep_files(record, await self._worker.run_context(acquired.lease.call.run_key), has_ended=False)
+            await record.release(None)
+            raise WorkerStopping
+        return await conclude(outcome, record, self._worker, self._client)
 
     async def _perform(self, call: Call, record: CallRecord) -> Outcome:
         if self._slots and self._slots.locked():

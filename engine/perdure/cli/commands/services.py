@@ -129,7 +129,10 @@ async def down(as_json: bool) -> None:
 )
 @click.option("--metrics", metavar="IP:PORT", help="Serve Prometheus metrics on this address, at /metrics.")
 @click.option("--traces", is_flag=True, help="Export OpenTelemetry traces, as configured by the OTEL_* variables.")
-def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | None, **limits: Any) -> None:
+@click.option("--health", metavar="IP:PORT", help="Serve a health check on this address, at /health.")
+def worker(
+    as_json: bool, metrics: str | None, traces: bool, health: str | None, max_calls: int | None, **limits: Any
+) -> None:
     """Run a worker for an existing Temporal server.
 
     Its flags set the worker limits, which are the most that any run may ask for.
@@ -145,7 +148,7 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
     from perdure.worker.admission.policy import WorkerPolicy
     from perdure.worker.context import WorkerContext
     from perdure.worker.serve import serve
-    from perdure.worker.telemetry import metrics_runtime, tracing
+    from perdure.worker.telemetry.setup import metrics_runtime, tracing
 
     if (temporal := configured_temporal()) is None:
         raise Refused("No Temporal is configured. Set TEMPORAL_ADDRESS, or use the local services: perdure up")
@@ -161,7 +164,10 @@ def worker(as_json: bool, metrics: str | None, traces: bool, max_calls: int | No
             interceptors=[tracing()] if traces else [],
         )
         await serve(
-            client, context, WorkerPolicy(GrantLimits.of(given_flags(limits)), max_calls=max_calls, task_queue=queue)
+            client,
+            context,
+            WorkerPolicy(GrantLimits.of(given_flags(limits)), max_calls=max_calls, task_queue=queue),
+            health=health,
         )
 
     uvloop.run(work())

@@ -1,6 +1,8 @@
-"""Prometheus metrics and OpenTelemetry traces, both from the Temporal SDK."""
+"""Sets up `--metrics` and `--traces`, and finds the tracer of a user's own worker."""
 
 import os
+import sys
+from collections.abc import Iterable
 
 from temporalio.client import Interceptor
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
@@ -28,3 +30,19 @@ def tracing() -> Interceptor:
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     return TracingInterceptor(provider.get_tracer("perdure"), always_create_workflow_spans=True)
+
+
+def run_tracing(interceptors: Iterable[object]) -> Interceptor | None:
+    """Returns the interceptor that traces runs, if one of these has a tracer or the process has a tracer provider."""
+    if "opentelemetry.sdk.trace" not in sys.modules:
+        return None
+    from opentelemetry import trace
+    from temporalio.contrib.opentelemetry import TracingInterceptor
+
+    from perdure.worker.telemetry.run_tracing import RunTracing
+
+    if tracers := [each.tracer for each in interceptors if isinstance(each, TracingInterceptor)]:
+        return RunTracing(tracers[0])
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+        return None
+    return RunTracing(trace.get_tracer("perdure"))

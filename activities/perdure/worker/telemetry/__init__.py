@@ -1,0 +1,1 @@
+"""What a worker tells its operators: traces, metrics and its health."""
