@@ -130,7 +130,7 @@ def test_a_run_is_one_trace_through_a_crash_and_rollovers_and_the_metrics_match_
     summary, spans = lab.wait(run_id), spans_at(collector)
 
     assert (root.parent_span_id, attribute(root, "perdure.run.status")) == (b"", "completed")
-    assert {span.trace_id for span in spans} == {root.trace_id}
+    assert [span.name for span in spans if span.trace_id != root.trace_id] == []
     assert len(spans_at(collector, "RunWorkflow:PerdureRun")) > 1, "it rolled over"
     assert spans_at(collector, "RunActivity:perdure.agent")
     assert root.start_time_unix_nano <= min(span.start_time_unix_nano for span in spans)
@@ -154,6 +154,14 @@ def test_a_run_is_one_trace_through_a_crash_and_rollovers_and_the_metrics_match_
     assert cost == pytest.approx(usage.cost_usd - attribute(before, "perdure.cost_usd"))
     assert metric(address, "perdure_runs_ended") == metric(address, "perdure_runs_ended", 'status="completed"') == 1
     until(lambda: metric(address, "perdure_runs_open") == 0)
+
+    async def query():
+        await (await Client.connect(lab.env["TEMPORAL_ADDRESS"])).get_workflow_handle(run_id).query("status")
+
+    queries = len(spans_at(collector, "HandleQuery"))
+    asyncio.run(query())
+    until(lambda: len(spans_at(collector, "HandleQuery")) > queries)
+    assert spans_at(collector, "invoke_workflow") == [root], "a replay exports no second root"
 
 
 @pytest.mark.parametrize("way", ["interceptor", "plugin", "provider"])
@@ -196,7 +204,7 @@ def test_a_users_worker_joins_the_starters_trace_with_its_own_provider_and_runti
     assert spans["execute_tool"].attributes["error.type"] == "tool_error"
     assert json.loads(spans["execute_tool"].attributes["gen_ai.tool.call.arguments"]) == {"file_path": "missing"}
     sent, [reply] = (json.loads(chat.attributes[f"gen_ai.{each}.messages"]) for each in ("input", "output"))
-    assert [message["parts"][0]["type"] for message in sent] == ["text", "tool_call", "tool_call_response"]
+    assert [message["parts"][-1]["type"] for message in sent] == ["text", "tool_call", "tool_call_response"]
     assert reply["parts"][-1] == {"type": "text", "content": "the reply"}
     assert sum(each.value for each in buffer.retrieve_updates() if each.metric.name == "perdure_requests") == 20
 

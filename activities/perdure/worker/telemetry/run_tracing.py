@@ -91,6 +91,11 @@ class _Workflow(worker.WorkflowInboundInterceptor):
         self._export_root(summary)
         return summary
 
+    async def handle_query(self, input: worker.HandleQueryInput) -> Any:
+        if self._root is not None:  # a query that brings no trace would begin one of its own
+            input.headers = {_PARENT: self._root, **input.headers}
+        return await super().handle_query(input)
+
     def _export_root(self, summary: JsonObject) -> None:
         """No worker need live as long as the run, so the root span is made only when the run ends."""
         if workflow.unsafe.is_replaying():
