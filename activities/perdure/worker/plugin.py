@@ -65,7 +65,7 @@ class Engine(SimplePlugin):
         config = super().configure_worker(config)
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
         converter = _with_store(self._context.store, settings["data_converter"])
-        changed = settings | {"data_converter": converter}
+        changed: dict[str, Any] = settings | {"data_converter": converter}
         if tracing := run_tracing([*settings["interceptors"], *config["interceptors"]]):
             changed["interceptors"] = [tracing, *settings["interceptors"]]  # the client's come before the worker's
         if changed != settings:
