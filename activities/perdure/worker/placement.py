@@ -9,8 +9,9 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from perdure.common.errors import Refused
 from perdure.model import names
 from perdure.model.plan import Plan
-from perdure.store import checkouts, homes
+from perdure.store import checkouts, homes, runs
 from perdure.store.checkouts import Holder
+from perdure.store.connection import Connection
 from perdure.worker.context import WorkerContext
 from perdure.workspace.git.clones import Clone
 from perdure.workspace.rebuilding import rebuild
@@ -64,10 +65,15 @@ class Placement:
         while not self._has(holder := await self._store.read(checkouts.holder_of, before.chain), clone):
             await self._build(before, holder, None)
 
-    async def note_new(self, chain: str) -> None:
+    async def note_new(self, chain: str, run_key: str) -> None:
         """Records that this home has the checkout, which it has just cloned or restored from a bundle."""
-        holder = await self._store.read(checkouts.holder_of, chain)
-        if taken := await self._store.write(checkouts.take, chain, self.queue, holder, None):
+
+        def take(connection: Connection) -> Holder | None:
+            if runs.by_key(connection, run_key):  # this attempt was slow, and another worker has admitted the run
+                return None
+            return checkouts.take(connection, chain, self.queue, checkouts.holder_of(connection, chain), None)
+
+        if taken := await self._store.write(take):
             Clone(self._worker.home.checkouts / chain).set_epoch(taken.epoch)
 
     async def find_home(self, run_key: str) -> str:

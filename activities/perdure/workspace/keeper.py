@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from filelock import AsyncFileLock
 
+from perdure.common.text import well_formed
 from perdure.common.threads import in_thread
 from perdure.model.calls import SCRATCH_PREFIX, CallFailed
 from perdure.store import checkouts
 from perdure.store.checkouts import Change
+from perdure.store.connection import Connection
 from perdure.workspace import temp_archive
 from perdure.workspace.git import lfs
 from perdure.workspace.git.clones import Clone
@@ -19,6 +22,7 @@ from perdure.workspace.git.repository import GitError
 from perdure.workspace.sandbox.policy import temp_folder
 from perdure.workspace.worktrees import Worktrees
 
+Write = Callable[[Callable[[Connection], None]], Awaitable[None]]
 CHECKOUT = "."
 """The place that stands for the checkout's own files. Any other place is the name of a worktree."""
 _REFS = "*"
@@ -33,7 +37,7 @@ class Keeper:
         self._checkout_seen_at = 0.0
         self._temp: temp_archive.Listing = {}
 
-    async def keep(self, epoch: int, places: Collection[str] = ()) -> list[str]:
+    async def keep(self, epoch: int, places: Collection[str] = (), write: Write | None = None) -> list[str]:
         """Keeps the refs, the temporary folder and the files of some places. Returns warnings. Raises LeaseLost."""
         store, chain, asked_at = self._worktrees.store, self._workspace.plan.chain, time.monotonic()
         places = [place for place in places if not place.startswith(SCRATCH_PREFIX)]
@@ -44,9 +48,13 @@ class Keeper:
                 seen_at, gaps[CHECKOUT] = time.monotonic(), await in_thread(self._record_checkout)
             kept = await store.read(checkouts.refs_of, chain)
             change, temp = await in_thread(self._change, kept, gaps)
-            await store.write(checkouts.keep, chain, epoch, change)
+            await (write or store.write)(partial(checkouts.keep, chain=chain, epoch=epoch, change=change))
             self._checkout_seen_at, self._temp = seen_at, temp
-        return [f"{gap} The run cannot go on without this worker's disk." for gap in change.gaps.values() if gap]
+        return [
+            f"{well_formed(gap)} The run cannot go on without this worker's disk."
+            for gap in change.gaps.values()
+            if gap
+        ]
 
     async def _record_tree(self, name: str) -> str | None:
         if not (tree := self._workspace.tree(name)).exists or name.startswith("isolated-"):
@@ -71,6 +79,8 @@ class Keeper:
         temp = None if listing == self._temp else temp_archive.packed(folder, listing)
         try:
             repository, now = self._workspace.repository, self._refs()
+            if odd := [name for name in now if well_formed(name) != name]:
+                raise GitError(f"The name {odd[0]} is not UTF-8.")
             # A worktree's ref changes only with its own call, which comes after the merge that may have released it.
             own = [name for name in {*kept, *now} if not name.startswith(_TREES) or name.rpartition("/")[2] in gaps]
             refs = {name: now.get(name) for name in own if now.get(name) != kept.get(name)}

@@ -12,17 +12,18 @@ from pathlib import Path
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.files import Files
 
-MAX_BYTES, _MAX_FILES = 8 << 20, 2000
+MAX_BYTES, _MAX_FILES, _MAX_LISTED = 8 << 20, 2000, 10_000
 
 Listing = dict[str, tuple[int, int, int]]
 """The size, time of change and mode of each file."""
 
 
 def listing_of(folder: Path) -> Listing:
-    """Lists the smallest files that fit the limit."""
+    """Lists the files that fit the limits."""
     listing, total = {}, 0
-    for name, status in sorted(islice(_files_in(folder), _MAX_FILES), key=lambda each: each[1].st_size):
-        if (total := total + status.st_size) <= MAX_BYTES:
+    for name, status in sorted(islice(_files_in(folder), _MAX_LISTED), key=_priority)[:_MAX_FILES]:
+        if total + status.st_size <= MAX_BYTES:
+            total += status.st_size
             listing[name] = status.st_size, status.st_ctime_ns, status.st_mode
     return listing
 
@@ -43,6 +44,11 @@ def unpack(data: bytes, folder: Path) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():
             os.chmod(archive.extract(entry, folder), entry.external_attr >> 16 & 0o777)
+
+
+def _priority(file: tuple[str, os.stat_result]) -> tuple[int, int]:
+    """Scripts pass files near the top, while tools bury their caches."""
+    return file[0].count("/"), file[1].st_size
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:

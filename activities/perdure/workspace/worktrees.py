@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from perdure.common.values import JsonObject
 from perdure.model.calls import SCRATCH_PREFIX, Argv, CallFailed, TreeSpec, command_in_words
 from perdure.model.commands import ArchivedTrees
 from perdure.model.summary import KeptTree
-from perdure.store import homes
+from perdure.store import trees
 from perdure.store.database import Store
+from perdure.store.trees import KnownTree
 from perdure.workspace.call_context import CallContext
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.clones import Clone
@@ -50,17 +52,19 @@ class Worktrees:
 
     async def _create(self, tree: Tree, spec: TreeSpec, context: CallContext) -> None:
         chain, is_scratch = self.workspace.plan.chain, spec.name.startswith(SCRATCH_PREFIX)
-        if home := await self.store.read(homes.home_of_tree, chain, spec.name):
+        known = await self.store.read(trees.named, chain, spec.name)
+        if known and known.is_lost(await in_thread(self.archived)):
             raise CallFailed(
                 "worktree_lost",
-                f"The worktree of {spec.key or 'this call'} was made in {home}, and this worker does not have it. "
+                f"The worktree of {spec.key or 'this call'} was made in {known.home}, and this worker does not have it. "
                 "Resume the run to do its calls again in a new one.",
             )
-        notes = await in_thread(self._make, tree, spec)
+        notes = await in_thread(self._make, tree, spec, known.base if known else None)
         await self.set_up(tree, spec.setup, context)
         tree.write_notes(notes)
         if not is_scratch:
-            await self.store.write(homes.add_tree, chain, spec.name, self.workspace.paths.home_name)
+            made = KnownTree(spec.name, self.workspace.paths.home_name, notes.base, "folder")
+            await self.store.write(trees.add, chain, made)
 
     async def shell(
         self, spec: TreeSpec | None, context: CallContext, *, read_only: bool = False, for_agent: bool = False
@@ -90,7 +94,7 @@ class Worktrees:
                 raise CallFailed("setup_failed", f"{command_in_words(setup)} exited with {finished.exit_code}: {said}")
 
     async def release(self, spec: TreeSpec) -> None:
-        await self.store.write(homes.forget_trees, self.workspace.plan.chain, [spec.name])
+        await self.store.write(trees.forget, self.workspace.plan.chain, [spec.name])
         await in_thread(self.workspace.repository.delete_ref, f"{self._refs}/{spec.name}")
         await in_thread(self.workspace.release, self.workspace.tree(spec.name))
 
@@ -118,11 +122,10 @@ class Worktrees:
         Call it only when none of the chain's runs is open. `before_removal` returns any reasons to keep the clone.
         """
         plan = self.workspace.plan
-        await self.store.write(homes.forget_trees, plan.chain, self.on_disk())
         if plan.options.repo is None:
-            return await in_thread(self._archive_trees)
+            return await self._archive_known_trees()
         clone = Clone(Path(plan.options.workspace))
-        done = await in_thread(self._archive_trees) if clone.path.exists() else ArchivedTrees()
+        done = await self._archive_known_trees() if clone.path.exists() else ArchivedTrees()
         warnings = [*done.warnings, *(unkept := await before_removal() if before_removal else ())]
         if unkept:
             warnings.append(f"The checkout is kept: {clone.path}")
@@ -131,6 +134,16 @@ class Worktrees:
         elif warning := await in_thread(clone.archive, self.workspace.filter_sandbox.in_checkout):
             warnings.append(warning)
         return replace(done, warnings=tuple(warnings), bundle=str(clone.bundle) if clone.bundle.exists() else None)
+
+    async def _archive_known_trees(self) -> ArchivedTrees:
+        chain, names = self.workspace.plan.chain, self.on_disk()
+        await self.store.write(trees.set_form, chain, names, "ref")
+        done = await in_thread(self._archive_trees)
+        with suppress(GitError, OSError, CallFailed):  # `done` reports that
+            unchanged = set(names) - {*await in_thread(self.archived), *self.on_disk()} if names else set()
+            await self.store.write(trees.forget, chain, unchanged)
+        await self.store.write(trees.set_form, chain, self.on_disk(), "folder")
+        return done
 
     def _archive_trees(self) -> ArchivedTrees:
         warnings = []
@@ -159,11 +172,13 @@ class Worktrees:
         lost = branch.displaced(" ".join(self.workspace.plan.run_id.split()))
         return ArchivedTrees(warnings=(warning,) if warning else (), lost=tuple(lost), units=tuple(branch.units()))
 
-    def _make(self, tree: Tree, spec: TreeSpec) -> Notes:
+    def _make(self, tree: Tree, spec: TreeSpec, earlier_base: str | None) -> Notes:
         repository = self.workspace.repository
         if kept := repository.commit_of(f"{self._refs}/{spec.name}"):
             base, _, body = repository.git("log", "--no-show-signature", "-1", "--format=%P %b", kept).partition(" ")
             notes = Notes(base, spec.key, tuple(json.loads(body)["conflicts"]))
+        elif earlier_base and repository.commit_of(earlier_base):  # its calls have seen those files
+            notes = Notes(earlier_base, spec.key)
         elif isinstance(spec.start, str) and not repository.commit_of(spec.start):
             raise CallFailed("invalid_option", f"A worktree cannot start from {spec.start}. There is no such commit.")
         else:

@@ -8,7 +8,7 @@ from perdure.client.backend import Backend
 from perdure.client.reading.reader import Reader
 from perdure.common.threads import in_thread
 from perdure.model.summary import KeptTree
-from perdure.store import runs
+from perdure.store import checkouts, runs
 
 
 @dataclass
@@ -63,6 +63,9 @@ async def _collect(backend: Backend, chain: str, collected: Collected, *, is_clo
     store, paths, clone = backend.store, backend.home.paths(backend.store.files), Clone(backend.home.checkouts / chain)
     rows = await store.read(runs.in_chain, chain)
     if any(row.ended_at is None for row in rows):
+        return
+    if is_cloned and (gaps := await store.read(checkouts.gaps_of, chain)):
+        collected.warnings.append(f"{gaps[0]} The checkout is kept: {clone.path}")
         return
     folders = [
         folder

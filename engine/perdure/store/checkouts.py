@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from perdure.common.text import well_formed
 from perdure.common.values import digest
 from perdure.store.calls import LeaseLost
 from perdure.store.connection import Connection
@@ -44,7 +45,7 @@ def take(connection: Connection, chain: str, queue: str, seen: Holder | None, no
     taken = Holder(queue, seen.epoch + 1 if seen else 1, notice)
     connection.run("INSERT INTO checkouts (chain, queue, epoch) VALUES (?, '', 0) ON CONFLICT DO NOTHING", chain)
     connection.run("UPDATE checkouts SET queue = ?, epoch = ?, notice = ? WHERE chain = ?", *taken, chain)
-    connection.run("DELETE FROM trees WHERE chain = ?", chain)
+    connection.run("UPDATE trees SET form = 'store' WHERE chain = ?", chain)
     connection.run("DELETE FROM kept_gaps WHERE chain = ?", chain)
     return taken
 
@@ -60,7 +61,7 @@ def keep(connection: Connection, chain: str, epoch: int, change: Change) -> None
         connection.run_for_each(
             f"DELETE FROM {table} WHERE chain = ? AND {key} = ?", [(chain, each) for each in values]
         )
-        rows = [(chain, name, value) for name, value in values.items() if value]
+        rows = [(chain, name, well_formed(value)) for name, value in values.items() if value]
         connection.run_for_each(f"INSERT INTO {table} VALUES (?, ?, ?)", rows)
     if change.temp is not None:
         connection.run("UPDATE checkouts SET temp = ? WHERE chain = ?", change.temp, chain)

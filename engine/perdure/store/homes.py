@@ -1,7 +1,6 @@
-"""Which homes have a worker running, and which worktrees are on their disks."""
+"""Which homes have a worker running."""
 
 import time
-from collections.abc import Collection
 from typing import NamedTuple
 
 from perdure.store.connection import Connection
@@ -41,20 +40,3 @@ def beside(connection: Connection, queue: str, pool: str) -> list[HomeRow]:
     """Returns the other homes of the pool whose workers are running."""
     rows = connection.rows("SELECT queue, name, seen_at FROM homes WHERE pool = ?", pool)
     return [home for row in sorted(rows) if not (home := HomeRow(*row)).is_silent and home.queue != queue]
-
-
-def add_tree(connection: Connection, chain: str, name: str, home: str) -> None:
-    connection.run("INSERT INTO trees VALUES (?, ?, ?) ON CONFLICT DO NOTHING", chain, name, home)
-
-
-def home_of_tree(connection: Connection, chain: str, name: str) -> str | None:
-    home: str | None = connection.value("SELECT home FROM trees WHERE chain = ? AND name = ?", chain, name)
-    return home
-
-
-def trees_of(connection: Connection, chain: str) -> dict[str, str]:
-    return dict(connection.rows("SELECT name, home FROM trees WHERE chain = ?", chain))
-
-
-def forget_trees(connection: Connection, chain: str, names: Collection[str]) -> None:
-    connection.run_for_each("DELETE FROM trees WHERE chain = ? AND name = ?", [(chain, name) for name in names])

@@ -74,6 +74,16 @@ class CallRecord:
     async def flush(self) -> None:
         await self._write(calls.append)
 
+    async def add_with(self, entry: Entry, change: Callable[[Connection], None]) -> None:
+        """Adds an entry and makes another change to the store, in one transaction."""
+
+        def both(connection: Connection, lease: Lease, addition: Addition) -> None:
+            calls.append(connection, lease, addition)
+            change(connection)
+
+        self.add(entry)
+        await self._write(both)
+
     async def begin(self, entry: Entry) -> None:
         """Records that a change is about to begin. Raises Revoked or CallHeld, and adds nothing, if it may not."""
         self._continue_unless_draining()

@@ -33,7 +33,7 @@ from perdure.settings.temporal import describe_workflow, namespace_id
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
-from perdure.worker.admission.homes import better_home
+from perdure.worker.admission.homes import absent_bundle, better_home
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.admission.resumes import Predecessor, predecessor_of
 from perdure.worker.calls.leases import LeasedCalls
@@ -43,8 +43,9 @@ from perdure.workspace.call_context import CallContext
 from perdure.workspace.filter_sandbox import FilterSandbox
 from perdure.workspace.git.clones import Clone
 from perdure.workspace.git.differences import needs_trial
-from perdure.workspace.keeper import CHECKOUT
+from perdure.workspace.keeper import CHECKOUT, Keeper
 from perdure.workspace.run_workspace import RunWorkspace, in_home
+from perdure.workspace.worktrees import Worktrees
 
 
 async def admit(
@@ -80,23 +81,22 @@ async def admit(
                 if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
                     plan = await with_inheritance(plan, before.plan.key, store, worker.paths)
+                    await _keep_inherited_work(plan, worker)
                 await record(plan, before, ended)
             except Exception as error:
                 if start.schedule is None or isinstance(error, Elsewhere):
                     raise
                 await record(_refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None)
         row = await store.read(runs.by_key, start.run_key)
-    if row and row.resumed_from:
-        await _keep_inherited_work(row, worker)
     plan = (await worker.run_context(start.run_key)).plan
     return Prepared(plan, await store.read(earlier.load, row.resumed_from) if row and row.resumed_from else ())
 
 
-async def _keep_inherited_work(row: runs.RunRow, worker: WorkerContext) -> None:
+async def _keep_inherited_work(plan: Plan, worker: WorkerContext) -> None:
     """Keeps what a resume has restored from a bundle, or found left on this disk."""
-    run = await worker.run_context(row.key)
-    if run.plan.keeps_work and (epoch := Clone(Path(run.plan.options.workspace)).epoch()):
-        await run.keeper.keep(epoch, [CHECKOUT, *run.worktrees.on_disk(), *await in_thread(run.worktrees.archived)])
+    if plan.keeps_work and (epoch := Clone(Path(plan.options.workspace)).epoch()):
+        worktrees = Worktrees(RunWorkspace(plan, worker.paths), worker.store)
+        await Keeper(worktrees).keep(epoch, [CHECKOUT, *worktrees.on_disk(), *await in_thread(worktrees.archived)])
 
 
 async def _location(client: Client, policy: WorkerPolicy, run_id: str) -> RunLocation:
@@ -128,7 +128,7 @@ async def _plan(
 ) -> tuple[Plan, Predecessor | None]:
     """Returns the plan, and the run that it resumes."""
     if (pool := placement.pool) and (
-        queue := await worker.store.read(better_home, start, placement.queue, pool, namespace)
+        queue := await worker.store.read(better_home, start, placement.queue, pool, namespace, worker.home)
     ):
         raise Elsewhere(queue)
     request, shell = await _allowed(start, namespace, policy, worker)
@@ -141,7 +141,9 @@ async def _plan(
         clone = Clone(worker.home.checkouts / (before.plan.chain if before else start.run_key))
         await held.enter_async_context(clone.lock())
         held.push_async_callback(_archive_if_unused, clone, worker)
-        await _check_out(clone, options, in_home(before.plan, worker.home) if before else None, worker, placement)
+        await _check_out(
+            start.run_key, clone, options, in_home(before.plan, worker.home) if before else None, worker, placement
+        )
         request = replace(request, options=replace(options, workspace=str(clone.path)))
     config = worker.reload_config()
     if options.provider and PROVIDERS[options.provider].family != CLAUDE and options.model in (None, "inherit"):
@@ -157,15 +159,19 @@ async def _plan(
 
 
 async def _check_out(
-    clone: Clone, options: Options, before: Plan | None, worker: WorkerContext, placement: Placement
+    run_key: str, clone: Clone, options: Options, before: Plan | None, worker: WorkerContext, placement: Placement
 ) -> None:
     if before and before.keeps_work:
         await placement.take_for_resume(before)
         return
+    if before and (bundle := await worker.store.read(absent_bundle, before, worker.home)):
+        raise Refused(
+            f"The work of {before.run_id} is in {bundle}, which this worker lacks. Copy it to {clone.bundle}."
+        )
     ref = before.checkout.base_commit if before and before.checkout else options.ref
     launch = FilterSandbox(before, worker.paths).in_checkout if before else None
     await in_thread(clone.make, options.repo or "", ref, launch)
-    await placement.note_new(clone.path.name)
+    await placement.note_new(clone.path.name, run_key)
 
 
 async def _with_requirements_met(plan: Plan, worker: WorkerContext) -> Plan:

@@ -12,12 +12,13 @@ from perdure.model.plan import Plan
 from perdure.planning.planner import may_change_branch, may_use_branch
 from perdure.settings.home import WorkerPaths
 from perdure.settings.temporal import is_open
-from perdure.store import earlier, homes, runs
+from perdure.store import earlier, runs, trees
 from perdure.store.connection import Connection
 from perdure.store.database import Store
 from perdure.workspace.git.branch import RunBranch
 from perdure.workspace.git.branch_claim import check_name, claim
-from perdure.workspace.run_workspace import branch_of, repository_of
+from perdure.workspace.run_workspace import RunWorkspace, branch_of, repository_of
+from perdure.workspace.worktrees import Worktrees
 
 
 async def take_branch(plan: Plan, store: Store, client: Client) -> frozenset[str]:
@@ -52,13 +53,20 @@ async def with_inheritance(plan: Plan, resumed_key: str, store: Store, paths: Wo
     lacking = await in_thread(branch.lacking, {commit for _, commit in found.merges}) if branch else set()
     retired = found.failed_trees | {tree for tree, commit in found.merges if commit in lacking}
     before = (await store.read(runs.plan_of, resumed_key)).retired_trees
-    known = await store.read(homes.trees_of, plan.chain)
-    lost = {name: home for name, home in known.items() if not (paths.trees / plan.chain / name).exists()}
+    lost = await _lost_trees(Worktrees(RunWorkspace(plan, paths), store))
     if new := [home for name, home in lost.items() if name not in before]:
         warning = f"The work in {counted(len(new), 'worktree')} is done again. It was in {new[0]}, and is not here."
         plan = replace(plan, warnings=(*plan.warnings, warning))
-    trees = tuple(sorted({*before, *retired, *lost}))
-    return replace(plan, retired_trees=trees, last_checkpoint=found.checkpoint, continuations=found.continuations)
+    names = tuple(sorted({*before, *retired, *lost}))
+    return replace(plan, retired_trees=names, last_checkpoint=found.checkpoint, continuations=found.continuations)
+
+
+async def _lost_trees(worktrees: Worktrees) -> dict[str, str]:
+    """Returns the worktrees whose work this disk lacks, each with the home that it was made in."""
+    plan = worktrees.workspace.plan
+    known, on_disk = await worktrees.store.read(trees.of_chain, plan.chain), worktrees.on_disk()
+    archived = await in_thread(worktrees.archived) if known and plan.checkout else []
+    return {tree.name: tree.home for tree in known if tree.name not in on_disk and tree.is_lost(archived)}
 
 
 def _branch(plan: Plan) -> RunBranch | None:

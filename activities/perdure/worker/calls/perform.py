@@ -34,7 +34,7 @@ from perdure.planning.omissions import missing_tools
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
 from perdure.store.record import CallRecord, Draining
-from perdure.worker.calls.kept_files import begin_on_files, keep_files
+from perdure.worker.calls.kept_files import begin_on_files, keep_files, restart_if_lost
 from perdure.worker.calls.user_activities import call_activity, cancel_activity
 from perdure.worker.context import RunContext, WorkerContext
 from perdure.workspace.call_context import CallContext
@@ -104,6 +104,8 @@ async def conclude(outcome: Outcome, record: CallRecord, worker: WorkerContext, 
     """Cleans up after a call, however it ended, and stores the outcome before returning it."""
     changes: dict[str, object] = {}
     run = await worker.run_context(record.lease.call.run_key)
+    if outcome.status in ("succeeded", "failed") and (hold := await restart_if_lost(record, run)):
+        outcome = Outcome("held", hold=hold)
     if outcome.status != "held":
         if opened := record.latest(TreeOpened):
             saved = await save_isolated(run.worktrees.workspace, opened, record)

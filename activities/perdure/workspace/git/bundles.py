@@ -1,5 +1,6 @@
 """Saves the work in a checkout as a git bundle that needs only the base commit, and restores it."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -49,11 +50,21 @@ def record_work(repository: Repository, content: str, fetched: Collection[str]) 
 
 def write_bundle(repository: Repository, bundle: Path, base: str, fetched: Collection[str]) -> None:
     """Writes the work that `record_work` has found to a bundle, or removes the bundle if there is none."""
+    check_own_objects(repository)
     changed = [ref for ref, target in _refs(repository).items() if target not in fetched and ref != _STATE]
     if _listed(repository, "rev-list", "--max-count=1", new=[f"{_STATE}^", *changed], old=fetched):
         _listed(repository, "bundle", "create", "--quiet", str(bundle), new=[_STATE, *changed], old=[base])
     else:
         bundle.unlink(missing_ok=True)
+
+
+def check_own_objects(repository: Repository) -> None:
+    """Raises GitError if an agent has led git to other objects, which the worker could read and the agent could not."""
+    objects = repository.common_dir / "objects"
+    for parent, folders, files in os.walk(objects):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.name == "alternates" or path.is_symlink():
+                raise GitError(f"{path} leads to objects outside the checkout.")
 
 
 def restore_bundle(repository: Repository, bundle: Path) -> tuple[str, str] | None:

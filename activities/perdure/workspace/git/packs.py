@@ -10,6 +10,7 @@ from perdure.common.text import size_in_words
 from perdure.common.threads import in_thread
 from perdure.store import checkouts
 from perdure.store.database import Store
+from perdure.workspace.git.bundles import check_own_objects
 from perdure.workspace.git.repository import GitError, Repository
 
 _MAX_PACK_BYTES = 256 << 20
@@ -18,6 +19,7 @@ _HEADER_BYTES = 12  # "PACK", the version, and the number of objects
 
 def pack_of(repository: Repository, new: Collection[str], old: Collection[str]) -> bytes | None:
     """Returns a pack of the objects that `new` reaches and `old` does not, or None if there are none."""
+    check_own_objects(repository)
     revisions = "".join(f"{each}\n" for each in (*new, *(f"^{each}" for each in old)))
     objects = repository.git("rev-list", "--objects", "--ignore-missing", "--stdin", stdin=revisions) if new else ""
     if not objects:

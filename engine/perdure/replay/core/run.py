@@ -218,7 +218,7 @@ class Run:
         if hold.code == "stopped":
             self._end(_Ending("stopped"))
         elif hold.code == "files_lost":
-            self._outbox.log("warning", hold.message)
+            self._outbox.warn_once(hold.message)
         elif hold.code == "paused" or hold.controls_version < self.controls.version:
             return  # already known, or fixed since
         elif self.plan.options.unattended:

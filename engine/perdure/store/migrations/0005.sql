@@ -1,8 +1,15 @@
 -- A home is one disk with its workers. Its task queue is the name of its workers' queue, an at sign and the home's id.
 CREATE TABLE homes (queue TEXT PRIMARY KEY, name TEXT NOT NULL, seen_at DOUBLE PRECISION NOT NULL);
 
--- The worktrees that are on a disk and nowhere else, so that a lost one is never mistaken for a new one.
-CREATE TABLE trees (chain TEXT NOT NULL, name TEXT NOT NULL, home TEXT NOT NULL, PRIMARY KEY (chain, name));
+-- The worktrees that have not been released, so that a lost one is never mistaken for a new one.
+CREATE TABLE trees (
+    chain TEXT NOT NULL,
+    name TEXT NOT NULL,
+    home TEXT NOT NULL,
+    base TEXT NOT NULL,
+    form TEXT NOT NULL,
+    PRIMARY KEY (chain, name)
+);
 
 -- Which home has the checkout of --repo. The epoch rises whenever its files are built again from the tables below.
 CREATE TABLE checkouts (chain TEXT PRIMARY KEY, queue TEXT NOT NULL, epoch INTEGER NOT NULL, notice TEXT, temp BYTEA);
