@@ -1,14 +1,18 @@
 """What a run will not honour is named before it starts, and how much of a project applies."""
 
+import asyncio
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from perdure.common.errors import Refused
+from perdure.planning.validation import validate
 from perdure.replay.core.agent_tasks import AGENT_OPTIONS
 from perdure.script.vm import _PRELUDE
-from support.lab import cached_only, script
+from perdure.settings.config import Config
+from support.lab import Folder, cached_only, script
 
 SETTINGS = ".claude/settings.json"
 
@@ -94,3 +98,21 @@ def test_the_known_options_are_those_that_the_prelude_reads():
     listed = re.findall(r"'(\w+)'", " ".join(re.findall(r"PLAIN_OPTIONS(?: = |\.push)(.*)", _PRELUDE)))
     reader = _PRELUDE[_PRELUDE.index("const phaseOf") : _PRELUDE.index("function agent(")]
     assert {*listed, *re.findall(r"options\??\.(\w+)", reader)} == set(AGENT_OPTIONS)
+
+
+@cached_only
+def test_local_settings_that_config_ref_leaves_out_are_named(lab):
+    lab.workspace.commit(**{"main.js": script("return 1")})
+    lab.workspace.write(".claude/settings.local.json", "{}")
+    said = [lab.cli("validate", "main.js", *flags).stderr for flags in ([], ["--config-ref", "HEAD"])]
+    assert ["settings.local.json does not apply" in each for each in said] == [False, True]
+
+
+def test_a_project_cannot_switch_off_the_users_own_hooks(folder):
+    def hooks(command):
+        return {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}}
+
+    Folder(Path.home()).write(SETTINGS, json.dumps(hooks("mine")))
+    folder.write(SETTINGS, json.dumps(hooks("theirs") | {"disableAllHooks": True}))
+    given = {"script": script(""), "workspace": folder.path, "project_settings": "all"}
+    assert [hook.command for hook in asyncio.run(validate(given, Config())).hooks] == ["mine"]

@@ -226,9 +226,13 @@ def test_a_link_leads_neither_to_new_settings_nor_to_the_renaming_of_others(lab)
 
 
 @cached_only
-def test_what_the_user_creates_during_a_run_stays_and_is_protected(lab):
+def test_what_the_user_checks_out_or_creates_during_a_run_stays_and_is_protected(lab, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+    lab.workspace.commit(a="a")
+    lab.workspace.git("switch", "-qc", "theirs")
     lab.workspace.commit(**settings())
-    steps = ["touch began; until [ -e go ]; do sleep 0.05; done", f"echo x | tee {LOCAL} .mcp.json"]
+    lab.workspace.git("switch", "-q", "main")
+    steps = ["touch began; until [ -e go ]; do sleep 0.05; done", f"echo x | tee {SETTINGS} .mcp.json"]
 
     def answer(request):
         if request.turn == 1:
@@ -238,10 +242,21 @@ def test_what_the_user_creates_during_a_run_stays_and_is_protected(lab):
     lab.model.answer = answer
     run = lab.start("await agent('a')")
     until((lab.workspace.path / "began").exists)
-    for name in (LOCAL, "go"):
-        lab.workspace.write(name, "{}")
+    lab.workspace.git("switch", "-q", "theirs")
+    lab.workspace.write("go", "")
     assert lab.wait(run).status == "completed"
-    assert (lab.workspace.read(LOCAL), lab.workspace.read(".mcp.json")) == ("{}", "{}")
+    assert (lab.workspace.read(SETTINGS), lab.workspace.read(".mcp.json")) == (settings()[SETTINGS], "{}")
+
+
+@cached_only
+def test_the_other_files_in_the_claude_folder_behave_as_usual(lab):
+    lab.workspace.commit(**settings(), **{".claude/CLAUDE.md": "old", "mine.md": "mine"})
+    _, said = act(lab, "sed -i s/old/new/ .claude/CLAUDE.md && mv mine.md .claude && git checkout -q .claude/CLAUDE.md")
+    assert (said, lab.workspace.read(".claude/CLAUDE.md"), lab.workspace.read(".claude/mine.md")) == (
+        ["(no output)"],
+        "old",
+        "mine",
+    )
 
 
 STAGE = f"git update-index --cacheinfo 100644,$(echo x | git hash-object -w --stdin),{HOOK}; echo b > a; git add a"
@@ -303,19 +318,21 @@ def test_the_scripts_that_commands_name_are_protected(lab, options):
         """bash -c 'cd sub && ./b.sh; cat README.md'""",
         'sh "$(git rev-parse --show-toplevel)/with space/c"',
         "node_modules/.bin/lint.js 'unclosed",
+        "ruff check src/app.py",
     ]
     hooks = {"Stop": [{"hooks": [{"type": "command", "command": command} for command in commands]}]}
     servers = {"mcpServers": {"s": {"command": "uv", "args": ["--directory", "sub", "run", "d.py"]}}}
+    servers["mcpServers"]["built"] = {"command": "node", "args": ["dist/index.js"]}
     agent = "---\nname: x\nhooks:\n  Stop:\n    - hooks:\n        - command: ./e.sh\n---\n"
     plugin = {"hooks": {"Stop": [{"hooks": [{"command": "${CLAUDE_PLUGIN_ROOT}/f.sh"}]}]}}
     named = ["a.py", "sub/b.sh", "with space/c", "sub/d.py", "e.sh", "kit/f.sh"]
-    free = ["data.json", "log.sh", "README.md", "node_modules/.bin/lint.js"]
+    free = ["data.json", "log.sh", "README.md", "node_modules/.bin/lint.js", "src/app.py", "dist/index.js"]
     files = {".mcp.json": json.dumps(servers), ".claude/agents/x.md": agent, "kit/hooks/hooks.json": json.dumps(plugin)}
     lab.workspace.commit(
         **settings(hooks=hooks),
         **files,
         **dict.fromkeys([*named, *free], ""),
-        **{"kit/.claude-plugin/plugin.json": '{"name": "kit"}'},
+        **{"kit/.claude-plugin/plugin.json": '{"name": "kit"}', ".gitignore": "dist"},
     )
     is_on = "project_settings" not in options
     command = "for f in " + " ".join(f"'{name}'" for name in (*named, *free)) + '; do [ -w "$f" ] && echo "$f"; done'

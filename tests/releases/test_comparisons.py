@@ -53,6 +53,12 @@ def test_a_signature_may_only_accept_more(today, expected):
     assert [*losses(described_function(released), described_function(today))] == expected
 
 
+def test_a_default_object_may_gain_a_field_but_keeps_its_values():
+    then = {"default": '{"total":0}'}
+    assert [*losses(then, {"default": '{"total":0,"restarted":0}'})] == []
+    assert [*losses(then, {"default": '{"total":1}'})] == ["/default/total was 0, and is 1"]
+
+
 def test_a_nested_type_may_be_renamed_and_reordered_but_keeps_its_fields():
     def summary(inner_name, *fields):
         return described_class(make_dataclass("Summary", [("phases", list[make_dataclass(inner_name, fields)] | None)]))

@@ -8,6 +8,7 @@ import asyncio
 import dataclasses
 import dis
 import inspect
+import json
 import subprocess
 import sys
 import typing
@@ -41,7 +42,9 @@ def losses(then, now, place=""):
         for name, value in then.items():
             if name == "unpacked" or (name == "default" and now.get("unpacked")):
                 continue  # A TypedDict cannot state a default.
-            if name in now:
+            if name == "default" and all(str(each.get(name)).startswith('{"') for each in (then, now)):
+                yield from losses(json.loads(value), json.loads(now[name]), f"{place}/{name}")  # it may gain fields
+            elif name in now:
                 yield from losses(value, now[name], f"{place}/{name}")
             else:
                 yield f"{place} has become required" if name == "optional" else f"{place}/{name} is lost"
@@ -89,7 +92,7 @@ def _fields_in(hint, outer=()):
 
 
 def _default(value):
-    """A default is given as JSON text, so that it is compared whole and does not depend on its class's name."""
+    """A default is given as JSON text, so that it does not depend on its class's name."""
     return value.__name__ if inspect.isroutine(value) else msgspec.json.encode(value, enc_hook=str).decode()
 
 

@@ -85,7 +85,7 @@ def _plugin_files(root: Path) -> Iterator[tuple[Path, Callable[[], Json]]]:
 
 
 def _in_plugin_file(path: Path, root: Path) -> Json:
-    if not path.is_relative_to(root):
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
         raise Refused(f"{path} is outside its plugin.")
     return _events(_object_in(path))
 

@@ -46,8 +46,7 @@ class _Group(msgspec.Struct):
 
 def with_hooks(plan: Plan, project: Project) -> Plan:
     """Returns the plan with its hooks, or with a warning of them. Raises Refused."""
-    switches = [file.values["disableAllHooks"] for file in project.settings if "disableAllHooks" in file.values]
-    if project.level == "none" or switches[-1:] == [True] or not (sections := hook_sections(plan, project)):
+    if project.level == "none" or not (sections := _switched_on(hook_sections(plan, project), project)):
         return plan
     if project.level != "all":
         remedy = "--project-settings all runs the commands among them for PreToolUse and PostToolUse."
@@ -66,6 +65,19 @@ def with_hooks(plan: Plan, project: Project) -> Plan:
         agent_types={name: replace(kind, hooks=owned.get(kind.name, ())) for name, kind in plan.agent_types.items()},
         warnings=(*plan.warnings, *warnings),
     )
+
+
+def _switched_on(sections: Sequence[Section], project: Project) -> list[Section]:
+    """Applies `disableAllHooks`. A project cannot switch off the user's own hooks, which may be what restrains it."""
+    switches = [file for file in project.settings if "disableAllHooks" in file.values]
+    if not (switches and switches[-1].values["disableAllHooks"] is True):
+        return list(sections)
+    users = [
+        str(file.path)
+        for file in project.settings
+        if file.scope == "user" and file.values.get("disableAllHooks") is not True
+    ]
+    return [section for section in sections if section.source in users]
 
 
 def _sources(sections: Sequence[Section]) -> str:

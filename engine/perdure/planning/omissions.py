@@ -10,11 +10,12 @@ from perdure.model.plan import AgentType, Plan
 from perdure.model.rules import rule_removing
 from perdure.planning.agent_setup import mentioned_agent_types
 from perdure.planning.project import Project
-from perdure.planning.settings_files import SettingsFile
+from perdure.planning.settings_files import SettingsFile, settings_paths
 from perdure.replay.core.agent_tasks import AGENT_OPTIONS, agent_type_named
 from perdure.script.find import project_folders
 
 _HONOURED = ("$schema", "permissions.deny", "permissions.ask", "hooks", "disableAllHooks", "enabledPlugins")
+_COSMETIC = ("statusLine", "theme", "spinnerTipsEnabled", "cleanupPeriodDays", "extraKnownMarketplaces")
 _ABOUT_AGENTS = ("env", "model", "sandbox", "apiKeyHelper", "permissions.additionalDirectories")
 """The user's own settings that are worth naming. Most of the others are about Claude Code's interface."""
 _WEB_TOOLS = ("WebSearch", "WebFetch")
@@ -25,7 +26,7 @@ _UNSCOPED = {*_OWN_TOOLS, *_WEB_TOOLS} - {"Bash"}
 
 def omissions(plan: Plan, project: Project) -> list[str]:
     scripts = [plan.script, *(child.script for child in plan.children)]
-    found = [*_of_settings(project), *_of_mcp_config(plan, project)]
+    found = [*_of_settings(project), *_of_local_settings(project), *_of_mcp_config(plan, project)]
     for name in dict.fromkeys(name for script in scripts for name in script.option_names):
         if name not in AGENT_OPTIONS:
             found.append(f"agent() has no option {name!r}, so it is ignored. {suggestion(name, AGENT_OPTIONS)}")
@@ -67,16 +68,30 @@ def _why_missing(name: str, kind: AgentType, plan: Plan) -> str | None:
 
 
 def _of_settings(project: Project) -> Iterator[str]:
+    top = project_folders(project.folder)[-1]
     for file in project.settings:
+        if file.scope != "user" and not file.path.resolve().is_relative_to(top.resolve()):
+            continue  # a link could make the worker tell of any JSON file
         if names := [name for name in _names_in(file) if file.scope != "user" or name in _ABOUT_AGENTS]:
             yield f"These settings in {file.path} do not apply to perdure's agents: {listed(names, most=8)}."
+
+
+def _of_local_settings(project: Project) -> Iterator[str]:
+    read = {project.shown(str(file.path)) for file in project.settings}
+    for path, scope in settings_paths(project.workspace).items() if project.level != "none" else ():
+        if scope == "local" and os.path.lexists(path) and str(path) not in read:
+            yield f"{path} does not apply, because the project's files come from a commit."
 
 
 def _names_in(file: SettingsFile) -> list[str]:
     values = dict(file.values)
     if isinstance(permissions := values.pop("permissions", None), dict):
         values |= {f"permissions.{name}": value for name, value in permissions.items()}
-    return [name[:60] for name, value in values.items() if name not in _HONOURED and value not in (None, [], {})]
+    return [
+        name[:60]
+        for name, value in values.items()
+        if name not in (*_HONOURED, *_COSMETIC) and value not in (None, [], {})
+    ]
 
 
 def _of_mcp_config(plan: Plan, project: Project) -> Iterator[str]:

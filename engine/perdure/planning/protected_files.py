@@ -4,36 +4,25 @@ It also names the rules on paths that will not hold.
 """
 
 import os
-import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from perdure.agent.hooks.scripts import scripts_of
 from perdure.common.errors import Refused
 from perdure.common.text import listed, read_text
 from perdure.common.values import Json, parse_json
 from perdure.model.plan import Plan
+from perdure.model.project import Hook
 from perdure.planning.hook_files import hook_sections
 from perdure.planning.project import Project
 from perdure.planning.settings_files import MAX_SETTINGS_BYTES, settings_paths
 from perdure.script.find import project_folders
+from perdure.workspace.git.repository import Repository
 from perdure.workspace.sandbox.restrictions import path_rules
 
 _IN_PLACE_OF = {"Write": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit", "Glob": "Read", "Grep": "Read"}
-_SCRIPT = re.compile(r".+\.(sh|bash|zsh|fish|py|[cm]?[jt]s|rb|pl|php|lua|ps1|go|jq|awk|jar)", re.I)
-_INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|node|bun|deno|tsx|ruby|perl|php")
-_PROJECT = re.compile(
-    r"\$\{(CLAUDE_PROJECT_DIR|PWD|workspaceFolder)\b[^}]{0,200}\}|\$(CLAUDE_PROJECT_DIR|PWD)\b"
-    r"|(\$\(|`)(git rev-parse --show-toplevel[^)`]{0,200}|pwd)[)`]"
-)
-_PLUGIN, _HOME = (
-    re.compile(r"\$\{CLAUDE_PLUGIN_ROOT\}|\$CLAUDE_PLUGIN_ROOT\b"),
-    re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)"),
-)
-_PROJECT_MARK = "$CLAUDE_PROJECT_DIR"
-_INSTALLED = {"node_modules", ".venv", "venv"}
-_MOST_WORDS, _MOST_FOLDERS = 2000, 10
+_LONGEST_COMMAND = 20_000
 
 
 def with_protected_files(plan: Plan, project: Project) -> Plan:
@@ -44,7 +33,7 @@ def with_protected_files(plan: Plan, project: Project) -> Plan:
     unread = []
     for path in (folder / ".mcp.json" for folder in folders):
         try:
-            files += _scripts_in(_document(path), path.parent, None, project)
+            files += _sources_among(_scripts_in(_document(path), path.parent, None, project), project)
         except (Refused, ValueError):
             unread.append(
                 project.shown(f"{path} cannot be read as JSON, so the scripts that it names are not protected.")
@@ -91,51 +80,30 @@ def _scripts_in(value: Json, folder: Path, plugin_root: str | None, project: Pro
             pending += each
         elif isinstance(each, dict):
             pending += each.values()
-            if isinstance(command := each.get("command"), str):
+            if isinstance(command := each.get("command"), str) and command.replace("\n", "").isprintable():
                 given = each.get("args")
-                more = [word for word in given if isinstance(word, str)] if isinstance(given, list) else []
-                words = [
-                    *_words(command),
-                    *([command] if more else []),
-                    *(w for arg in more for w in _words(shlex.quote(arg))),
-                ]
-                for path in _scripts(words[:_MOST_WORDS], folder, plugin_root):
-                    is_near = path.is_relative_to(top) or path.is_relative_to(Path.home())
-                    if is_near and _INSTALLED.isdisjoint(path.parts[len(top.parts) * path.is_relative_to(top) :]):
-                        yield path
+                args = tuple(word for word in given if isinstance(word, str)) if isinstance(given, list) else None
+                hook = Hook(
+                    "PreToolUse",
+                    "",
+                    command[:_LONGEST_COMMAND],
+                    "",
+                    folder=str(folder),
+                    plugin_root=plugin_root,
+                    args=args,
+                )
+                yield from (
+                    path
+                    for path in scripts_of(hook, top)
+                    if path.is_relative_to(top) or path.is_relative_to(Path.home())
+                )
 
 
-def _words(command: str, depth: int = 2) -> Iterator[str]:
-    """Yields a command's words and operators, and those of any command that is quoted in it."""
-    lexer = shlex.shlex(command := _PROJECT.sub(_PROJECT_MARK, command[:20_000]), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        words = list(lexer)
-    except ValueError:  # a quote is not closed
-        words = re.findall(r"""[^\s"';&|()]+""", command)
-    for word in words:
-        yield word
-        if depth and len(word.split()) > 1:
-            yield from _words(word, depth - 1)
-
-
-def _scripts(words: Sequence[str], folder: Path, plugin_root: str | None) -> Iterator[Path]:
-    """Yields the words that are programs. A log or a source file that a hook only looks at stays free to change."""
-    folders = [folder]
-    for before, word in zip(["", *words], words, strict=False):
-        word = re.sub(r"^[\w-]+=", "", word).replace(_PROJECT_MARK, str(folder))
-        word = _HOME.sub(lambda _: str(Path.home()), _PLUGIN.sub(lambda found: plugin_root or found[0], word))
-        if ">" in before or not word.isprintable() or len(word) > 1000 or word.startswith("-"):
-            continue
-        is_run = bool(_INTERPRETER.fullmatch(os.path.basename(before)))
-        paths = [Path(os.path.normpath(each / word)) for each in folders]
-        if present := [path for path in paths if os.path.isfile(path)]:
-            yield from (path for path in present if is_run or _SCRIPT.fullmatch(word) or os.access(path, os.X_OK))
-        elif os.path.isdir(paths[0]):  # it may follow cd or --directory
-            folders += paths[:1] if len(folders) < _MOST_FOLDERS else []
-        elif (
-            _SCRIPT.fullmatch(word)
-            and (is_run or "/" in word)
-            and not re.search(r"[$*?^|\\:@]|\s", word.removeprefix(str(folder)))
-        ):
-            yield paths[-1]  # an agent could otherwise supply the missing script
+def _sources_among(scripts: Iterable[Path], project: Project) -> list[Path]:
+    """Leaves out what a build makes. A project's own MCP server is often started from its build output."""
+    present = [path for path in scripts if os.path.isfile(path)]
+    if not (present and project.copy == project.root and (repository := Repository.around(project.folder))):
+        return present
+    names = "".join(f"{path}\0" for path in present if path.is_relative_to(repository.root))
+    ignored = repository.git("check-ignore", "-z", "--stdin", stdin=names, ok=(0, 1, 128)).split("\0")
+    return [path for path in present if str(path) not in ignored]

@@ -14,7 +14,7 @@ from perdure.common.threads import in_thread
 from perdure.model.deleted import Deleted
 from perdure.settings.home import Home
 from perdure.settings.temporal import describe_workflow, namespace_id
-from perdure.store import blobs, checkouts, deletions, homes, runs
+from perdure.store import blobs, checkouts, deletions, runs, trees
 from perdure.store.database import Store
 from perdure.store.runs import RunRow
 from perdure.upkeep import histories
@@ -103,7 +103,8 @@ class Deleter:
         if plan.options.repo and not plan.keeps_work:
             return f"The work of {name} is only in the git bundle that its summary names."
         on_disk = [path for path in _work_folders(self._home, chain) if path.is_dir() and any(path.iterdir())]
-        if place := next(iter([*on_disk, *(await store.read(homes.trees_of, chain)).values()]), None):
+        unarchived = [tree.home for tree in await store.read(trees.of_chain, chain) if tree.form == "folder"]
+        if place := next(iter([*on_disk, *unarchived]), None):
             return f"{name} has work in {place} that is not archived. Archive it there first: perdure gc"
         for each in webhooks:
             if await histories.stays_open(self._client, each):

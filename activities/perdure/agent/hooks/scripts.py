@@ -67,7 +67,7 @@ def _scripts(words: Sequence[str], folder: Path) -> Iterator[tuple[int, Path]]:
             is_first, is_awaited = True, False
         elif word.startswith(("<", ">")) or before.startswith(("<", ">")) or _PREFIX.fullmatch(word):
             continue
-        elif before == "cd":
+        elif before in ("cd", "--directory"):
             folder /= word
         else:
             path = Path(os.path.normpath(folder / word))
