@@ -109,7 +109,7 @@ def test_the_tests_of_a_script(folder):
 def test_the_configuration():
     (home := Home.open()).config_file.write_text(text := sample("docs/commands.md", 0))
     config = load_config(home, {})
-    assert (config.model, config.prices["claude-sonnet-5-6"].cache_write) == ("opus", 2.5)
+    assert (config.model, config.prices["my-local-model"].cache_write) == ("opus", 2.5)
     assert tomllib.loads(text).keys() == vars(config).keys()
 
 
