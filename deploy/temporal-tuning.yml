@@ -5,6 +5,8 @@ history.timerProcessorMaxPollRPS:
   - value: 1000
 history.timerProcessorMaxTimeShift:
   - value: 20ms
+history.transferProcessorEnsureCloseBeforeDelete:
+  - value: false
 system.enableActivityEagerExecution:
   - value: true
 matching.numTaskqueueReadPartitions:

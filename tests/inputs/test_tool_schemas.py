@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from perdure.agent.output import structured_output
 from perdure.script.sample import sample
 from perdure.script.schema import Schema
-from perdure.tools import TOOLS
+from perdure.tools.registry import TOOLS
 from perdure.tools.sendable import sendable
 from support.schema_rules import fault_in_tool
 

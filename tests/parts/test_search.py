@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from perdure.settings.programs import RIPGREP
-from perdure.tools import TOOLS
 from perdure.tools.read_tracker import ReadTracker
+from perdure.tools.registry import TOOLS
 from perdure.tools.tool import ToolContext, ToolError
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.files import Files

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from perdure.settings.programs import RIPGREP
-from perdure.tools import TOOLS
 from perdure.tools.read_tracker import ReadTracker
+from perdure.tools.registry import TOOLS
 from perdure.tools.tool import ToolContext, ToolError
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.files import Files

@@ -7,6 +7,7 @@ import pytest
 
 from perdure.common.errors import Refused
 from perdure.model.options import Options
+from perdure.model.skills import find_skill
 from perdure.planning.effects import load_child
 from perdure.planning.grant_limits import GrantLimits
 from perdure.planning.planner import make_plan
@@ -15,7 +16,6 @@ from perdure.planning.requests import plain_request, read_request
 from perdure.replay.core.agent_tasks import find_agent_type
 from perdure.script.parsed import Reference
 from perdure.settings.config import Config
-from perdure.tools.skill import find_skill
 from support.lab import Folder, cached_only, script, until
 from support.model import echo, say, turns, use
 

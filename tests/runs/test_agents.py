@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from perdure.tools.names import BUILT_IN_TOOLS
 from support.model import Reply, deliver, echo, fail, say, tool_call, turns, use
 
 NUMBERED = "{ type: 'object', required: ['n'], properties: { n: { type: 'integer', maximum: 5 } } }"
@@ -15,7 +16,7 @@ def test_text_comes_back_whole_and_the_request_is_small_and_cached(lab):
     assert (summary.status, summary.result) == ("completed", " é \ufffd\n\0")
     [request] = lab.model.requests
     assert request.size < 8000
-    assert list(request.tools) == ["Bash", "Read", "Write", "Edit", "Glob", "Grep"]
+    assert list(request.tools) == ["Bash", "Read", "Write", "Edit", "Glob", "Grep"] == list(BUILT_IN_TOOLS)
     assert "cache_control" in request.body["system"][-1]
     assert "cache_control" in request.body["messages"][-1]["content"][-1]
 

@@ -10,7 +10,6 @@ from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_ca
 from perdure.agent.interruptions import lost_commands, moved_to
 from perdure.agent.limits import is_about_size
 from perdure.agent.models import traits_of
-from perdure.agent.output import OUTPUT_TOOL
 from perdure.agent.preamble import Preamble
 from perdure.agent.prompts import prompt
 from perdure.agent.provider import REQUEST_OVERHEAD_TOKENS, ProviderError, Request
@@ -24,6 +23,7 @@ from perdure.model.calls import AgentTask, CallFailed
 from perdure.model.entries import Entry, ModelReply, ModelSwitched, Note, ToolResult
 from perdure.settings.providers import PROVIDERS
 from perdure.store.record import CallRecord
+from perdure.tools.names import OUTPUT_TOOL
 from perdure.views.detail import result_in_words
 
 _STALL_SECONDS = 300.0

@@ -7,9 +7,8 @@ from perdure.agent.prompts import prompt
 from perdure.common.values import Json, JsonObject
 from perdure.model.calls import CallFailed
 from perdure.script.schema import InvalidSchema, Schema, types_of
+from perdure.tools.names import OUTPUT_TOOL
 from perdure.tools.sendable import WRAPPER, is_plain_object, sendable
-
-OUTPUT_TOOL = "StructuredOutput"
 
 
 class StructuredOutput:

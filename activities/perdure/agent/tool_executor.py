@@ -7,7 +7,7 @@ from itertools import groupby
 
 from perdure.agent.conversation import Conversation
 from perdure.agent.hooks.agent_hooks import AgentHooks, with_replies
-from perdure.agent.output import OUTPUT_TOOL, StructuredOutput
+from perdure.agent.output import StructuredOutput
 from perdure.agent.prompts import prompt
 from perdure.agent.spans import SPANS
 from perdure.agent.toolbox import Toolbox
@@ -16,6 +16,7 @@ from perdure.common.values import JsonObject
 from perdure.model.calls import CallFailed
 from perdure.model.entries import ToolResult, ToolReturned, ToolStarted
 from perdure.store.record import CallRecord
+from perdure.tools.names import OUTPUT_TOOL
 from perdure.tools.tool import Content, Tool, ToolContext, ToolError
 
 _READS_AT_ONCE = 8

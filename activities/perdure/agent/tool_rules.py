@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from perdure.common.values import JsonObject
-from perdure.model.plan import AgentType, Plan, Skill
+from perdure.model.plan import AgentType, Plan
 from perdure.model.project import DenyRule
-from perdure.model.rules import blocked_domain, matches, names_tool, rule_removing
-from perdure.tools.skill import find_skill
+from perdure.model.rules import blocked_domain, names_tool, rule_removing
+from perdure.model.skills import find_skill, rule_denying_skill
 from perdure.tools.tool import Content, Tool, ToolContext, ToolError
 
 
@@ -30,9 +30,6 @@ class ToolRules:
         if tool.name == "Skill" and self._scoped("Skill"):
             return _refusing(tool, self._skill_refusal)
         return tool
-
-    def skills(self) -> Mapping[str, Skill]:
-        return {name: skill for name, skill in self.plan.skills.items() if not self._denying_skill(name)}
 
     def web_tool(self, name: str, definition: JsonObject) -> JsonObject | None:
         """Returns the definition with its blocked domains, or None if the rules hold only without the tool."""
@@ -70,18 +67,12 @@ class ToolRules:
         described = f"{tool.description} You may run {limit}." if listed else tool.description
         return _refusing(replace(tool, description=described), check)
 
-    def _denying_skill(self, name: str) -> DenyRule | None:
-        return next((rule for rule in self._scoped("Skill") if _names_skill(rule.scope or "", name)), None)
-
     def _skill_refusal(self, given: JsonObject) -> str | None:
         skill = find_skill(name := given["skill"].strip().removeprefix("/"), self.plan.skills)
-        rule = self._denying_skill(next((full for full, each in self.plan.skills.items() if each is skill), name))
+        rule = rule_denying_skill(
+            next((full for full, each in self.plan.skills.items() if each is skill), name), self.plan
+        )
         return _denied(f"The skill {name}", rule) if rule else None
-
-
-def _names_skill(scope: str, name: str) -> bool:
-    pattern = re.sub(r"^(skill\s*:\s*)?/?", "", scope.strip())
-    return any(matches(re.sub(r"[ :]\*$", "*", pattern), each) for each in (name, name.rpartition(":")[2]))
 
 
 def _denied(what: str, rule: DenyRule) -> str:

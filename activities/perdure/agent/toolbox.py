@@ -8,7 +8,8 @@ from perdure.common.values import JsonObject, encode
 from perdure.model.calls import AgentTask
 from perdure.model.plan import Plan
 from perdure.model.rules import names_tool
-from perdure.tools import TOOLS
+from perdure.model.skills import allowed_skills
+from perdure.tools.registry import TOOLS
 from perdure.tools.search import USE_TOOL, search_tool
 from perdure.tools.skill import skill_tool
 from perdure.tools.tool import Tool, object_in
@@ -57,7 +58,7 @@ def toolbox_for(task: AgentTask, plan: Plan, from_servers: list[Tool], web: Mapp
         return [each for each in tools if not rules.removing(each.name)]
 
     own, served = (
-        allowed([*TOOLS.values(), *([skill_tool(rules.skills())] if plan.skills else [])]),
+        allowed([*TOOLS.values(), *([skill_tool(allowed_skills(plan))] if plan.skills else [])]),
         allowed(from_servers),
     )
     findable = offered(served)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from perdure.agent.conversation import Conversation, tool_calls
 from perdure.agent.models import ALIASES, DEFAULT_MODEL
-from perdure.agent.output import OUTPUT_TOOL, structured_output
+from perdure.agent.output import structured_output
 from perdure.agent.prices import Prices
 from perdure.agent.provider import REQUEST_OVERHEAD_TOKENS, ModelSession, ProviderError, Reply, Request
 from perdure.agent.providers import make_provider
@@ -24,6 +24,7 @@ from perdure.model.entries import Entry, ModelReply, Opening, ToolResult
 from perdure.model.providers import DEFAULT_PROVIDER, model_id
 from perdure.settings.config import Config, Limits
 from perdure.settings.providers import CLOUDS, PROVIDERS, installation_fault
+from perdure.tools.names import OUTPUT_TOOL
 from perdure.views.wording import cost_of, dollars
 
 _SECONDS = 90.0

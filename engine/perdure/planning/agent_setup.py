@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from perdure.agent.tool_rules import ToolRules
 from perdure.common.text import listed
 from perdure.model.plan import AgentType, Plan, Skill
+from perdure.model.skills import allowed_skills, find_skill, skill_text
 from perdure.planning.definitions import (
     command_files,
     commands,
@@ -20,7 +20,6 @@ from perdure.replay.core.agent_tasks import find_agent_type
 from perdure.script.find import project_folders
 from perdure.script.parsed import Script
 from perdure.script.plugins import ROOT_VARIABLE
-from perdure.tools.skill import find_skill, skill_text
 
 _UNFILLED = re.compile(r"\$\{(?:CLAUDE_PLUGIN_DATA|user_config\.\w{1,60})\}")
 _QUOTED = re.compile(r"""['"`]([\w.:/-]{1,200})(?=['"`])""")
@@ -44,7 +43,7 @@ def with_agent_setup(plan: Plan, project: Project) -> Plan:
     unloaded = [_project_commands(project)]
     for kind in (each for each in plan.agent_types.values() if each.path and not each.fault):
         wanted, ignored = further_settings(project.in_copy(kind.path or ""))
-        allowed = ToolRules(plan=plan, kind=kind).skills() if wanted else {}
+        allowed = allowed_skills(plan) if wanted else {}
         if project.level == "all" and wanted:
             plan = replace(plan, agent_types=plan.agent_types | {kind.name: _preloaded(kind, wanted, allowed)})
         if kind not in mentioned:

@@ -10,11 +10,11 @@ from perdure.planning.project import Project
 from perdure.planning.settings_files import SettingsFile, unusable
 from perdure.replay.core.agent_tasks import find_agent_type
 from perdure.settings.providers import PROVIDERS
-from perdure.tools import TOOLS
+from perdure.tools.names import BUILT_IN_TOOLS
 
 _RULE = re.compile(r"([^\s()]+)\s*(?:\((.*)\))?", re.S)
 _WEB_TOOLS, _AGENT_TOOLS = ("WebFetch", "WebSearch"), ("Agent", "Task")
-_KNOWN_TOOLS = (*TOOLS, *_WEB_TOOLS, *_AGENT_TOOLS, "Skill")
+_KNOWN_TOOLS = (*BUILT_IN_TOOLS, *_WEB_TOOLS, *_AGENT_TOOLS, "Skill")
 # Those of Claude Code's tools, beside those of perdure's own.
 _PARAMETERS = {
     "Bash": ("description", "dangerouslyDisableSandbox"),
@@ -54,6 +54,8 @@ def _fault(rule: DenyRule) -> str | None:
     name, colon, value = (part.strip() for part in scope.partition(":"))
     if tool in _WEB_TOOLS:
         return None if name == "domain" else f"Write it like {tool}(domain:example.com)."
+    from perdure.tools.registry import TOOLS  # slow to import
+
     parameters = (*_PARAMETERS.get(tool, ()), *(TOOLS[tool].input_schema["properties"] if tool in TOOLS else ()))
     if colon and name in parameters and not (tool == "Bash" and name in ("command", "timeout") and value == "*"):
         return "perdure does not match a tool's parameters."

@@ -8,13 +8,13 @@ import msgspec
 import regex
 
 from perdure.agent.hooks.matching import CONDITION, is_named
-from perdure.agent.output import OUTPUT_TOOL
 from perdure.common.errors import Refused
 from perdure.common.text import one_line
 from perdure.model.plan import Plan
 from perdure.model.project import HOOK_EVENTS, Hook, HookEvent
 from perdure.planning.hook_files import Section, hook_sections
 from perdure.planning.project import Project
+from perdure.tools.names import OUTPUT_TOOL
 
 _REMEDY = "Fix it, or run without hooks: --project-settings permissions"
 _MOST_NAMED = 3

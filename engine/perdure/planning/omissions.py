@@ -13,6 +13,7 @@ from perdure.planning.project import Project
 from perdure.planning.settings_files import SettingsFile, settings_paths
 from perdure.replay.core.agent_tasks import AGENT_OPTIONS, agent_type_named
 from perdure.script.find import project_folders
+from perdure.tools.names import BUILT_IN_TOOLS, OUTPUT_TOOL
 
 _HONOURED = ("$schema", "permissions.deny", "permissions.ask", "hooks", "disableAllHooks", "enabledPlugins")
 _COSMETIC = ("statusLine", "theme", "spinnerTipsEnabled", "cleanupPeriodDays", "extraKnownMarketplaces")
@@ -20,7 +21,7 @@ _ABOUT_AGENTS = ("env", "model", "sandbox", "apiKeyHelper", "permissions.additio
 """The user's own settings that are worth naming. Most of the others are about Claude Code's interface."""
 _WEB_TOOLS = ("WebSearch", "WebFetch")
 _WRITING_TOOLS = ("Write", "Edit")
-_OWN_TOOLS = ("Bash", "Read", "Glob", "Grep", "Skill", "ToolSearch", "StructuredOutput", *_WRITING_TOOLS)
+_OWN_TOOLS = (*BUILT_IN_TOOLS, "Skill", "ToolSearch", OUTPUT_TOOL)
 _UNSCOPED = {*_OWN_TOOLS, *_WEB_TOOLS} - {"Bash"}
 
 
