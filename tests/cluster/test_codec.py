@@ -107,3 +107,17 @@ def test_a_client_with_no_store_learns_from_temporal_that_the_workers_have_a_cod
         finally:
             worker.kill()
             worker.wait()
+
+
+@pytest.mark.ci_only
+def test_a_local_worker_that_serves_everyone_says_that_it_has_a_codec(own_lab, tmp_path):
+    with closing(Lab(tmp_path / "server")) as server:
+        lab, stranger = own_lab, WITHOUT | {"PERDURE_HOME": str(tmp_path / "stranger")}
+        lab.env |= CODEC | {"TEMPORAL_ADDRESS": server.bare_server()}
+        os.environ.update(lab.env)
+        lab.cli("up")
+        until(lambda: lab.client(lambda client: client._backend.sdk.workers()))
+        lab.workspace.write("secret.js", script(f"return '{SECRET}'"))
+        assert_refused(lab.cli("run", "secret.js", env=stranger))
+        assert SECRET.encode() not in all_in_temporal(server)
+        lab.cli("down")

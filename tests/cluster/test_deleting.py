@@ -5,6 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -50,7 +51,8 @@ def test_no_table_escapes_deletion(url):
     assert set(own_tables()) - found - NOT_OF_A_RUN == DELETED_APART
 
 
-def test_blobs_of_an_earlier_release_go_once_no_run_can_need_them(url, monkeypatch, tmp_path):
+@pytest.mark.parametrize("schema", [5, len(MIGRATIONS)], ids=["before the upgrade", "by a worker that outlived it"])
+def test_blobs_of_an_earlier_release_go_once_no_run_can_need_them(url, schema, monkeypatch, tmp_path):
     def as_earlier(db):
         def put(data):
             db.run("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", blobs.digest_of(data), data)
@@ -58,7 +60,8 @@ def test_blobs_of_an_earlier_release_go_once_no_run_can_need_them(url, monkeypat
 
         for key, ended_at in (("gone", 2.0), ("open", None)):
             plan = put(encode(replace(plan_for(""), key=key, chain=key, run_id=key)).encode())
-            insert = "INSERT INTO runs VALUES (?, ?, ?, NULL, 'test', 'completed', 1, ?, ?, ?, NULL, NULL)"
+            columns = "key, run_id, chain, name, status, started_at, ended_at, request, plan"
+            insert = f"INSERT INTO runs ({columns}) VALUES (?, ?, ?, 'test', 'completed', 1, ?, ?, ?)"
             db.run(insert, key, key, key, ended_at, put(b"same request"), plan)
             opening = Opening("id", "prompt", "model", put(f"preamble of {key}".encode()), 1)
             db.run("INSERT INTO entries VALUES (?, 1, 0, ?)", key, encode(opening))
@@ -82,7 +85,7 @@ def test_blobs_of_an_earlier_release_go_once_no_run_can_need_them(url, monkeypat
         assert await store.read(deletions.unreclaimed) == []
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("perdure.store.schema.MIGRATIONS", MIGRATIONS[:5])
+        earlier.setattr("perdure.store.schema.MIGRATIONS", MIGRATIONS[:schema])
         with closing(Store(url)) as store:
             asyncio.run(store.write(as_earlier))
     with closing(Store(url)) as store:
@@ -153,6 +156,16 @@ def test_retention_is_off_by_default_and_spares_work_that_nobody_has_fetched(lab
     until(lambda: not list(lab.home.checkouts.glob("*")))
     assert [run.run_id for run in lab.runs()] == [young.run_id]
     assert lab.workspace.git("show", "work:a") == "new"
+
+
+@cached_only
+def test_an_edited_script_copy_is_deleted_only_by_force(lab):
+    run = lab.run("return 1")
+    Path(run.script_path).write_text("an afternoon's work")
+    with pytest.raises(Refused, match="has been edited"):
+        lab.call(run.run_id, "delete")
+    lab.call(run.run_id, "delete", force=True)
+    assert not Path(run.script_path).exists()
 
 
 @pytest.mark.ci_only

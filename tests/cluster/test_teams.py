@@ -14,7 +14,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from perdure.client import Client, Refused
-from perdure.local.owner import other_workers
+from perdure.local.owner import FOR_OWNER, other_workers
 from perdure.settings.search_attributes import is_searchable
 from perdure.settings.temporal import pollers
 from perdure.store import homes
@@ -167,7 +167,7 @@ def test_two_teams_share_a_store_and_neither_misreports_or_takes_the_others_runs
         assert team.call("same", "wait").labels == {"team": name}
         options = {"script": script("return args"), "args": name, "workspace": team.lab.workspace.path}
         team.does(lambda client: client.add_schedule("nightly", every="3650d", labels={"team": name}, **options))  # noqa: B023
-    assert (red.queue_of("same"), blue.queue_of("same")) == ("red-queue", f"perdure@{blue.lab.home.id}")
+    assert (red.queue_of("same"), blue.queue_of("same")) == ("red-queue", f"perdure-own@{blue.lab.home.id}")
     assert (red.notices, red.lab.model.prompts, blue.lab.model.prompts) == ([], ["first"], ["first"])
 
     for team, name in ((red, "red"), (blue, "blue")):
@@ -218,7 +218,7 @@ def test_an_implicit_worker_finishes_its_owners_work_on_the_shared_queue_and_nob
     owner, stranger = people("owner"), people("stranger")
     given = {"script": script("return await agent('scheduled')"), "workspace": str(owner.lab.workspace.path)}
     first = owner.start(script("return 1"))
-    assert (owner.queue_of(first), "Started a worker" in owner.notices[0]) == (f"perdure@{owner.lab.home.id}", True)
+    assert (owner.queue_of(first), "Started a worker" in owner.notices[0]) == (f"perdure-own@{owner.lab.home.id}", True)
     assert owner.temporal(lambda client: pollers(client, "perdure")) == []
 
     # `up` serves everyone, so this run and this schedule are on the shared queue, as those of earlier releases are.
@@ -241,4 +241,35 @@ def test_an_implicit_worker_finishes_its_owners_work_on_the_shared_queue_and_nob
 
     stranger.serve("team")()
     assert owner.queue_of(owner.start(script("return 3"), task_queue="team")) == "team"
-    assert owner.queue_of(owner.call(first, "resume").id) == f"perdure@{owner.lab.home.id}"
+    assert owner.queue_of(owner.call(first, "resume").id) == f"perdure-own@{owner.lab.home.id}"
+
+
+@pytest.mark.ci_only
+def test_a_worker_for_everyone_gets_the_strangers_runs_that_an_implicit_one_beside_it_could_take(people):
+    owner, team = people("owner"), people("team")
+    owner.lab.cli("up")
+    owner.call(asking := owner.start(ASKS), "wait")
+    owner.lab.cli("down")
+    owner.call(owner.start(script("return 1")), "wait")
+    until(lambda: any(FOR_OWNER in each for each in owner.temporal(lambda client: pollers(client, "perdure"))))
+
+    # It has the owner's home, but another account.
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with owner.lab.spawn("worker", env={"ANTHROPIC_BASE_URL": team.lab.model.url}, **quiet) as worker:
+        try:
+            until(lambda: other_workers(owner.temporal(lambda client: pollers(client, "perdure")), owner.lab.home))
+            given = {"script": script("return await agent('theirs')"), "workspace": str(team.lab.workspace.path)}
+
+            async def start_many(client):
+                starts = (
+                    client.execute_workflow("PerdureRun", given, id=each, task_queue="perdure") for each in "abcdefgh"
+                )
+                return await asyncio.gather(*starts)
+
+            assert {summary["status"] for summary in team.temporal(start_many)} == {"completed"}
+            assert (owner.lab.model.prompts, team.lab.model.prompts) == (["first"], 8 * ["theirs"])
+            owner.lab.cli("down")
+            owner.call(asking, "answer", "yes")
+            assert owner.call(asking, "result") == "yes"
+        finally:
+            worker.kill()

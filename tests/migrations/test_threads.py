@@ -23,7 +23,7 @@ def kinds(request):
 
 
 def answer(request):
-    if (last := texts(request)[-1]) == "rejected":
+    if "rejected" in (last := texts(request)[-1]):  # also when it is asked to shorten that conversation
         return fail(400)
     if last == "look" and request.body["messages"][-1]["content"][-1]["type"] == "text":
         return use("Bash", command="echo seen")
@@ -38,7 +38,7 @@ def talk(lab, *calls):
 def test_a_call_holds_its_threads_conversation_without_any_call_that_failed(lab):
     summary = talk(lab, ["look", T], ["other", {"thread": "u"}], ["rejected", T], ["next", T], ["alone", {}])
     assert summary.result == ["LOOK", "OTHER", None, "NEXT", "ALONE"]
-    *_, other, _, following, alone = lab.model.requests
+    other, following, alone = (each for each in lab.model.requests if texts(each)[-1] in ("other", "next", "alone"))
     assert (texts(other), texts(following), texts(alone)) == (["other"], ["look", "LOOK", "next"], ["alone"])
     assert (following.results[0]["content"].strip(), "thinking" in kinds(following)) == ("seen", True)
 

@@ -174,7 +174,7 @@ def test_agent_types_set_the_instructions_tools_and_model(lab):
     settings = "name: reviewer\r\ndescription: Use when: asked\r\ntools: Read, Grep, Bash\r\nmodel: claude-haiku-4-5\r\neffort: high"
     lab.workspace.write(".claude/agents/deep/any name.md", f"\ufeff---\r\n{settings}\r\n---\r\nYou review.\r\n")
     lab.run(
-        "await agent('a', { agentType: 'x:reviewer', disallowedTools: ['Bash'] }); await agent('b', { model: 'opus', effort: 'max' })"
+        "await agent('a', { agentType: 'reviewer', disallowedTools: ['Bash'] }); await agent('b', { model: 'opus', effort: 'max' })"
     )
     reviewer, plain = lab.model.requests
     assert (list(reviewer.tools), reviewer.body["model"]) == (["Read", "Grep"], "claude-haiku-4-5")

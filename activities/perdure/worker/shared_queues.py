@@ -18,6 +18,7 @@ from perdure.common.sdk_shims import set_deadlock_timeout
 from perdure.local import owner
 from perdure.local.state import read_services
 from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
+from perdure.settings.codec import WORKER_MARK
 from perdure.settings.temporal import pollers
 from perdure.store import homes
 from perdure.worker.context import WorkerContext
@@ -56,7 +57,7 @@ class SharedQueues:
                 asked = time.monotonic()
             wanted = dict.fromkeys(self._stranded, client.identity + owner.FOR_OWNER)
             if (services := read_services(self._context.home)) and not services.is_private:
-                wanted[services.task_queue] = client.identity
+                wanted[services.task_queue] = client.identity + (WORKER_MARK if services.payload_codec else "")
                 self._placement.pool = homes.pool_of(client.namespace, services.task_queue)
             for queue, (identity, worker) in list(self._workers.items()):
                 if wanted.get(queue) != identity:
@@ -71,8 +72,11 @@ class SharedQueues:
     async def _find_stranded(self) -> set[str]:
         client, store, home = self._main.client, self._context.store, self._context.home
         with_runs = await owner.queues_of_runs(client, store, home)
-        found = with_runs & self._stranded  # a worker that has come since may lack the files of those runs
-        for queue in (with_runs | await owner.queues_of_schedules(client, store, home)) - {self._main.task_queue}:
+        # A worker that has come since may lack the files of a run that has no home's queue.
+        found = {queue for queue in self._stranded if with_runs.get(queue)}
+        for queue in (with_runs.keys() | await owner.queues_of_schedules(client, store, home)) - {
+            self._main.task_queue
+        }:
             if not owner.other_workers(await pollers(client, queue), home):
                 found.add(queue)
         return found

@@ -6,7 +6,7 @@ from perdure.client import workers
 from perdure.client.backend import Backend
 from perdure.client.requests import Checked
 from perdure.common.errors import Refused
-from perdure.local.services import hand_over
+from perdure.local.services import hand_over, running_services
 from perdure.model.grants import VARIABLE_GRANTS
 from perdure.model.plan import shell_variables
 from perdure.planning.checks import needs_anthropic_key, providers_of
@@ -63,9 +63,12 @@ async def hand_over_variables(backend: Backend, holder: str, request: Request) -
 
 async def issue_ticket(backend: Backend, issue: tickets.Issue, holder: str, ready: Checked) -> None:
     """Stores a ticket and the permission to serve its folder or repository, in one commit since every start waits."""
+    services = running_services(backend.home) if ready.is_local else None
+    if not services or services.own_queue:  # the worker of an earlier release looks for the name alone
+        holder = tickets.holder(backend.namespace, holder)
 
     def write(connection: Connection) -> None:
-        issue(connection, tickets.holder(backend.namespace, holder), ready.plain, shell_variables(os.environ))
+        issue(connection, holder, ready.plain, shell_variables(os.environ))
         if not ready.is_local:
             return
         if (options := ready.request.options).repo:

@@ -8,12 +8,13 @@ from perdure.agent.cloud_ids import plain_id
 from perdure.client.backend import Backend
 from perdure.common.errors import Refused
 from perdure.common.values import Json, JsonObject
-from perdure.local.owner import private_queue
+from perdure.local.owner import is_private, private_queue
 from perdure.model.names import TASK_QUEUE
 from perdure.model.plan import Plan
 from perdure.model.providers import DEFAULT_PROVIDER
 from perdure.planning.checks import check_resumable
 from perdure.planning.requests import SOURCE_FIELDS, stated
+from perdure.planning.script_copies import has_edited_copy
 from perdure.settings.providers import CLOUDS, PROVIDERS
 from perdure.store.runs import RunRow
 
@@ -49,11 +50,11 @@ def queue_for_resume(backend: Backend, row: RunRow, given: Mapping[str, Json]) -
         return TASK_QUEUE
     queue = row.location.task_queue if row.location else None
     # The worker of another home's own queue serves only its owner.
-    return queue if queue in (None, private_queue(backend.home)) else queue and queue.partition("@")[0]
+    return None if queue and is_private(queue) and queue != private_queue(backend.home) else queue
 
 
 def _source(plan: Plan, request: JsonObject) -> JsonObject:
-    if not _has_edited_copy(plan):
+    if not has_edited_copy(plan):
         if request.get("name"):
             return {"name": request["name"]}
         if request.get("file") and (plan.options.repo or plan.config_commit):
@@ -66,8 +67,3 @@ def _source(plan: Plan, request: JsonObject) -> JsonObject:
         folder = os.path.relpath(root, plan.options.workspace) if plan.options.repo else root
         source["plugin_dir"] = [*dict.fromkeys([folder, *plan.options.plugin_dir])]
     return source
-
-
-def _has_edited_copy(plan: Plan) -> bool:
-    copy = Path(plan.script_path)
-    return plan.script_path != plan.script.path and copy.is_file() and copy.read_bytes() != plan.script.source.encode()

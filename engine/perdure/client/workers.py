@@ -67,8 +67,9 @@ async def is_for_local_worker(backend: Backend, run_id: str) -> bool:
     queue, services = described.task_queue, running_services(backend.home)
     if not (queue == private_queue(backend.home) or (services and services.shares(queue))):
         row = await backend.store.read(runs.by_key, described.key)
-        if not (row and is_owners(await backend.store.read(runs.plan_of, row.key), backend.home)):
+        if not (row and is_owners(plan := await backend.store.read(runs.plan_of, row.key), backend.home)):
             return False
+        queue = plan.home_queue or queue  # whoever serves the shared queue, its file work comes here
     return await uses_local_worker(backend, queue)
 
 

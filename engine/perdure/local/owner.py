@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from perdure.model import names
 from perdure.model.plan import Plan
+from perdure.settings.codec import WORKER_MARK
 from perdure.settings.home import Home
 from perdure.settings.temporal import QUICK_TIMEOUT, describe_workflow
 from perdure.store import runs, tickets
@@ -14,18 +15,26 @@ from perdure.store.database import Store
 if TYPE_CHECKING:  # the SDK is slow to import
     from temporalio.client import Client
 
+_PRIVATE = "perdure-own"
+"""It differs from the default queue, since a `perdure worker` in the same home gets everyone's file work on that one's."""
+
 FOR_OWNER = "/for-its-owner"
 """Ends the identity of a worker that polls a shared queue only to finish its owner's work there."""
 
 
 def private_queue(home: Home) -> str:
     """It is the same whichever queue was asked for, so that changing that strands no run."""
-    return home.own_queue(names.TASK_QUEUE)
+    return home.own_queue(_PRIVATE)
+
+
+def is_private(task_queue: str) -> bool:
+    return task_queue.startswith(f"{_PRIVATE}@")
 
 
 def other_workers(identities: Iterable[str], home: Home) -> list[str]:
     """Returns the pollers that take anyone's runs, except the home's local worker."""
-    return [each for each in identities if each != home.worker_identity and not each.endswith(FOR_OWNER)]
+    plain = (each.removesuffix(WORKER_MARK) for each in identities)
+    return [each for each in plain if each != home.worker_identity and not each.endswith(FOR_OWNER)]
 
 
 def is_owners(plan: Plan, home: Home) -> bool:
@@ -33,14 +42,17 @@ def is_owners(plan: Plan, home: Home) -> bool:
     return plan.home_queue == private_queue(home) if plan.home_queue else os.path.isdir(plan.options.workspace)
 
 
-async def queues_of_runs(client: "Client", store: Store, home: Home) -> set[str]:
-    """Returns the task queues of the owner's open runs. Raises RPCError."""
-    queues = set()
+async def queues_of_runs(client: "Client", store: Store, home: Home) -> dict[str, bool]:
+    """Returns the task queues of the owner's open runs. Raises RPCError.
+
+    With each comes whether it has a run whose file work is sent there too, and not to its home's queue.
+    """
+    queues: dict[str, bool] = {}
     for row in await store.read(runs.unended, client.namespace):
-        if is_owners(await store.read(runs.plan_of, row.key), home):
+        if is_owners(plan := await store.read(runs.plan_of, row.key), home):
             described = await describe_workflow(client, row.run_id)
             if described and described.is_open and described.key == row.key:
-                queues.add(described.task_queue)
+                queues[described.task_queue] = queues.get(described.task_queue) or plan.home_queue is None
     return queues
 
 
@@ -57,7 +69,7 @@ async def queues_of_schedules(client: "Client", store: Store, home: Home) -> set
                 continue
             raise
         start = described.raw_description.schedule.action.start_workflow
-        if "@" in (queue := start.task_queue.name):
+        if is_private(queue := start.task_queue.name):
             queues |= {queue} & {private_queue(home)}
         elif start.workflow_type.name == names.WORKFLOW:
             match await client.data_converter.decode(start.input.payloads):

@@ -23,6 +23,7 @@ from perdure.planning.omissions import omissions
 from perdure.planning.project import Project, config_commit, project_at
 from perdure.planning.protected_files import with_protected_files
 from perdure.planning.requests import Request
+from perdure.planning.script_copies import editable_copy
 from perdure.script.parse import INLINE_PATH
 from perdure.script.parsed import Script
 from perdure.settings.config import Config
@@ -130,7 +131,7 @@ def plan_on_machine(
     checkout, warnings = _checkout(plan)
     return replace(
         plan,
-        script_path=_editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
+        script_path=editable_copy(plan, home) if is_committed or plan.script.path == INLINE_PATH else plan.script.path,
         checkout=checkout,
         warnings=(*plan.warnings, *warnings),
         shell=shell_variables(shell) | plugin_variables(plan),
@@ -176,10 +177,3 @@ def may_use_branch(plan: Plan) -> bool:
 def may_change_branch(plan: Plan) -> bool:
     """Whether a script may merge into the run's branch or rewrite it."""
     return may_use_branch(plan) and _mentions(plan, r"""[.{,\[]\s*['"]?(merge|drop|sync)['"]?\s*[(,}:\]]""")
-
-
-def _editable_copy(plan: Plan, home: Home) -> str:
-    path = home.scripts / f"{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.run_id)[:80]}-{plan.key[-6:]}.js"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(plan.script.source, encoding="utf-8")
-    return str(path)

@@ -49,6 +49,7 @@ def delete(connection: Connection, rows: list[RunRow], workflows: Collection[str
         return  # someone else was quicker
     if newer := [row.run_id for row in now if row.key not in {each.key for each in rows}]:
         raise Refused(f"{rows[0].run_id} has just been resumed as {newer[0]}, which needs it.")
+    _adopt_unowned(connection)
     for row in rows:
         plan = runs.plan_of(connection, row.key)
         copy = PurePath(plan.script_path).name if plan.script_path != plan.script.path else None
@@ -66,6 +67,26 @@ def delete(connection: Connection, rows: list[RunRow], workflows: Collection[str
             owners -= {blobs.workflow(location.namespace, row.run_id)} if location else set(workflows)
     for owner in owners:
         blobs.release(connection, owner, blobs.owned_by(connection, owner))
+
+
+def _adopt_unowned(connection: Connection) -> None:
+    """Gives owners to the blobs that a worker of an earlier release has stored since the store was upgraded."""
+    if not connection.rows("SELECT 1 FROM runs WHERE location IS NULL LIMIT 1"):
+        return
+    connection.run(
+        "INSERT INTO early_runs SELECT key FROM runs "
+        "WHERE NOT EXISTS (SELECT 1 FROM blob_owners WHERE owner = runs.key) ON CONFLICT DO NOTHING"
+    )
+    for column in ("request", "plan", "summary"):
+        connection.run(
+            f"INSERT INTO blob_owners SELECT key, {column} FROM runs "
+            f"WHERE location IS NULL AND {column} IS NOT NULL ON CONFLICT DO NOTHING"
+        )
+    connection.run(
+        "INSERT INTO blob_owners SELECT ?, digest FROM blobs "
+        "WHERE NOT EXISTS (SELECT 1 FROM blob_owners WHERE blob_owners.digest = blobs.digest)",
+        blobs.UNKNOWN_OWNER,
+    )
 
 
 def recorded(connection: Connection) -> list[Deletion]:
@@ -105,6 +126,7 @@ def early_blobs(connection: Connection) -> EarlyBlobs | None:
 
 
 def release_early_blobs(connection: Connection, found: EarlyBlobs) -> None:
+    _adopt_unowned(connection)
     blobs.release(connection, blobs.UNKNOWN_OWNER, found.unneeded)
     for key in found.deleted_runs:
         connection.run("DELETE FROM early_runs WHERE key = ?", key)

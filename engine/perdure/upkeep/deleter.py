@@ -12,6 +12,7 @@ from temporalio.client import Client
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.threads import in_thread
 from perdure.model.deleted import Deleted
+from perdure.planning.script_copies import has_edited_copy
 from perdure.settings.home import Home
 from perdure.settings.temporal import describe_workflow, namespace_id
 from perdure.store import blobs, checkouts, deletions, runs, trees
@@ -67,7 +68,7 @@ class Deleter:
         done = Deleted()
         for chain in await self._store.read(deletions.expired, time.time() - retention_seconds):
             rows = await self._store.read(runs.in_chain, chain)
-            if rows and await self._lives_here(rows[0]):
+            if rows and (rows[0].location is None or await self._lives_here(rows[0])):
                 try:
                     deleted = await self.delete(rows, force=False)
                 except Refused as refused:
@@ -94,8 +95,12 @@ class Deleter:
         """Says what would be lost, or left behind, that its owner may not expect."""
         store, chain, name = self._store, rows[0].chain, shlex.quote(rows[0].run_id)
         if away := next((row for row in rows if row not in here), None):
-            return f"{away.run_id} lives in {away.location or 'another Temporal'}, where its history would stay."
-        plan = await store.read(runs.plan_of, rows[-1].key)
+            if away.location is None:
+                return f"{away.run_id} is not in this Temporal, and the release that ran it did not record where it is."
+            return f"{away.run_id} lives in {away.location}, where its history would stay."
+        for row in rows:
+            if has_edited_copy(plan := await store.read(runs.plan_of, row.key)):
+                return f"{plan.script_path} has been edited since {row.run_id} ran it. Move it somewhere else first."
         if await store.read(checkouts.has_unfetched_work, chain):
             return f"The store has work of {name} that nobody has fetched. Get it first: perdure fetch {name}"
         if gaps := await store.read(checkouts.gaps_of, chain):

@@ -6,8 +6,10 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 from urllib.parse import quote
 
+from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -15,6 +17,7 @@ from perdure.agent.catalog import models_of
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import digest
+from perdure.local.owner import other_workers
 from perdure.local.state import read_services
 from perdure.model.location import RunLocation
 from perdure.model.options import Options
@@ -29,7 +32,7 @@ from perdure.replay.workflow.payloads import Prepared, Start
 from perdure.script.parsed import Meta, Script
 from perdure.settings.providers import PROVIDERS, installation_fault
 from perdure.settings.search_attributes import has_label_attribute, is_searchable
-from perdure.settings.temporal import describe_workflow, namespace_id
+from perdure.settings.temporal import describe_workflow, namespace_id, pollers
 from perdure.store import calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
@@ -46,6 +49,8 @@ from perdure.workspace.git.differences import needs_trial
 from perdure.workspace.keeper import CHECKOUT, Keeper
 from perdure.workspace.run_workspace import RunWorkspace, in_home
 from perdure.workspace.worktrees import Worktrees
+
+_MOST_RETURNS = 30  # Temporal lists a worker for a while after it has gone
 
 
 async def admit(
@@ -76,7 +81,7 @@ async def admit(
     if (row := await store.read(runs.by_key, start.run_key)) is None:
         async with AsyncExitStack() as until_recorded:
             try:
-                plan, before = await _plan(start, client.namespace, policy, worker, placement, until_recorded)
+                plan, before = await _plan(start, client, policy, worker, placement, until_recorded)
                 ended = await take_branch(plan, store, client)
                 if before:  # a terminated run can leave calls running and worktrees unsaved
                     await leased_calls.revoke(await store.read(calls.unfinished, before.plan.key))
@@ -120,18 +125,19 @@ def _link(ui_url: str | None, namespace: str, run_id: str) -> str | None:
 
 async def _plan(
     start: Start,
-    namespace: str,
+    client: Client,
     policy: WorkerPolicy,
     worker: WorkerContext,
     placement: Placement,
     held: AsyncExitStack,
 ) -> tuple[Plan, Predecessor | None]:
     """Returns the plan, and the run that it resumes."""
+    namespace = client.namespace
     if (pool := placement.pool) and (
         queue := await worker.store.read(better_home, start, placement.queue, pool, namespace, worker.home)
     ):
         raise Elsewhere(queue)
-    request, shell = await _allowed(start, namespace, policy, worker)
+    request, shell = await _allowed(start, client, policy, worker)
     options = request.options
     before = await worker.store.read(predecessor_of, options, namespace) if options.resume is not None else None
     if before and options.project_settings is None:
@@ -218,8 +224,19 @@ async def _archive_if_unused(clone: Clone, worker: WorkerContext) -> None:
         await in_thread(clone.archive)
 
 
+async def _turn_away(start: Start, client: Client, worker: WorkerContext) -> NoReturn:
+    """Puts a stranger's run back on its queue if a worker for everyone polls that too, and refuses it otherwise."""
+    queue = activity.info().task_queue
+    if len(start.tried) < _MOST_RETURNS and other_workers(await pollers(client, queue), worker.home):
+        raise Elsewhere(queue)
+    raise Refused(
+        f"The worker of {worker.home.full_name} serves only its owner's commands. "
+        "Start one that serves everyone: perdure worker"
+    )
+
+
 async def _allowed(
-    start: Start, namespace: str, policy: WorkerPolicy, worker: WorkerContext
+    start: Start, client: Client, policy: WorkerPolicy, worker: WorkerContext
 ) -> tuple[Request, dict[str, str]]:
     """Returns the request if the policy allows it, with the variables of the shell that sent it or the worker's own."""
     request, store = read_request(start.request), worker.store
@@ -228,20 +245,16 @@ async def _allowed(
     options, shell = with_real_paths(request.options), None
     if start.schedule is not None and start.request.get("unattended") is None:
         options = replace(options, unattended=True)
-    if policy.is_local and start.schedule is not None:
-        shell = await store.read(tickets.shell_for_schedule, tickets.holder(namespace, start.schedule), start.request)
+    if policy.is_local:
+        find, name = tickets.shell_for_schedule if start.schedule else tickets.shell_for, start.schedule or start.run_id
+        shell = await store.read(find, tickets.holder(client.namespace, name), start.request)
         if shell is None:  # earlier releases recorded no namespace
-            shell = await store.read(tickets.shell_for_schedule, start.schedule, start.request)
-    elif policy.is_local:
-        shell = await store.read(tickets.shell_for, tickets.holder(namespace, start.run_id), start.request)
+            shell = await store.read(find, name, start.request)
     if shell is None:
         limits = policy.limits
         if policy.is_local:
             if (services := read_services(worker.home)) and services.is_private:
-                raise Refused(
-                    f"The worker of {worker.home.full_name} serves only its owner's commands. "
-                    "Start one that serves everyone: perdure worker"
-                )
+                await _turn_away(start, client, worker)
             folders, repos = await store.read(tickets.served_folders), await store.read(tickets.served_repositories)
             limits = replace(limits, workspaces=tuple(folders), repos=tuple(repos))
         limits.check_grants(options)

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.api.enums.v1 import PendingActivityState, PendingWorkflowTaskState
 from temporalio.client import Client, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -96,6 +96,9 @@ async def _delay(task: ActivityTask, handle: WorkflowHandle[object, object]) -> 
     described = (await handle.describe()).raw_description
     if described.pending_workflow_task.attempt > 1:
         return f"The activity {task.name} cannot be scheduled. See the workflow {handle.id} in Temporal."
+    if described.pending_workflow_task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED:
+        queue = described.execution_config.task_queue.name
+        return f"The activity {task.name} waits for a worker of perdure's on the task queue {queue}."
     for pending in (each for each in described.pending_activities if each.activity_type.name == task.name):
         is_scheduled = pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
         if is_scheduled and not pending.HasField("next_attempt_schedule_time"):

@@ -11,6 +11,7 @@ from perdure.client.backend import Backend
 from perdure.client.reading.absent_home import AbsentHome
 from perdure.common.errors import Refused, Unreachable
 from perdure.common.values import JsonObject, to_plain
+from perdure.local.owner import is_private
 from perdure.local.state import read_services
 from perdure.model import names
 from perdure.model.calls import Usage
@@ -196,7 +197,7 @@ class Reader:
             return None
         if any(is_alive or not each.startswith(own) for each in await self._backend.sdk.workers(queue)):
             return None
-        if "@" in queue:
+        if is_private(queue):
             return f"It is for one person's own worker, on {queue}, which is down. They can start it: perdure result RUN --wait"
         flag = "" if queue == names.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
         return f"No worker has polled for over a minute. Start one: perdure worker{flag}"
