@@ -142,16 +142,17 @@ def test_a_server_is_private_and_opens_nothing_else(lab):
 @pytest.mark.parametrize("how", ["result", "failure", "stop"])
 @pytest.mark.parametrize("permissions", ["workspace-write", "full-access"])
 def test_nothing_outlives_the_agent(lab, how, permissions):
-    sleeper = Sleeper()
+    sleeper, is_running = Sleeper(), threading.Event()
 
     def end(request):
         sleeper.wait_until_running()
+        is_running.set()
         return {"result": say("done"), "failure": fail(400)}.get(how) or lab.model.hold(request)
 
     lab.model.answer = turns(sleeper.start, end)
     run_id = lab.start("return await agent('a')", permissions=permissions)
     if how == "stop":
-        sleeper.wait_until_running()
+        until(is_running.is_set)
         lab.call(run_id, "stop")
         until(lambda: not sleeper.processes(), 10)
     assert (lab.wait(run_id).result, sleeper.processes()) == ("done" if how == "result" else None, [])
