@@ -19,13 +19,13 @@ from perdure.common.sdk_shims import set_deadlock_timeout
 from perdure.common.values import AnyPath
 from perdure.local.state import this_version
 from perdure.model.grants import GrantOptions
+from perdure.model.names import CODEC_MARK
 from perdure.planning.grant_limits import GrantLimits
 from perdure.replay.workflow.activity_workflow import PerdureActivity
 from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.replay.workflow.webhook_workflow import PerdureNotification
 from perdure.script.vm import THREAD_STACK_BYTES
-from perdure.settings.codec import WORKER_MARK
 from perdure.settings.home import Home
 from perdure.settings.large_payloads import data_converter
 from perdure.store import homes
@@ -71,7 +71,7 @@ class Engine(SimplePlugin):
         if changed != settings:
             config["client"] = Client(**{**changed, "plugins": []})
         if converter.payload_codec and not self._policy.is_local:
-            config["identity"] = (config["identity"] or config["client"].identity) + WORKER_MARK
+            config["identity"] = (config["identity"] or config["client"].identity) + CODEC_MARK
         elif not converter.payload_codec and (setting := self._context.config.payload_codec):
             # The plugin cannot add it, because it would apply to the worker's other workflows too.
             message = f"payload_codec is {setting}, but the worker's Temporal client has no codec. Give it that one."

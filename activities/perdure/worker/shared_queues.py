@@ -17,8 +17,8 @@ from temporalio.worker import Worker
 from perdure.common.sdk_shims import set_deadlock_timeout
 from perdure.local import owner
 from perdure.local.state import read_services
+from perdure.model.names import CODEC_MARK
 from perdure.replay.workflow.guard import REPLAY_CPU_SECONDS
-from perdure.settings.codec import WORKER_MARK
 from perdure.settings.temporal import pollers
 from perdure.store import homes
 from perdure.worker.context import WorkerContext
@@ -57,7 +57,7 @@ class SharedQueues:
                 asked = time.monotonic()
             wanted = dict.fromkeys(self._stranded, client.identity + owner.FOR_OWNER)
             if (services := read_services(self._context.home)) and not services.is_private:
-                wanted[services.task_queue] = client.identity + (WORKER_MARK if services.payload_codec else "")
+                wanted[services.task_queue] = client.identity + (CODEC_MARK if services.payload_codec else "")
                 self._placement.pool = homes.pool_of(client.namespace, services.task_queue)
             for queue, (identity, worker) in list(self._workers.items()):
                 if wanted.get(queue) != identity:

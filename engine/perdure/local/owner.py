@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from perdure.model import names
 from perdure.model.plan import Plan
-from perdure.settings.codec import WORKER_MARK
 from perdure.settings.home import Home
 from perdure.settings.temporal import QUICK_TIMEOUT, describe_workflow
 from perdure.store import runs, tickets
@@ -33,7 +32,7 @@ def is_private(task_queue: str) -> bool:
 
 def other_workers(identities: Iterable[str], home: Home) -> list[str]:
     """Returns the pollers that take anyone's runs, except the home's local worker."""
-    plain = (each.removesuffix(WORKER_MARK) for each in identities)
+    plain = (each.removesuffix(names.CODEC_MARK) for each in identities)
     return [each for each in plain if each != home.worker_identity and not each.endswith(FOR_OWNER)]
 
 

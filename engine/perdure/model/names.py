@@ -34,6 +34,9 @@ RUN_FAILED = "RunFailed"
 ELSEWHERE = "Elsewhere"
 """The failure type of an activity that belongs to another home."""
 
+CODEC_MARK = " (payload codec)"
+"""Ends the identity of a worker that has a codec, which is all that Temporal tells a client of its workers."""
+
 TASK_TIMEOUT = timedelta(seconds=15)
 """The timeout of a workflow task. It must be longer than a script's CPU limit."""
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)

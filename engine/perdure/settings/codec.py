@@ -18,9 +18,6 @@ from temporalio.converter import (
 from perdure.common.errors import Refused
 from perdure.settings.config import CODEC_REMEDY
 
-WORKER_MARK = " (payload codec)"
-"""Ends the identity of a worker that has a codec, which is all that Temporal tells a client of its workers."""
-
 _PLAIN = (b"json/plain", b"binary/plain", b"binary/null", b"json/protobuf", b"binary/protobuf")
 
 

@@ -23,7 +23,7 @@ from perdure.common.values import Json, from_plain
 from perdure.model import names
 from perdure.model.summary import Summary
 from perdure.replay.workflow.payloads import pack
-from perdure.settings.codec import WORKER_MARK, Undecodable, converter_for, explaining
+from perdure.settings.codec import Undecodable, converter_for, explaining
 from perdure.settings.config import CODEC_REMEDY
 from perdure.settings.describe import WorkflowDescription
 from perdure.settings.large_payloads import data_converter
@@ -142,7 +142,7 @@ class SdkTransport:
 
     async def workers(self, task_queue: str = names.TASK_QUEUE) -> list[str]:
         """Returns the identities of the workers that have polled recently."""
-        return [identity.removesuffix(WORKER_MARK) for identity in await self._pollers(task_queue)]
+        return [identity.removesuffix(names.CODEC_MARK) for identity in await self._pollers(task_queue)]
 
     async def check_codec_for(self, task_queue: str) -> None:
         """Raises Refused if a request would be written in the clear for workers that have a codec."""
@@ -150,7 +150,7 @@ class SdkTransport:
             return
         if (theirs := self._endpoint.given.temporal) and theirs.data_converter.payload_codec:
             return
-        if any(identity.endswith(WORKER_MARK) for identity in await self._pollers(task_queue)):
+        if any(identity.endswith(names.CODEC_MARK) for identity in await self._pollers(task_queue)):
             message = f"The workers of the task queue {task_queue} have a payload codec, and this client has none."
             raise Refused(f"{message} {CODEC_REMEDY}", code="invalid_config")
 
