@@ -273,3 +273,16 @@ def test_a_worker_for_everyone_gets_the_strangers_runs_that_an_implicit_one_besi
             assert owner.call(asking, "result") == "yes"
         finally:
             worker.kill()
+
+
+@pytest.mark.ci_only
+def test_retention_names_a_run_of_an_earlier_release_that_may_live_in_another_temporal(people):
+    owner = people("owner")
+    owner.call(run_id := owner.start(script("return 1")), "wait")
+    owner.lab.cli("down")
+    with closing(sqlite3.connect(owner.lab.home.store_file, isolation_level=None)) as store:
+        store.execute("UPDATE runs SET location = NULL, run_id = 'elsewhere', ended_at = 1 WHERE run_id = ?", (run_id,))
+    owner.lab.home.config_file.write_text('store_retention = "2h"')
+    collected = owner.does(Client.gc)
+    assert collected.deleted == []
+    assert any("elsewhere is kept" in each and "did not record where" in each for each in collected.warnings)

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from temporalio import activity
@@ -19,6 +20,7 @@ from perdure.planning.grant_limits import GrantLimits
 from perdure.settings.temporal import describe_workflow
 from perdure.testing import Fail, run_script
 from perdure.worker import PerdurePlugin
+from perdure.worker.calls.user_activities import _delay
 from support.lab import cached_only, script, until
 from support.their_worker import TheirWorker
 
@@ -138,6 +140,19 @@ def test_pause_skip_and_stop_reach_activities_and_a_resume_takes_what_finished_a
     until(lambda: theirs.attempts("held") and len(theirs.attempts("beating")) == 2)
     lab.workspace.write("go", "")
     assert (lab.wait(resumed).result, len(theirs.attempts("deaf"))) == ([1, 2, "go", "go"], 1)
+
+
+@cached_only
+def test_an_activity_that_lacks_a_worker_of_perdures_names_the_queue(lab):
+    async def cause(client):
+        handle = await client.start_workflow("PerdureActivity", id="unserved", task_queue="nobody")
+        try:
+            return await _delay(SimpleNamespace(name="charge"), handle)
+        finally:
+            await handle.terminate()
+
+    lab.json("up")
+    assert lab.temporal(cause) == "The activity charge waits for a worker of perdure's on the task queue nobody."
 
 
 class LacksAKey(PayloadCodec):
