@@ -94,8 +94,9 @@ def test_an_existing_temporal_is_used_with_a_worker_and_its_ceiling(own_lab, exi
         assert "worker.started" in worker.stderr.readline()
         until(lambda: "another worker" in own_lab.cli("doctor").stdout)
         assert own_lab.cli(*HELLO, "--network").stdout == "ok\n"
-        refused = own_lab.cli(*HELLO, "--permissions", "full-access")
+        refused = own_lab.cli(*HELLO, "--permissions", "full-access", "--id", "greedy")
         assert (refused.returncode, "does not grant" in refused.stderr) == (2, True)
+        assert own_lab.cli("units", "greedy").stderr == refused.stderr
         assert own_lab.cli(*HELLO, env={"PERDURE_HOME": str(own_lab.root / "no shared store")}).stdout == "ok\n"
     finally:
         worker.terminate()

@@ -50,7 +50,7 @@ class GrantLimits(Grants):
             asked.append(f"--max-cost {options.max_cost:g}")
         if asked:
             wanted = " ".join(asked)
-            raise Refused(f"This worker does not grant {wanted}. Use perdure run, or start: perdure worker {wanted}")
+            raise Refused(f"This worker does not grant {wanted}. Start one that does: perdure worker {wanted}")
         if options.notify and self.notify is not None and not any(is_under(options.notify, url) for url in self.notify):
             raise Refused("This worker does not post to that URL. Give it to perdure worker --notify.")
 

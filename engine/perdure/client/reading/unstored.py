@@ -105,6 +105,9 @@ async def stored_row(backend: Backend, wanted: str) -> RunRow:
         return await store.read(runs.find, wanted, backend.namespace)
     if row := await store.read(runs.by_id, wanted, backend.namespace):  # it has just begun
         return row
+    with suppress(Unreachable):
+        if (described := await backend.describe(wanted)) and not described.is_open:
+            await backend.sdk.last_summary(wanted)  # raises the refusal of a run that never began, which no store has
     raise Refused(
         f"{wanted} is in Temporal, but not in this store ({store.place}), so only its status and result can be read. "
         + _REMEDY,
