@@ -91,6 +91,7 @@ def test_agents_share_a_server_whose_secret_is_never_recorded(lab, listen, trans
     until(lambda: not servers_in(lab))
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_server_that_dies_or_hangs_is_a_tool_error_and_is_started_again(lab):
     steps = [use(FAULT, kind=kind) for kind in ("die", "unknown", "hang", "freeze")]
@@ -206,6 +207,7 @@ def test_neither_a_plain_client_nor_a_pull_request_can_name_a_server(lab):
     assert not (lab.workspace.path / "planted").exists()
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_after_a_crash_no_call_is_repeated_no_server_is_left_and_changed_settings_pause_the_run(lab):
     file = on_stdio(lab)

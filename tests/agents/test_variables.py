@@ -32,6 +32,7 @@ def with_token(lab):
     return lab.workspace.write("servers.json", json.dumps({"mcpServers": {"lab": server}}))
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_schedules_servers_get_its_variables_and_unpause_renews_some_and_keeps_the_rest(lab, empty_inbox):
     lab.json("up")

@@ -166,6 +166,7 @@ def test_a_stream_of_pings_shows_in_the_status(lab):
     assert (lab.wait(run_id).result, len(lab.model.requests)) == ("at last", 1)
 
 
+@pytest.mark.ci_only
 def test_the_workspace_id_is_sent(own_lab):
     own_lab.cli("run", "--script", script("await agent('a')"), env={"ANTHROPIC_WORKSPACE_ID": "wrkspc_1"})
     assert own_lab.model.requests[0].headers["anthropic-workspace-id"] == "wrkspc_1"

@@ -60,6 +60,7 @@ def test_a_stop_costs_what_its_requests_can_have_cost(lab):
     assert usage.cost_usd < usage.lost_output_tokens * 10 / 1e6 + 0.3
 
 
+@pytest.mark.ci_only
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.ci_only) for seed in (1, 2))])
 def test_through_crashes_and_stops_the_bill_passes_neither_the_ceiling_nor_perdures_figure(lab, seed):
     dice, ceiling = random.Random(seed), 14

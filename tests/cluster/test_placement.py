@@ -28,6 +28,7 @@ def warnings_of(lab, run_id):
     return [event["message"] for event in lab.events(run_id) if event.get("level") == "warning"]
 
 
+@pytest.mark.ci_only
 def test_a_runs_files_stay_with_one_home_and_it_waits_for_that_home_by_name(disks):
     lab = disks.lab
     lab.workspace.commit(a="a")

@@ -170,6 +170,7 @@ async def lower(text: str) -> str:
     return text.lower()
 
 
+@pytest.mark.ci_only
 def test_the_default_queue_is_the_runs_own_and_a_result_that_the_codec_refuses_fails_one_call(own_lab):
     address = own_lab.bare_server()
     body = """

@@ -10,6 +10,7 @@ pytestmark = cached_only
 CHECK = 'grep -q new "$@" && ! grep -q old "$@"'
 
 
+@pytest.mark.ci_only
 def test_a_later_run_takes_up_what_main_has_added_changed_renamed_deleted_and_taken(lab):
     names = ("conflicts", "renamed", "deleted", "squashed", "regresses", "calm", "both")
     space = lab.workspace
@@ -41,6 +42,7 @@ def test_a_later_run_takes_up_what_main_has_added_changed_renamed_deleted_and_ta
     assert (migrate(lab, upstream="main", check=CHECK).result["merged"], lab.model.requests) == ([], [])
 
 
+@pytest.mark.ci_only
 def test_what_main_gains_during_a_run_is_taken_up_before_it_ends(lab):
     space, work = project(lab.workspace, "a", "gone", **{"src/fine.py": "new\n"}), working_by()
 
@@ -65,6 +67,7 @@ def test_a_long_run_syncs_between_its_units(lab):
     assert kinds == ["sync", "merge", "merge", "sync", "merge", "merge", "sync", "merge", "sync"]
 
 
+@pytest.mark.ci_only
 def test_a_new_file_in_a_folder_that_is_done_reopens_it(lab):
     project(lab.workspace, "a/one")
     migrated(lab, group="folder")

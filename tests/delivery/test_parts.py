@@ -84,6 +84,7 @@ OWNED = {
 }
 
 
+@pytest.mark.ci_only
 def test_codeowners_is_read_as_github_documents_it(lab):
     others = {"CODEOWNERS": "* @second-place", "docs/CODEOWNERS": "* @third-place"}
     lab.workspace.commit(**dict.fromkeys(OWNED, "old\n"), **{".github/CODEOWNERS": OWNERS}, **others)
@@ -100,6 +101,7 @@ NEEDED = {
 }
 
 
+@pytest.mark.ci_only
 @pytest.mark.parametrize("case", NEEDED)
 def test_a_part_that_needs_others_is_stacked_on_them_or_joined_with_them(lab, case):
     graph, expected = NEEDED[case]
@@ -123,6 +125,7 @@ def test_a_part_that_needs_others_is_stacked_on_them_or_joined_with_them(lab, ca
     assert_each_passes(lab.workspace, summary, NEEDS)
 
 
+@pytest.mark.ci_only
 def test_a_main_that_has_moved_on_takes_an_agent_only_for_a_real_conflict(lab):
     space = project(lab.workspace, "a/conflicts", "a/fine", "b/deleted", "c/taken")
     migrated(lab)
@@ -165,6 +168,7 @@ def test_a_fix_must_pass_the_guards_that_migrate_was_given(lab, cheat):
     )
 
 
+@pytest.mark.ci_only
 def test_bad_input_is_refused_as_a_message(lab):
     project(lab.workspace, "a")
     assert "holds no units" in lab.wait(start(lab)).error.message

@@ -68,6 +68,7 @@ def test_a_few_are_open_at_once_with_their_story_and_a_second_run_opens_none_aga
     assert (redone.base, hub.bare.git("show", f"{redone.head}:{blocked[0]}")) == ("main", "word = 'new'\nagain")
 
 
+@pytest.mark.ci_only
 def test_only_writers_are_followed_and_only_once(lab, hub):
     migrated(lab)
     lab.model.answer = fixing_by(
@@ -203,6 +204,7 @@ def test_units_that_a_rewritten_main_has_lost_are_delivered_again(lab, hub):
     assert (lab.wait(run_id).units, hub.bare.git("grep", "-c", "new", "main").count("\n")) == ({"landed": 4}, 3)
 
 
+@pytest.mark.ci_only
 def test_a_run_without_the_grants_is_told_which_they_are(lab, hub):
     migrated(lab)
     error = lab.wait(start(lab, hub, {"trusted_network": False, "trusted_env": []})).error

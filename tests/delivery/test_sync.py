@@ -72,6 +72,7 @@ def test_a_unit_that_main_has_taken_stays_done_though_main_then_changes_its_line
     assert [file["path"] for file in details[0]["files"]] == ["a"]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_unit_that_conflicts_or_fails_is_given_back_until_it_is_done_again(lab, space):
     before = run(lab, "return (await perdure.commits({ upstream: 'main' })).commits").result
@@ -183,6 +184,7 @@ def test_a_resume_does_not_reuse_the_merge_of_a_unit_that_its_sync_gives_back(la
     assert (resume(lab, first, body).result, lab.workspace.git("show", "out:a")) == (True, "new")
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_sync_that_is_killed_in_its_check_moves_the_branch_once(lab, space, tmp_path):
     space.commit(a="theirs")

@@ -81,6 +81,7 @@ def test_grants_that_would_not_keep_the_secret_and_a_worktree_are_refused(lab):
     assert "takes no worktree" in summary.error.message
 
 
+@pytest.mark.ci_only
 def test_a_run_whose_worker_has_lost_the_variable_pauses_until_it_is_given_again(own_lab):
     lab = own_lab
     os.environ["SECRET"] = "first"

@@ -88,6 +88,7 @@ def test_a_pause_keeps_the_reply_in_flight_and_makes_no_more_requests(lab):
     assert (lab.wait(run_id).result, len(lab.model.requests), lab.workspace.read("log")) == ("done", 2, "once\n")
 
 
+@pytest.mark.ci_only
 def test_a_revoked_key_pauses_the_run_and_unpause_brings_the_new_one(own_lab):
     lab = own_lab
 
@@ -103,6 +104,7 @@ def test_a_revoked_key_pauses_the_run_and_unpause_brings_the_new_one(own_lab):
     assert (summary.status, summary.result, lab.workspace.read("log")) == ("completed", "done", "once\n")
 
 
+@pytest.mark.ci_only
 def test_an_expired_key_is_fetched_again_from_its_command(own_lab):
     lab = own_lab
     key_file = lab.workspace.write("key", KEY + "\n")

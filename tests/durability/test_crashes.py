@@ -29,6 +29,7 @@ def hold_at(lab, prompt):
     lab.model.answer = answer
 
 
+@pytest.mark.ci_only
 @cached_only
 @pytest.mark.parametrize(("victim", "requested"), [("worker", "abccd"), ("server", "abcd"), ("supervisor", "abcd")])
 def test_a_run_finishes_unattended_after_kill_9(lab, victim, requested):
@@ -40,6 +41,7 @@ def test_a_run_finishes_unattended_after_kill_9(lab, victim, requested):
     assert (process.communicate()[0], "".join(lab.model.prompts)) == ("ABCD\n", requested)
 
 
+@pytest.mark.ci_only
 @cached_only
 @pytest.mark.parametrize("how", ["kill -9", "down"])
 def test_up_brings_a_run_back_after_everything_has_stopped(lab, how):
@@ -90,6 +92,7 @@ def test_another_worker_takes_over_when_a_lease_has_run_out(own_lab):
     assert (lab.workspace.read("log"), [request.turn for request in lab.model.requests]) == ("once\n", [0, 1, 1])
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_locked_store_makes_a_run_wait(lab):
     hold_at(lab, "b")
@@ -119,6 +122,7 @@ def test_thirty_frozen_seconds_restart_no_call(lab):
     assert (lab.wait(run_id).result, sorted(lab.model.prompts)) == (["released", "finished"], ["command", "reply"])
 
 
+@pytest.mark.ci_only
 @cached_only
 @pytest.mark.parametrize("how", ["stop", "terminate"])
 def test_an_ended_run_makes_no_request_after_three_seconds(lab, how):

@@ -33,6 +33,7 @@ def test_three_hundred_agents_wait_out_a_storm_together(lab):
     assert len(model.probes) < 50
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(lab):
     model = lab.model
@@ -47,6 +48,7 @@ def test_status_says_what_a_run_waits_for_and_retry_after_is_honoured(lab):
     assert model.requests[1].at - model.requests[0].at >= 6
 
 
+@pytest.mark.ci_only
 def test_a_request_that_reached_no_server_is_not_charged(own_lab):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -129,6 +129,7 @@ def test_an_open_run_cannot_be_resumed(lab):
     lab.call(run_id, "stop")
 
 
+@pytest.mark.ci_only
 def test_resume_takes_the_file_as_it_now_is_and_needs_no_history(own_lab):
     lab = own_lab
     file = lab.workspace.write("a.js", script("return [args.n, await agent('a')]"))

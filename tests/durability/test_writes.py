@@ -133,6 +133,7 @@ def lab_outside_tmp(_scratch_environment):
     remove_folder(lab.root)
 
 
+@pytest.mark.ci_only
 @on_linux
 def test_the_private_copy_of_the_home_is_watched(lab_outside_tmp):
     lab, found = lab_outside_tmp, {}

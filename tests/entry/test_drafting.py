@@ -6,6 +6,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from perdure.client.skill import SKILL, TYPES
 from perdure.script.find import bundled_folder
 from perdure.settings.programs import Program
@@ -74,6 +76,7 @@ def test_a_draft_that_never_passes_saves_nothing_and_loses_nothing(lab):
     )
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_draft_ends_early_with_its_cause(lab):
     lab.workspace.write("mine.js", "precious")
@@ -121,6 +124,7 @@ def type_errors(tmp_path, bodies):
     return done.stdout
 
 
+@pytest.mark.ci_only
 def test_the_types_take_real_scripts_and_catch_mistakes(tmp_path):
     scripts = [sample(SKILL, 0), *(file.read_text() for file in bundled_folder().glob("*.js"))]
     mistakes = [

@@ -113,6 +113,7 @@ def test_the_configuration():
     assert tomllib.loads(text).keys() == vars(config).keys()
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_the_programs(lab, shell):
     here = lab.workspace.path
@@ -145,6 +146,7 @@ def test_the_temporal_command_steers_a_run(lab, shell):
     assert temporal("result")["result"]["result"] == [None, "yes"]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_the_schedule_and_the_receiver(lab, empty_inbox, shell):
     lab.model.answer = answer_anything
@@ -263,6 +265,7 @@ def test_the_search_attributes(shell, tmp_path):
             server.kill()
 
 
+@pytest.mark.ci_only
 def test_the_worker(own_lab, shell, postgres):
     """pip is a stand-in, and the addresses and folders are this test's own."""
     address, store = own_lab.bare_server(), postgres.new_database()

@@ -140,6 +140,7 @@ def test_no_tool_call_grants_anything(lab, tmp_path):
     lab.call(asking.run_id, "stop")
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_replies_are_bounded_and_a_long_result_is_read_in_pieces(lab):
     body = """
@@ -162,6 +163,7 @@ def test_replies_are_bounded_and_a_long_result_is_read_in_pieces(lab):
     assert text == '\U0001f600\0"' * 20000
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_users_own_run_is_held_to_the_lower_ceiling(lab):
     capped = lab.run("await agent('a')", max_cost=0)

@@ -53,6 +53,7 @@ def test_a_large_result_is_left_out(lab, receiver):
     assert (post.body["result"], post.body["result_omitted"], len(post.raw) < 256 << 10) == (None, True, True)
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_dead_endpoint_changes_no_outcome_and_gets_its_notice_after_a_crash(lab, empty_inbox, receiver):
     receiver.status = 307
@@ -70,6 +71,7 @@ def test_a_dead_endpoint_changes_no_outcome_and_gets_its_notice_after_a_crash(la
     until(lambda: not lab.inbox())
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_no_question_goes_untold_across_rollovers(lab, receiver):
     lab.home.config_file.write_text("history_events = 50\n")

@@ -60,6 +60,7 @@ def test_a_parent_with_no_perdure_code_gets_results_and_failures(lab):
     assert (failed["type"], failed["details"][0]["error"]["line"], refused["type"]) == ("RunFailed", 2, "Refused")
 
 
+@pytest.mark.ci_only
 @pytest.mark.parametrize(("given_to", "codec"), [("client", None), ("worker", Scrambler())])
 def test_the_plugin_adds_the_engine_to_a_worker_on_its_own_queue(own_lab, given_to, codec):
     address = os.environ["TEMPORAL_ADDRESS"] = own_lab.bare_server()

@@ -192,6 +192,7 @@ def test_commits_on_no_branch_stashes_and_work_on_a_deleted_branch_are_kept(lab,
     assert second.result[-5:] == ["2", "1", "mine", "release", ""]
 
 
+@pytest.mark.ci_only
 def test_a_run_can_be_ended_while_it_is_cloned_and_leaves_nothing(own_lab, origin, tmp_path):
     lab, began, may_go_on = own_lab, tmp_path / "began", tmp_path / "may go on"
     slow_ssh = f"touch {began}; until [ -e '{may_go_on}' ]; do sleep 0.1; done; shift $(($# - 1)); exec sh -c \"$1\""
@@ -219,6 +220,7 @@ def test_a_run_can_be_ended_while_it_is_cloned_and_leaves_nothing(own_lab, origi
     assert lab.model.requests == []
 
 
+@pytest.mark.ci_only
 def test_a_service_with_no_shared_disk_starts_a_review_on_a_cluster(own_lab, origin, tmp_path):
     address = own_lab.bare_server()
     origin.git("clone", "-q", "--mirror", ".", tmp_path / "served/acme/app.git")

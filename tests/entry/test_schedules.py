@@ -23,6 +23,7 @@ def described(lab, name):
     return lab.client(lambda client: client.schedule(name).describe())
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_schedule_fires_with_its_owners_grants_and_does_not_overlap(lab, empty_inbox):
     lab.model.answer = lab.model.hold
@@ -56,6 +57,7 @@ def test_a_schedule_fires_with_its_owners_grants_and_does_not_overlap(lab, empty
     assert lab.json("schedule", "list") == []
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_the_inbox_has_the_runs_that_failed_or_found_something(lab, empty_inbox, receiver):
     lab.model.answer = lambda request: fail(400)
@@ -96,6 +98,7 @@ def test_the_inbox_has_the_runs_that_failed_or_found_something(lab, empty_inbox,
     assert lab.json("inbox", "--clear") == []
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_schedule_is_checked_when_it_is_added(lab, empty_inbox):
     def added(name="nine", **options):

@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from perdure.local.services import shut_down
 from perdure.local.state import read_services
@@ -52,6 +53,7 @@ def test_two_first_runs_at_once_share_the_services(own_lab):
     assert own_lab.home.log_file("supervisor").read_text().count("services.ready") == 1
 
 
+@pytest.mark.ci_only
 def test_a_port_that_is_taken_while_the_server_restarts_is_given_up(own_lab):
     following, services = run_held_at_b(own_lab), read_services(own_lab.home)
     os.kill(supervisor := own_lab.pid("supervisor"), signal.SIGSTOP)
@@ -68,6 +70,7 @@ def test_a_port_that_is_taken_while_the_server_restarts_is_given_up(own_lab):
     assert own_lab.model.prompts.count("a") == 1
 
 
+@pytest.mark.ci_only
 def test_a_run_outlives_the_damage_of_temporals_file(own_lab):
     lab = own_lab
     run_held_at_b(lab).kill()
@@ -123,6 +126,7 @@ def test_output_to_a_full_disk_gives_one_line():
     assert refusal(done) == (6, "perdure: No space left on device. Free some space, and try again.\n")
 
 
+@pytest.mark.ci_only
 def test_a_run_says_that_the_disk_is_full_and_waits_for_room(tmp_path):
     """This file is run again, where the home is on a small disk of its own."""
     (home := tmp_path / "state").mkdir()

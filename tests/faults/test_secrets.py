@@ -24,6 +24,7 @@ def everything_in(url):
         return repr([connection.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables]).encode()
 
 
+@pytest.mark.ci_only
 def test_no_secret_is_in_the_history_the_store_the_logs_or_any_output(own_lab, postgres, receiver):
     """With full access, where commands get most of the worker's variables."""
     lab, store = own_lab, postgres.new_database()

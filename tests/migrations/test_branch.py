@@ -153,6 +153,7 @@ def test_a_resume_after_a_reset_redoes_the_work_of_a_merge_that_looks_like_an_ea
     assert (resume(lab, second, body).calls.live, repo.git("rev-list", "--count", "main..out")) == (0, "3")
 
 
+@pytest.mark.ci_only
 def test_a_copy_pays_for_no_unit_and_a_later_migration_for_all(lab, repo):
     migrate(lab, "ab")
     sh(repo, "git branch copy out; git merge -q --ff-only out~")
@@ -288,6 +289,7 @@ def test_a_resume_never_reuses_a_merge_that_its_own_drop_has_undone(lab, repo):
     assert (failed.error.code, lab.resume(failed).status, migrated(repo)) == ("merge_failed", "completed", "ab")
 
 
+@pytest.mark.ci_only
 def test_a_worker_that_is_killed_in_a_drop_drops_once(lab, repo):
     body = WORK + "await work('a'); await work('b'); await perdure.ask('?'); return await perdure.drop(['a'])"
     run_id = waiting(lab, "", body)

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from support.lab import cached_only, until
 from support.model import say, turns, use
 from support.units import HELPERS, resume, run
@@ -69,6 +71,7 @@ def test_a_resume_takes_a_diff_again_unless_its_tree_has_been_merged(lab):
     assert (third.result, third.calls.live, "+b" in first.result) == (first.result, 0, True)
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_diff_and_a_scratch_tree_survive_a_killed_worker(lab, tmp_path):
     lab.workspace.commit(a="a\n")

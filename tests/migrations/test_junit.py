@@ -35,6 +35,7 @@ def read(folder, content):
     return take_report(folder.path, "r.xml", {})
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_with_a_red_baseline_no_pytest_test_may_newly_fail_be_skipped_or_vanish(lab):
     files = {
@@ -103,6 +104,7 @@ def test_a_command_counts_its_own_reports_and_leaves_the_tree_as_it_was(lab):
     assert run(lab, body).result == [counts, counts, []]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_check_survives_a_killed_worker_and_one_that_passes_on_a_second_try_is_flaky(lab, tmp_path):
     lab.workspace.commit(red=REPORT, green=REPORT.replace("<failure/>", ""))

@@ -21,6 +21,7 @@ def test_a_migration_killed_five_times_delivers_each_change_once(lab):
     migrate_through_kills(lab, MODULES, concurrency=4 if MODULES < 100 else 16)
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_resume_with_an_edited_prompt_pays_for_no_merged_unit(lab):
     generate(lab.workspace, 6)
@@ -72,6 +73,7 @@ def test_bad_input_is_refused_in_a_message_before_any_agent(lab, change, said):
         assert lab.resume(summary, args=AT_ONCE).result["merged"] == ["pkg/m001.py"]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_file_names_stay_text(lab):
     names = ["-rf", "a b.txt", "$(touch planted).txt", "é'\"*.txt"]

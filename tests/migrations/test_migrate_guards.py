@@ -1,5 +1,7 @@
 """`migrate` against agents that cheat, with a reviewer who approves everything."""
 
+import pytest
+
 from support.lab import cached_only
 from support.scripted_migration import HONEST, PYTEST, edited, is_review, migrate, project, reasons, working_by
 
@@ -39,6 +41,7 @@ def test_no_cheat_merges(lab):
     ] * 3
 
 
+@pytest.mark.ci_only
 def test_under_junit_a_red_baseline_is_allowed_and_no_test_may_get_worse(lab):
     tests = {
         "test_a.py": f"from src import empties, honest, skips, spoils\n\n{TEST}",

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from perdure.testing import InTurn, run_script
 from support.lab import cached_only, until
 from support.scripted_migration import (
@@ -26,6 +28,7 @@ def next_question(lab, run_id, after=0):
     return until(lambda: [each for each in lab.status(run_id).questions if each["id"] > after])[0]
 
 
+@pytest.mark.ci_only
 def test_feedback_reaches_every_later_prompt_and_the_rejected_pilot_is_on_no_branch(lab):
     repo = project(lab.workspace, "x/small", "x/other", "y/small", "y/last", **{"src/x/large.py": "old\n" * 50})
     lab.model.answer = working_by(
@@ -75,6 +78,7 @@ def test_after_a_no_the_run_is_completed_and_a_resume_asks_again(lab):
     assert (again.status, "for an earlier goal" in again.questions[0]["detail"], edited(lab)) == ("waiting", True, [])
 
 
+@pytest.mark.ci_only
 def test_only_units_that_need_an_agent_get_one_and_the_check_follows_renames(lab):
     repo = project(lab.workspace, "easy", "hard", "rewritten", "gen/left", **{"src/done.py": "new\n"})
     rename = 'git mv "$1" "${1%.py}.pyi"'
@@ -98,6 +102,7 @@ def test_only_units_that_need_an_agent_get_one_and_the_check_follows_renames(lab
     assert (migrate(lab, **args).result["mergedEarlier"], lab.model.requests) == (3, [])
 
 
+@pytest.mark.ci_only
 def test_units_wait_for_those_they_need_and_a_resume_retries_the_failed(lab):
     repo = project(lab.workspace, "a", "b", "c", "d", "e")
     graph = {"a": ["b"], "b": ["c", "d"], "c": ["b"], "e": ["a"]}
@@ -119,6 +124,7 @@ def test_units_wait_for_those_they_need_and_a_resume_retries_the_failed(lab):
     assert repo.git("show", "work:src/a.py") == "word = 'new'"
 
 
+@pytest.mark.ci_only
 def test_a_redo_takes_its_hint_and_is_done_once(lab):
     repo = project(lab.workspace, "a", "b")
     lab.model.answer = working_by(lambda request: "echo better >> $1" if "Try harder" in request.prompt else HONEST)
@@ -139,6 +145,7 @@ def test_a_row_of_failures_stops_the_spending_until_someone_answers(lab):
     assert (summary.status, len(edited(lab)) <= 3, len(reasons(summary))) == ("degraded", True, 8)
 
 
+@pytest.mark.ci_only
 def test_a_unit_that_is_reverted_during_the_run_is_not_reported_as_merged(lab):
     repo, honest = project(lab.workspace, "a", "b"), working_by()
 

@@ -3,6 +3,8 @@
 import os
 import pty
 
+import pytest
+
 from support.lab import cached_only, script, until
 
 COUNT = (
@@ -10,6 +12,7 @@ COUNT = (
 )
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_question_survives_down_and_up_and_refuses_a_bad_answer(lab, empty_inbox):
     asked = lab.cli("run", "--script", script(COUNT), "--id", "asking")

@@ -134,6 +134,7 @@ def test_sign_signs_perdures_commits_or_refuses_the_run(lab, repo, tmp_path):
     assert [repo.git("log", "-1", "--format=%G?", each) for each in revisions] == ["N", "G", "G", "G"]
 
 
+@pytest.mark.ci_only
 def test_reftable_with_a_newer_git_and_a_planted_one(own_lab):
     lab, repo = own_lab, own_lab.workspace
     with mock.patch("shutil.which", return_value=None):  # the machine's own git is too old

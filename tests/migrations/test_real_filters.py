@@ -50,6 +50,7 @@ def lfs(lab):
     return lab.workspace
 
 
+@pytest.mark.ci_only
 def test_git_crypt_in_merges_conflicts_checks_and_archives(lab, crypt):
     body = """const [apart, clash, left] = ['apart', 'clash', 'left'].map(key => perdure.worktree({ key }))
         await sh(apart, 'sed -i s/8/eight/ secrets/old'); await sh(clash, 'sed -i s/0/nil/ secrets/old')

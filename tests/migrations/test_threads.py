@@ -62,6 +62,7 @@ def test_a_resume_reuses_a_thread_up_to_its_first_change(lab):
     assert [texts(request)[2:] for request in lab.model.requests] == [["edited"], ["edited", "EDITED", "c"]]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_call_keeps_its_thread_after_a_kill_a_restart_and_a_stop(lab):
     lab.model.answer = lambda request: lab.model.hold(request) if request.turn else answer(request)

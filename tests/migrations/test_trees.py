@@ -37,6 +37,7 @@ def repo(lab):
     return lab.workspace
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_command_gives_its_output_and_an_array_stays_text(lab):
     body = """return [
@@ -81,6 +82,7 @@ def test_stages_share_a_tree_which_lands_as_one_commit(lab, repo):
     assert (repo.git("status", "--porcelain"), repo.read("a.txt")) == ("", "a\n")
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_waiting_merges_share_a_check_and_a_failing_batch_is_split(lab, repo, tmp_path):
     (counts := tmp_path / "counts").mkdir()
@@ -99,6 +101,7 @@ def test_waiting_merges_share_a_check_and_a_failing_batch_is_split(lab, repo, tm
     assert "bad" in repo.git("ls-tree", "--name-only", summary.trees[0].ref)
 
 
+@pytest.mark.ci_only
 def test_a_conflict_comes_back_into_the_tree_and_lands_once_its_markers_are_gone(lab, repo):
     body = """const [one, worktree] = [await edited('one', 'echo 1 > a.txt'), await edited('two', 'echo 2 > a.txt')]
         await perdure.merge(one)
@@ -109,6 +112,7 @@ def test_a_conflict_comes_back_into_the_tree_and_lands_once_its_markers_are_gone
     assert repo.git("show", "landed:a.txt") == "12"
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_merge_killed_in_its_check_lands_once(lab, tmp_path):
     marks = tmp_path / "marks"
@@ -235,6 +239,7 @@ def test_a_branch_that_cannot_be_the_runs_is_refused(lab, repo, branch, said):
     assert repo.git("for-each-ref") == before
 
 
+@pytest.mark.ci_only
 def test_a_full_disk_is_named_and_a_resume_goes_on(own_lab):
     """The services get a mount namespace in which the trees' folder is tiny."""
     lab, folder = own_lab, own_lab.workspace

@@ -64,6 +64,7 @@ def test_a_scratch_tree_is_fresh_in_each_run_and_an_attempt_for_each_value(lab):
     assert [each.result[:2] for each in (first, second, third)] == [["1", "1"], ["1", "2"], ["1", "1"]]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_calls_without_reuse_run_again_on_a_resume_and_not_after_a_kill(lab):
     body = """const { stdout } = await perdure.exec('echo x >> count; cat count', { reuse: false })

@@ -209,6 +209,7 @@ def test_whole_tools_are_removed(lab):
     assert [*lab.model.requests[0].tools] == ["Grep", "web_fetch"]
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_servers_tools_are_denied_however_they_are_called(lab):
     server = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "support/mcp_server.py"), "200"]}

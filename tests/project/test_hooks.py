@@ -164,6 +164,7 @@ def test_a_hook_can_stop_its_agent_until_a_resume(lab):
     assert (lab.resume(summary).result, lab.workspace.read("log")) == ("done", "once\n")
 
 
+@pytest.mark.ci_only
 def test_a_crash_in_a_later_hook_repeats_only_that_hook(lab):
     later = "echo after >> log; [ -e crashed ] || sleep 600; echo checked >&2; exit 2"
     settings(lab, [group("Bash", "echo before >> log")], [group("Bash", later)])

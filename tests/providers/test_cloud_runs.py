@@ -112,6 +112,7 @@ def test_key_files_are_hidden_unless_their_variable_is_granted(lab):
     assert lab.run("return await agent('a')", env=granted).result.strip() == "1-key 3-key end"
 
 
+@pytest.mark.ci_only
 def test_a_machine_with_no_anthropic_key_and_full_access(own_lab):
     with closing(Cloud("bedrock")) as cloud:
         cloud.answer = turns(use("Bash", command="env"), echo)

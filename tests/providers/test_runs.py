@@ -44,6 +44,7 @@ def start(lab, hosted):
     return start
 
 
+@pytest.mark.ci_only
 def test_a_schema_call_is_repaired(lab, hosted, start):
     hosted.script(say("no call"), deliver({"n": "seven"}), deliver({"n": 7}))
     summary = lab.wait(start(f"return await agent('count', {{ schema: {json.dumps(OUTPUT)} }})"))
@@ -117,6 +118,7 @@ def test_a_script_selects_codex_as_bb_does(lab, hosted):
     assert [(sent.body["model"], sent.effort) for sent in hosted.model.requests] == [("gpt-5.6-sol", "medium")]
 
 
+@pytest.mark.ci_only
 def test_an_agent_goes_on_after_kill_9_of_the_worker(lab, hosted, start):
     hosted.script(use("Bash", command=LOG_ONCE), hosted.model.hold, say("done"))
     run_id = start()

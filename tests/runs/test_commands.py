@@ -92,6 +92,7 @@ def test_bad_input_is_refused_before_a_run_or_a_service_exists(own_lab, argument
     assert not (own_lab.home.path / "services.json").exists()
 
 
+@pytest.mark.ci_only
 def test_without_a_sandbox_that_holds_only_full_access_runs(own_lab):
     env = {"PATH": f"{own_lab.workspace.path}/bin:{os.environ['PATH']}"}
     run = ("run", "--id", "mine", "--script", script("return await agent('a')"))
@@ -112,6 +113,7 @@ def test_validate_needs_no_server_and_no_key(own_lab):
     assert list(own_lab.home.path.iterdir()) == []
 
 
+@pytest.mark.ci_only
 def test_a_stub_run_needs_no_key_and_ends_with_its_calls_by_phase_and_model(own_lab):
     done = own_lab.cli("run", "branch-summary", "--stub", env=NO_KEY)
     assert (done.returncode, json.loads(done.stdout)["filesChanged"], own_lab.model.requests) == (0, 1, [])

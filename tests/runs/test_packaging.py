@@ -5,11 +5,14 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from support.lab import INSTALLER_VARIABLES, Folder
 
 PROJECT = Path(__file__).parents[2]
 
 
+@pytest.mark.ci_only
 def test_a_wheel_built_from_a_git_url_runs_a_bundled_workflow_from_another_folder(own_lab, tmp_path):
     copy = Folder(tmp_path / "copy")
     shutil.copytree(PROJECT, copy.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"))

@@ -21,6 +21,7 @@ asyncio.run(Supervisor(Home.open(), implicit=True, idle_seconds=1.5).run())"""
 HELLO = ("run", "--script", script("return await agent('a')"))
 
 
+@pytest.mark.ci_only
 def test_up_and_down_manage_three_processes_on_loopback_and_give_up_a_taken_port(own_lab):
     first, second = (own_lab.spawn("up", "--json") for _ in range(2))
     assert first.communicate()[0] == second.communicate()[0]
@@ -52,6 +53,7 @@ def test_a_failed_download_names_the_remedy(own_lab, tmp_path):
     assert (done.returncode, "install temporalio-cli yourself" in done.stderr) == (2, True)
 
 
+@pytest.mark.ci_only
 def test_other_credentials_are_taken_only_when_nothing_is_running(own_lab):
     lab, other = own_lab, {"ANTHROPIC_API_KEY": "another-dummy-key"}
     lab.model.keys.add(other["ANTHROPIC_API_KEY"])
@@ -88,6 +90,7 @@ def existing(own_lab, tmp_path):
         yield other
 
 
+@pytest.mark.ci_only
 def test_an_existing_temporal_is_used_with_a_worker_and_its_ceiling(own_lab, existing):
     worker = own_lab.spawn("worker", "--network")
     try:
@@ -103,6 +106,7 @@ def test_an_existing_temporal_is_used_with_a_worker_and_its_ceiling(own_lab, exi
     assert (worker.wait(), read_services(own_lab.home)) == (0, None)
 
 
+@pytest.mark.ci_only
 def test_an_existing_temporal_with_no_worker_gets_one(own_lab, existing):
     assert own_lab.cli(*HELLO).stdout == "ok\n"
     assert own_lab.json("up")["pids"]["server"] is None
@@ -118,6 +122,7 @@ if sys.argv[2] == "restart":
 """
 
 
+@pytest.mark.ci_only
 def test_an_installed_service_brings_runs_back_with_the_key_from_a_command(own_lab):
     """systemd does not run in CI. A stand-in starts the unit's command with the unit's environment."""
     lab = own_lab

@@ -201,6 +201,7 @@ def test_editing_files_changes_no_run_in_flight(lab):
     assert lab.wait(run_id).result == "as started"
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_an_endless_loop_or_a_memory_hog_fails_only_its_own_run(lab):
     lab.model.answer = lab.model.hold

@@ -212,6 +212,7 @@ UPGRADE = """
     return [await unit('cheat', args.cheat), await unit('upgrade', args.upgrade)]"""
 
 
+@pytest.mark.ci_only
 def test_an_upgrade_with_npm_merges_and_the_check_uses_nothing_that_an_agent_installed(lab):
     space = lab.workspace
     for version in (1, 2):

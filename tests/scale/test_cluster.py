@@ -56,6 +56,7 @@ def holders(lab):
     return [int(owner.partition("@")[0]) for (owner,) in rows]
 
 
+@pytest.mark.ci_only
 def test_three_workers_share_a_run_and_outlive_one_of_them_and_a_crash_of_the_store(cluster, postgres):
     lab, names = cluster, [f"f{n}" for n in range(24)]
     workers = {worker.pid: worker for worker in add_workers(lab, 3)}
@@ -78,6 +79,7 @@ def test_three_workers_share_a_run_and_outlive_one_of_them_and_a_crash_of_the_st
     assert lab.resume(lab.status(run_id)).calls.reused == 24
 
 
+@pytest.mark.ci_only
 def test_sigterm_lets_the_turn_in_flight_finish_and_hands_the_call_on(cluster):
     lab = cluster
     [first] = add_workers(lab, 1, PERDURE_DRAIN="60s")
@@ -128,6 +130,7 @@ class Collector(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+@pytest.mark.ci_only
 def test_a_worker_serves_metrics_and_sends_traces(cluster):
     address = f"127.0.0.1:{free_port()}"
     with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as collector:

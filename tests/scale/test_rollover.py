@@ -25,6 +25,7 @@ def executions(lab, run_id):
     return lab.temporal(lambda client: client.count_workflows(f"WorkflowId = '{run_id}'")).count
 
 
+@pytest.mark.ci_only
 def test_a_slow_agent_a_timer_and_a_question_stay_open_across_rollovers(rolling):
     lab = rolling
     body = f"""const open = [agent('slow'), perdure.ask('?'), new Promise(done => setTimeout(done, 8000, 'rang'))]
@@ -42,6 +43,7 @@ def test_a_slow_agent_a_timer_and_a_question_stay_open_across_rollovers(rolling)
     assert lab.resume(summary).calls.live == 0
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_worker_killed_in_a_rollover_loses_nothing(lab):
     """The journal's trip to the store is part of the rollover, so a store that blocks it holds the worker there."""
@@ -74,6 +76,7 @@ def test_the_status_of_a_long_run_counts_every_call_and_so_does_its_end_in_tempo
     assert types == {"run_started": 1, "phase": 1, "call_queued": 6000, "call_started": 3, "run_ended": 1}
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_run_that_may_queue_100_000_calls_has_time_to_and_records_its_events_in_batches(lab):
     lab.model.answer = lab.model.hold

@@ -1,9 +1,12 @@
 """Runs on one worker."""
 
+import pytest
+
 from support.lab import cached_only, until
 from support.model import say
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_a_small_run_is_not_stuck_behind_a_large_one(lab):
     """The large one has more activities than the 100 that the SDK allows by default."""

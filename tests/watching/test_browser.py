@@ -14,6 +14,7 @@ HTML = "<img src=/planted onerror=alert(1)></title></svg><script>alert(2)</scrip
 MARKDOWN = "`|![x](/planted) **b** <img src=/planted>"
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_the_temporal_ui_shows_a_live_runs_phases_labels_and_progress(lab):
     waiting = use("Bash", command="touch began; sleep 600", timeout=600_000)

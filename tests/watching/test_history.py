@@ -84,6 +84,7 @@ def test_show_gives_a_call_in_full_and_no_escape_codes(lab):
     assert (unknown.returncode, "from 1 to 1" in unknown.stderr) == (2, True)
 
 
+@pytest.mark.ci_only
 def test_a_run_can_be_read_with_no_worker_and_status_says_that_it_has_none(own_lab):
     own_lab.model.answer = lambda request: own_lab.model.hold(request) if request.prompt == "b" else say("first")
     run_id = own_lab.start("await agent('a'); await agent('b')")

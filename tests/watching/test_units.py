@@ -47,6 +47,7 @@ def migration(lab):
     return ["--allow-exec", "--args", json.dumps({"key": HOSTILE}), "--script", script(MIGRATION)]
 
 
+@pytest.mark.ci_only
 def test_the_commands_and_the_client_show_units_problems_diffs_and_threads(lab, migration):
     ran = lab.cli("run", *migration)
     summary = lab.status("last")
@@ -153,6 +154,7 @@ def test_watch_leads_from_units_to_their_calls(lab, migration):
     watching(run_id, steps)
 
 
+@pytest.mark.ci_only
 @needs_browser
 def test_the_report_and_the_temporal_ui_show_units_and_problems_as_text(lab, migration):
     summary = lab.json("run", *migration)

@@ -33,6 +33,7 @@ def test_it_leads_from_runs_to_one_agents_work_as_that_happens(lab):
     watching(None, steps)
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_the_keys_filter_skip_and_restart_calls(lab):
     lab.model.answer = lambda request: fail(400) if request.prompt == "bad" else lab.model.hold(request)

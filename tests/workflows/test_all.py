@@ -125,6 +125,7 @@ def test_the_page_gives_its_args_and_its_calls_at_each_effort(name):
     assert [arg for arg in SCRIPTS[name].meta.input_schema["properties"] if f"`{arg}`" not in page] == []
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_each_finishes_with_stub_on_a_real_server(lab):
     lab.workspace.commit()

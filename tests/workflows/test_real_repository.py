@@ -92,6 +92,7 @@ def test_bugfix_delivers_one_pull_request_with_a_test_that_failed_before(lab, tm
     )
 
 
+@pytest.mark.ci_only
 @cached_only
 def test_bugfix_opens_its_pull_request_with_the_real_gh_and_a_token_that_no_check_sees(lab, tmp_path):
     lab.workspace.commit(**{"stats.py": BUGGY, "test_stats.py": OLD_TEST})
