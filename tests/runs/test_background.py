@@ -131,7 +131,10 @@ def test_a_server_is_private_and_opens_nothing_else(lab):
         is_up.wait(60)
         with socket.socket() as outsider:
             assert outsider.connect_ex(("127.0.0.1", port))
-        return use("Bash", command=f"curl -s localhost:{port}/page; echo $?; ls -l /proc/*/fd | grep -c net:; true")
+        return use(
+            "Bash",
+            command=f"curl -s localhost:{port}/page; echo $?; ls -l /proc/*/fd 2> /dev/null | grep -c net:; true",
+        )
 
     owner = turns(serve(port), fetch(port), wait_for_the_other, echo)
     other = turns(background("sleep 60"), look_from_outside, lambda request: has_looked.set() or echo(request))
