@@ -1,6 +1,7 @@
 """Labels, usage, task queues, and people who share a Temporal or a store."""
 
 import asyncio
+import signal
 import sqlite3
 import subprocess
 from contextlib import ExitStack, closing
@@ -261,10 +262,14 @@ def test_a_worker_for_everyone_gets_the_strangers_runs_that_an_implicit_one_besi
             given = {"script": script("return await agent('theirs')"), "workspace": str(team.lab.workspace.path)}
 
             async def start_many(client):
+                worker.send_signal(signal.SIGSTOP)  # too busy to take anything, while the owner's sends the runs back
                 starts = (
-                    client.execute_workflow("PerdureRun", given, id=each, task_queue="perdure") for each in "abcdefgh"
+                    client.start_workflow("PerdureRun", given, id=each, task_queue="perdure") for each in "abcdefgh"
                 )
-                return await asyncio.gather(*starts)
+                results = asyncio.gather(*(each.result() for each in await asyncio.gather(*starts)))
+                await asyncio.wait([results], timeout=4)
+                worker.send_signal(signal.SIGCONT)
+                return await results
 
             assert {summary["status"] for summary in team.temporal(start_many)} == {"completed"}
             assert (owner.lab.model.prompts, team.lab.model.prompts) == (["first"], 8 * ["theirs"])

@@ -86,6 +86,8 @@ class SharedQueues:
         config: dict[str, Any] = dict(self._main.config(active_config=True))
         settings: dict[str, Any] = dict(config["client"].config(active_config=True))
         client = Client(**{**settings, "plugins": []})
+        if identity.endswith(owner.FOR_OWNER):  # or Temporal would hand it each stranger's run that it sends back
+            config["disable_eager_activity_execution"] = True
         worker = Worker(**{**config, "client": client, "plugins": [], "task_queue": queue, "identity": identity})
         set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))
         return worker

@@ -50,7 +50,8 @@ from perdure.workspace.keeper import CHECKOUT, Keeper
 from perdure.workspace.run_workspace import RunWorkspace, in_home
 from perdure.workspace.worktrees import Worktrees
 
-_MOST_RETURNS = 30  # Temporal lists a worker for a while after it has gone
+# The pauses grow by this step, and together outlast the time for which Temporal lists a worker that has gone.
+_MOST_RETURNS, _RETURN_STEP_SECONDS = 30, 0.2
 
 
 async def admit(
@@ -228,6 +229,7 @@ async def _turn_away(start: Start, client: Client, worker: WorkerContext) -> NoR
     """Puts a stranger's run back on its queue if a worker for everyone polls that too, and refuses it otherwise."""
     queue = activity.info().task_queue
     if len(start.tried) < _MOST_RETURNS and other_workers(await pollers(client, queue), worker.home):
+        await asyncio.sleep(_RETURN_STEP_SECONDS * len(start.tried))  # the other worker may be busy, or just starting
         raise Elsewhere(queue)
     raise Refused(
         f"The worker of {worker.home.full_name} serves only its owner's commands. "
