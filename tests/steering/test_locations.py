@@ -15,7 +15,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.service import RPCError
 
 from perdure.client import Refused
-from support.lab import Lab, cached_only, free_port, until
+from support.lab import Lab, cached_only, free_port, script, until
 
 pytestmark = cached_only
 
@@ -111,3 +111,17 @@ def test_a_run_that_its_own_namespace_has_lost_has_ended_under_any_address(lab):
     os.environ["TEMPORAL_ADDRESS"] = lab.json("up", "--restart")["address"].replace("127.0.0.1", "localhost")
     until(lambda: lab.status(run_id).reason == "Temporal no longer has this run.")
     assert lab.call(run_id, "stop").status == "stopped"
+
+
+def test_a_terminated_run_whose_id_was_used_again_stays_ended_when_temporal_is_away(lab):
+    lab.wait(run_id := lab.start("await perdure.ask('?')"))
+
+    async def replace(client):
+        await client.get_workflow_handle(run_id).terminate()
+        given = {"script": script("return 1"), "workspace": str(lab.workspace.path)}
+        await client.execute_workflow("PerdureRun", given, id=run_id, task_queue="perdure")
+
+    lab.temporal(replace)
+    for address in (None, f"127.0.0.1:{free_port()}"):
+        listed = lab.json("list", env={"TEMPORAL_ADDRESS": address})
+        assert [each["status"] for each in listed if each["run_id"] == run_id] == ["completed", "stopped"]

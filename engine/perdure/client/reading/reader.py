@@ -170,7 +170,9 @@ class Reader:
         described = await self._backend.describe(self._row.run_id)
         if described is None or described.key != self._row.key:
             if await self._backend.is_connected_to(self._row.location):
-                return _Gone("Temporal no longer has this run.", is_certain=False)
+                successor = await self._backend.store.read(runs.by_key, described.key) if described else None
+                is_replaced = successor is not None and successor.started_at > self._row.started_at
+                return _Gone("Temporal no longer has this run.", is_certain=is_replaced)
             self.elsewhere = self._trouble = _lives_elsewhere(self._row)
             return None
         self.was_found = True
