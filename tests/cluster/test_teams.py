@@ -20,6 +20,7 @@ from perdure.settings.search_attributes import is_searchable
 from perdure.settings.temporal import pollers
 from perdure.store import homes
 from perdure.store.database import Store
+from perdure.upkeep import histories
 from support.lab import Lab, cached_only, script, until
 
 ODD = "x' OR 1=1 -- %_\"é"
@@ -291,3 +292,24 @@ def test_retention_names_a_run_of_an_earlier_release_that_may_live_in_another_te
     collected = owner.does(Client.gc)
     assert collected.deleted == []
     assert any("elsewhere is kept" in each and "did not record where" in each for each in collected.warnings)
+
+
+@pytest.mark.ci_only
+def test_a_deleted_run_that_temporal_still_has_is_not_taken_for_another_stores(people, monkeypatch):
+    async def in_the_background(client, executions):
+        return True
+
+    async def listed(client):
+        return [each.id async for each in client.list_workflows("ExecutionStatus = 'Completed'")]
+
+    owner = people("owner")
+    kept, gone = (owner.start(script("return 1"), id=name) for name in ("kept", "gone"))
+    until(lambda: sorted(owner.temporal(listed)) == [gone, kept])
+    monkeypatch.setattr(histories, "delete", in_the_background)
+    assert "shows gone until then" in owner.call(gone, "delete").warnings[0]
+    owner.notices.clear()
+    assert ([each.run_id for each in owner.does(Client.list)], owner.call("last", "status").run_id) == ([kept], kept)
+    assert (owner.does(Client.usage).runs, owner.notices) == (1, [])
+    for method in ("status", "history"):
+        with pytest.raises(Refused, match="There is no run"):
+            owner.call(gone, method)

@@ -93,6 +93,10 @@ def recorded(connection: Connection) -> list[Deletion]:
     return [Deletion(*row) for row in connection.rows("SELECT key, script_copy, discards_work FROM deletions")]
 
 
+def is_recorded(connection: Connection, run_key: str) -> bool:
+    return bool(connection.rows("SELECT 1 FROM deletions WHERE key = ?", run_key))
+
+
 def unreclaimed(connection: Connection) -> list[str]:
     return [key for (key,) in connection.rows("SELECT key FROM deletions WHERE NOT is_reclaimed")]
 

@@ -8,6 +8,7 @@ from perdure.client.reading.reader import Update
 from perdure.common.errors import Unreachable
 from perdure.model import names
 from perdure.model.summary import Summary
+from perdure.store import deletions
 
 _POLL_SECONDS = 1.0
 
@@ -17,13 +18,16 @@ class ForeignReader:
         self._backend, self._run_id = backend, run_id
 
     async def exists(self) -> bool:
+        """False for a run that was deleted from this store, which Temporal may keep for a while."""
         try:
             described = await self._backend.describe(self._run_id) if self._run_id else None
         except Unreachable:
             if self._backend.existing:
                 raise
             return False  # the local store has every run that has begun
-        return described is not None and described.workflow_type == names.WORKFLOW
+        if described is None or described.workflow_type != names.WORKFLOW:
+            return False
+        return not await self._backend.store.read(deletions.is_recorded, described.key)
 
     async def check(self, *, settle: bool = False) -> Summary:
         described, sdk = await self._backend.describe(self._run_id), self._backend.sdk

@@ -45,10 +45,12 @@ async def unstored(backend: Backend, most: int, *, since: float = 0.0, only_open
     lacking.sort(key=lambda run_id: times[run_id][0], reverse=True)
 
     async def read(run_id: str) -> Unstored | None:
-        summary = None
+        workflow, summary = ForeignReader(backend, run_id), None
         try:
             with suppress(TimeoutError, Unreachable):
-                summary = await asyncio.wait_for(ForeignReader(backend, run_id).check(), _QUERY_SECONDS)
+                if not await workflow.exists():
+                    return None
+                summary = await asyncio.wait_for(workflow.check(), _QUERY_SECONDS)
         except Refused:  # it never began
             return None
         is_beginning = summary is not None and not (summary.name or summary.has_ended)
