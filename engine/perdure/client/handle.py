@@ -275,7 +275,7 @@ class RunHandle:
             try:
                 await self._stored_row()
             except Refused:
-                if await (foreign := ForeignReader(self._backend, self.id)).exists():
+                if await (foreign := ForeignReader(self._backend, self.id)).find():
                     return foreign
                 raise
         return Reader(self._backend, await self._stored_row())

@@ -8,6 +8,7 @@ from perdure.client.reading.reader import Update
 from perdure.common.errors import Unreachable
 from perdure.model import names
 from perdure.model.summary import Summary
+from perdure.settings.describe import WorkflowDescription
 from perdure.store import deletions
 
 _POLL_SECONDS = 1.0
@@ -17,20 +18,23 @@ class ForeignReader:
     def __init__(self, backend: Backend, run_id: str) -> None:
         self._backend, self._run_id = backend, run_id
 
-    async def exists(self) -> bool:
-        """False for a run that was deleted from this store, which Temporal may keep for a while."""
+    async def find(self) -> WorkflowDescription | None:
+        """Returns None if there is no such run, or it was deleted from this store and Temporal has yet to drop it."""
         try:
             described = await self._backend.describe(self._run_id) if self._run_id else None
         except Unreachable:
             if self._backend.existing:
                 raise
-            return False  # the local store has every run that has begun
+            return None  # the local store has every run that has begun
         if described is None or described.workflow_type != names.WORKFLOW:
-            return False
-        return not await self._backend.store.read(deletions.is_recorded, described.key)
+            return None
+        return None if await self._backend.store.read(deletions.is_recorded, described.key) else described
 
     async def check(self, *, settle: bool = False) -> Summary:
-        described, sdk = await self._backend.describe(self._run_id), self._backend.sdk
+        return await self.summary(await self._backend.describe(self._run_id))
+
+    async def summary(self, described: WorkflowDescription | None) -> Summary:
+        sdk = self._backend.sdk
         return await (sdk.open_summary if described and described.is_open else sdk.last_summary)(self._run_id)
 
     async def follow(self, *, from_start: bool) -> AsyncGenerator[Update, None]:

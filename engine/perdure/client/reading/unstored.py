@@ -48,9 +48,9 @@ async def unstored(backend: Backend, most: int, *, since: float = 0.0, only_open
         workflow, summary = ForeignReader(backend, run_id), None
         try:
             with suppress(TimeoutError, Unreachable):
-                if not await workflow.exists():
+                if not (described := await workflow.find()):
                     return None
-                summary = await asyncio.wait_for(workflow.check(), _QUERY_SECONDS)
+                summary = await asyncio.wait_for(workflow.summary(described), _QUERY_SECONDS)
         except Refused:  # it never began
             return None
         is_beginning = summary is not None and not (summary.name or summary.has_ended)
@@ -99,16 +99,16 @@ async def newer_last(backend: Backend) -> str | None:
 
 async def stored_row(backend: Backend, wanted: str) -> RunRow:
     """Like `runs.find`, but a run that only Temporal has is neither denied nor mistaken for another."""
-    store, is_known = backend.store, False
+    store, described = backend.store, None
     if backend.existing and wanted != "last" and not await store.read(runs.by_id, wanted, backend.namespace):
         with suppress(Unreachable):
-            is_known = await ForeignReader(backend, wanted).exists()
-    if not is_known:
+            described = await ForeignReader(backend, wanted).find()
+    if not described:
         return await store.read(runs.find, wanted, backend.namespace)
     if row := await store.read(runs.by_id, wanted, backend.namespace):  # it has just begun
         return row
-    with suppress(Unreachable):
-        if (described := await backend.describe(wanted)) and not described.is_open:
+    if not described.is_open:
+        with suppress(Unreachable):
             await backend.sdk.last_summary(wanted)  # raises the refusal of a run that never began, which no store has
     raise Refused(
         f"{wanted} is in Temporal, but not in this store ({store.place}), so only its status and result can be read. "
