@@ -5,7 +5,7 @@ its epoch, so a worker that has lost the lease can change nothing.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -180,9 +180,17 @@ def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -
     return [decode(body, Entry) for (body,) in connection.rows(query, call_id.run_key, call_id.number, first_seq)]
 
 
-def outcome_of(connection: Connection, call_id: CallId) -> Outcome | None:
-    stored = connection.value(f"SELECT outcome FROM calls WHERE {_THIS_CALL}", call_id.run_key, call_id.number)
-    return decode(stored, Outcome) if stored else None
+def transcripts_of(connection: Connection, call_ids: Iterable[CallId]) -> dict[CallId, list[Entry]]:
+    query = "SELECT call, body FROM entries WHERE run_key = ? AND call IN ({}) ORDER BY call, seq"
+    found: dict[CallId, list[Entry]] = {}
+    for call_id, body in _bodies(connection, query, call_ids):
+        found.setdefault(call_id, []).append(decode(body, Entry))
+    return found
+
+
+def outcomes_of(connection: Connection, call_ids: Iterable[CallId]) -> dict[CallId, Outcome]:
+    query = "SELECT number, outcome FROM calls WHERE run_key = ? AND number IN ({})"
+    return {call_id: decode(body, Outcome) for call_id, body in _bodies(connection, query, call_ids) if body}
 
 
 def is_wanted(connection: Connection, call_id: CallId) -> bool:
@@ -208,6 +216,16 @@ def commonest_wait(connection: Connection, run_key: str) -> tuple[str, float, in
         run_key,
     )
     return (rows[0][0], rows[0][1], sum(row[2] for row in rows)) if rows else None
+
+
+def _bodies(connection: Connection, query: str, call_ids: Iterable[CallId]) -> Iterator[tuple[CallId, str]]:
+    """Runs a query once for each run that the calls are in. Its `{}` stands for their numbers."""
+    by_run: dict[str, list[int]] = {}
+    for call_id in call_ids:
+        by_run.setdefault(call_id.run_key, []).append(call_id.number)
+    for run_key, numbers in by_run.items():
+        for number, body in connection.rows(query.format(", ".join("?" * len(numbers))), run_key, *numbers):
+            yield CallId(run_key, number), body
 
 
 def _row(connection: Connection, call_id: CallId) -> _Row:

@@ -1,6 +1,6 @@
 """A run's event log. Batches may arrive twice or out of order; readers see a prefix without gaps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from perdure.common.values import decode, encode
 from perdure.model.commands import EventBatch
@@ -38,8 +38,17 @@ def all_after(connection: Connection, run_key: str, cursor: int = 0) -> Iterator
 
 
 def of_call(connection: Connection, run_key: str, number: int) -> list[Event]:
-    query = "SELECT body FROM events WHERE run_key = ? AND call = ? ORDER BY seq"
-    return [decode(body, Event) for (body,) in connection.rows(query, run_key, number)]
+    return of_calls(connection, run_key, [number])[number]
+
+
+def of_calls(connection: Connection, run_key: str, numbers: Sequence[int]) -> dict[int, list[Event]]:
+    query = (
+        f"SELECT call, body FROM events WHERE run_key = ? AND call IN ({', '.join('?' * len(numbers))}) ORDER BY seq"
+    )
+    found: dict[int, list[Event]] = {number: [] for number in numbers}
+    for number, body in connection.rows(query, run_key, *numbers):
+        found[number].append(decode(body, Event))
+    return found
 
 
 def last_restart(connection: Connection, run_key: str) -> ScriptRestarted | None:
