@@ -12,6 +12,7 @@ from perdure.client.reading.usage import UsageGroup, UsageTotals
 from perdure.client.schedules.handle import ScheduleHandle
 from perdure.client.schedules.schedule import Schedule
 from perdure.common.errors import ErrorCode, PerdureError, Refused, Unreachable
+from perdure.model.changes import Change, FileChange, RunDiff
 from perdure.model.deleted import Deleted
 from perdure.model.fetched import Fetched
 from perdure.model.summary import Summary
@@ -22,18 +23,21 @@ from perdure.views.roster import CallInfo, Roster
 __all__ = [
     "CallDetail",
     "CallInfo",
+    "Change",
     "Client",
     "Deleted",
     "Draft",
     "DraftFailed",
     "ErrorCode",
     "Fetched",
+    "FileChange",
     "HistoryPage",
     "InvalidResult",
     "NoResult",
     "PerdureError",
     "Refused",
     "Roster",
+    "RunDiff",
     "RunEvent",
     "RunHandle",
     "RunListing",

@@ -12,6 +12,7 @@ from perdure.client.events import RunEvent
 from perdure.client.handover import hand_over_variables
 from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
+from perdure.client.reading.changes import read_diff
 from perdure.client.reading.details import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
 from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader, Update
@@ -22,6 +23,7 @@ from perdure.client.steering import Steering
 from perdure.common.errors import PerdureError, Refused
 from perdure.common.user_types import as_json, name_of, validator_of
 from perdure.common.values import AnyPath, Json, JsonObject, parse_json
+from perdure.model.changes import RunDiff
 from perdure.model.deleted import Deleted
 from perdure.model.fetched import Fetched
 from perdure.model.options import MAX_COST, Options
@@ -117,6 +119,17 @@ class RunHandle:
     async def show(self, call: int) -> CallDetail:
         """Returns the details of one call, given its number."""
         return await self._backend.store.read(call_detail, await self._stored_row(), call)
+
+    async def diff(
+        self, unit: str | None = None, *, patches: bool = True, max_patch_chars: int | None = None, exact: bool = False
+    ) -> RunDiff:
+        """Returns the run's changes to code, or those of one unit, label or branch. It writes to no repository.
+
+        A patch longer than `max_patch_chars` is cut at the end of a line. An `exact` patch is for `git apply`: it holds
+        binary files too, and `os.fsencode` restores any bytes in it that are not UTF-8.
+        """
+        row = await self._stored_row()
+        return await read_diff(self._backend, row, unit, patches=patches, max_chars=max_patch_chars, exact=exact)
 
     async def report(self) -> str:
         """Returns a report on the run as a self-contained HTML page."""

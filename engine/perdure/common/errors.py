@@ -8,6 +8,7 @@ ErrorCode = Literal[
     "no_such_run",
     "ambiguous_run",
     "no_such_call",
+    "no_such_unit",
     "no_such_schedule",
     "no_such_script",
     "invalid_script",

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,9 @@ from perdure.workspace.git.repository import Git, Repository
 from perdure.workspace.git.snapshots import scratch_git
 
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
-_DIFF = ("diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv")
+DIFF = ("diff-tree", "-r", "--find-renames", "--no-ext-diff", "--no-textconv")
+EACH_COMMIT = ("--stdin", "--always", "--diff-merges=first-parent", "--format=%x00%x00%H")
+FILES = ("--raw", "--numstat", "-z")
 _MOST_PATCH = 2 << 20
 
 
@@ -29,7 +31,7 @@ class Changes:
     def between(self, old: str, new: str) -> JsonObject:
         with self._git() as git:
             files = self._between(git, old, new)
-            patch = git("-c", "core.quotePath=false", *_DIFF, "--patch", old, new, exact=True) if files else ""
+            patch = git("-c", "core.quotePath=false", *DIFF, "--patch", old, new, exact=True) if files else ""
         return {"files": files, "patch": well_formed(patch[:_MOST_PATCH]), "truncated": len(patch) > _MOST_PATCH}
 
     def files_between(self, old: str, new: str) -> list[JsonObject]:
@@ -39,20 +41,8 @@ class Changes:
     def of_commits(self, commits: Sequence[str]) -> dict[str, list[JsonObject]]:
         """Returns the files that each commit changes."""
         with self._git() as git:
-            options = (
-                "--raw",
-                "--numstat",
-                "-z",
-                "--stdin",
-                "--always",
-                "--diff-merges=first-parent",
-                "--format=%x00%x00%H",
-            )
-            listed = git(*_DIFF, *options, stdin="".join(f"{commit}\n" for commit in commits))
-        parts = re.split(r"\0\0([0-9a-f]{40,64})\0\n?", listed)[1:]
-        return {
-            commit: self._files(iter(part.split("\0"))) for commit, part in zip(parts[::2], parts[1::2], strict=True)
-        }
+            listed = git(*DIFF, *EACH_COMMIT, *FILES, stdin="".join(f"{commit}\n" for commit in commits))
+        return {commit: files_in(part, self.shown) for commit, part in by_commit(listed)}
 
     @contextmanager
     def _git(self) -> Iterator[Git]:
@@ -63,22 +53,31 @@ class Changes:
             yield git
 
     def _between(self, git: Git, old: str, new: str) -> list[JsonObject]:
-        return self._files(iter(git(*_DIFF, "--raw", "--numstat", "-z", old, new).split("\0")))
-
-    def _files(self, fields: Iterator[str]) -> list[JsonObject]:
-        files: dict[str, JsonObject] = {}
-        for field in filter(None, fields):
-            if field.startswith(":"):
-                status = _STATUSES.get(field.split()[4][0], "modified")
-                old, path = next(fields) if status == "renamed" else None, next(fields)
-                files[path] = {"path": self.shown(path), "status": status, "from": old and self.shown(old)}
-            else:
-                added, removed, path = field.split("\t", 2)
-                counts = {"added": added, "removed": removed}  # they are "-" for a binary file
-                files[path or [next(fields), next(fields)][1]] |= {
-                    name: int(n) if n.isdigit() else None for name, n in counts.items()
-                }
-        return list(files.values())
+        return files_in(git(*DIFF, *FILES, old, new), self.shown)
 
     def shown(self, path: str) -> str:
         return well_formed(os.path.relpath(self.repository.root / path, self.workspace))
+
+
+def by_commit(listed: str) -> Iterator[tuple[str, str]]:
+    """Splits the output for `EACH_COMMIT` and `FILES` into each commit's id and its part."""
+    parts = re.split(r"\0\0([0-9a-f]{40,64})\0\n?", listed)[1:]
+    return zip(parts[::2], parts[1::2], strict=True)
+
+
+def files_in(listed: str, shown: Callable[[str], str]) -> list[JsonObject]:
+    """Parses the output for `FILES`."""
+    fields = iter(listed.split("\0"))
+    files: dict[str, JsonObject] = {}
+    for field in filter(None, fields):
+        if field.startswith(":"):
+            status = _STATUSES.get(field.split()[4][0], "modified")
+            old, path = next(fields) if status == "renamed" else None, next(fields)
+            files[path] = {"path": shown(path), "status": status, "from": old and shown(old)}
+        else:
+            added, removed, path = field.split("\t", 2)
+            counts = {"added": added, "removed": removed}  # they are "-" for a binary file
+            files[path or [next(fields), next(fields)][1]] |= {
+                name: int(n) if n.isdigit() else None for name, n in counts.items()
+            }
+    return list(files.values())
