@@ -46,6 +46,8 @@ class Change:
     """What else a reader should know, such as that an earlier run merged it."""
     unreadable: str | None = None
     """Why the files and the patch are missing, if they could not be read."""
+    unit_files: tuple[str, ...] | None = None
+    """The paths that make up its unit, from the workspace, if the script has kept `files` with `perdure.about`."""
 
     @property
     def added(self) -> int:

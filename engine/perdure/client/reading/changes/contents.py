@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from perdure.client.backend import Backend
 from perdure.client.reading.changes.listing import BranchState, changes_of
 from perdure.common.text import counted
 from perdure.common.threads import in_thread
+from perdure.common.values import from_plain, parse_json
 from perdure.model.changes import Change, RunDiff
 from perdure.model.plan import Plan
 from perdure.store import checkouts
@@ -19,6 +21,7 @@ from perdure.workspace.git.reverts import in_effect
 from perdure.workspace.git.unit_commits import read_commits
 from perdure.workspace.run_workspace import branch_of
 
+_ABOUT = "refs/perdure/about/"
 _CHECKOUT = Change("checkout", "checkout", ref=checkouts.STATE_REF, note="Agents or commands edited these in place.")
 
 
@@ -59,9 +62,9 @@ class Contents:
 
     def _repositories(self, own_checkout: Path) -> Iterator[Repository]:
         options = self.plan.options
-        places = (
-            [own_checkout, Path(options.repo.removeprefix("file://"))] if options.repo else [Path(options.workspace)]
-        )
+        url = options.repo or ""
+        source = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
+        places = [own_checkout, Path(source)] if source else [Path(options.workspace)]
         for place in (*places, Path.cwd()):
             if (place / "objects").is_dir() and (place / "HEAD").is_file() and place.is_absolute():
                 yield Repository(place, place, place)
@@ -79,7 +82,9 @@ class Contents:
     def _restore(self, scratch: Repository, refs: dict[str, str]) -> list[Change]:
         """Sets the refs of a `--repo` run. Returns the work that was done in its checkout itself, if there is any."""
         present = commits_named(scratch, {*refs.values()})
-        set_refs(scratch, {name: target for name, target in refs.items() if target in present})
+        set_refs(
+            scratch, {name: target for name, target in refs.items() if target in present or name.startswith(_ABOUT)}
+        )
         if (state := refs.get(checkouts.STATE_REF)) is None:
             return []
         is_at_base = f"\nparent {self.base}\n" in scratch.git("cat-file", "commit", state)
@@ -99,12 +104,14 @@ class Contents:
         }
         files = files_of(scratch, bases) if bases else {}
         patches = patches_of(scratch, bases, with_binary=self.exact) if bases and self.patches else {}
-        changes = []
+        changes, declared = [], self._declared_files(holder) if self.work.units else None
         for each, name in wanted:
             if (commit := ids.get(name)) is None:
                 changes.append(replace(each, unreadable=_why_missing(each)))
             elif files[commit]:  # a unit that needed no change has an empty commit
-                changes.append(replace(each, commit=commit, files=files[commit], patch=patches.get(commit)))
+                own = None if declared is None or each.unit is None else declared.get(each.unit, (each.unit,))
+                patch = patches.get(commit)
+                changes.append(replace(each, commit=commit, files=files[commit], patch=patch, unit_files=own))
         if not branch.exists and any(each.merged for each in changes):
             warnings.append(f"The branch {self.plan.options.branch} no longer exists.")
         if lost := sum(each.unreadable is not None for each in changes):
@@ -121,6 +128,14 @@ class Contents:
         tip = refs.public if refs.public not in (None, refs.seen) else refs.private
         commits = in_effect(holder, read_commits(holder, tip, f"^{refs.root or self.base}")) if tip else []
         return BranchState(branch.migration(), commits, refs.public is not None, {each.id: each for each in found})
+
+    def _declared_files(self, holder: Repository) -> dict[str, tuple[str, ...]] | None:
+        """Returns the files of each unit that is more than its key, if the script has kept them with its migration."""
+        try:
+            about = parse_json(branch_of(self.plan, holder, self.base).about(None))
+            return from_plain(about["files"], dict[str, tuple[str, ...]])
+        except (KeyError, TypeError, ValueError):  # a script may keep any value there
+            return None
 
     def _wanted(self, listed: list[Change]) -> list[Change]:
         return [each for each in listed if self.unit is None or self.unit in (each.label, each.unit, each.ref)]
