@@ -255,7 +255,7 @@ def test_the_search_attributes(shell, tmp_path):
         try:
             server.stdout.readline()
             env = {"TEMPORAL_ADDRESS": f"127.0.0.1:{port}"}
-            shell(sample("docs/watching.md", 0), tmp_path, env=env)
+            shell(sample("docs/temporal-ui.md", 0), tmp_path, env=env)
 
             async def ask():
                 return await is_searchable(await Temporal.connect(env["TEMPORAL_ADDRESS"]))

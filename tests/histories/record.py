@@ -190,6 +190,28 @@ def with_activities(lab):
         return lab.run(body, allow_activity=["echo", "decline"], activity_concurrency=1).run_id
 
 
+def oddly_signalled(lab):
+    """It was recorded without the plan flag INSPECTION, so loosely shaped signals have no effect."""
+    lab.home.config_file.write_text("history_events = 50\n")
+    lab.model.answer = lambda request: lab.model.hold(request) if request.prompt == "held" else answer(request)
+    body = """
+        for (const prompt of ['rejected', 'a', 'b', 'c', 'd', 'e', 'f']) await agent(prompt)
+        await perdure.exec('yes | head -c 20000; exit 1')
+        return await parallel([() => agent('held'), () => agent('held')])"""
+    run_id = lab.start(body, allow_exec=True)
+    until(lambda: lab.model.prompts.count("held") == 2)
+    signals = [("skip", {"call": 99}), ("skip", {"id": 9}), ("stop", None), ("unpause", 5), ("restart", {"call": 10})]
+    for name, details in (*signals, ("skip", "9"), ("skip", {"call": 9}), ("skip", {"call": 10})):
+        lab.temporal(lambda client, sent=(name, details): client.get_workflow_handle(run_id).signal(*sent))
+        time.sleep(0.3)
+    return lab.wait(run_id).run_id
+
+
+def inspected(lab):
+    """It covers the plan flag INSPECTION."""
+    return oddly_signalled(lab)
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -204,6 +226,8 @@ SCENARIOS = (
     with_delivery,
     timed_out,
     with_activities,
+    oddly_signalled,
+    inspected,
 )
 
 

@@ -41,6 +41,18 @@ def test_only_temporal_and_its_ui_are_published_and_on_loopback(services):
     assert not any("network_mode" in service for service in services.values())
 
 
+def test_the_codec_endpoint_can_be_added_and_the_ui_is_given_its_token():
+    services = stack("deploy/codec.yml", PERDURE_CODEC_TOKEN="chosen", PERDURE_CODEC_PORT="9000")["services"]
+    codec, [port] = services["codec"], services["codec"]["ports"]
+    assert services["ui"]["environment"]["TEMPORAL_CODEC_ENDPOINT"] == "http://127.0.0.1:9000/chosen"
+    assert (port["host_ip"], port["published"], codec["command"][-1]) == (
+        "127.0.0.1",
+        "9000",
+        f"0.0.0.0:{port['target']}",
+    )
+    assert codec["environment"]["PERDURE_STORE"] == services["worker"]["environment"]["PERDURE_STORE"]
+
+
 def test_what_stays_up_has_a_health_check_and_is_restarted(services):
     assert services.keys() - ONE_SHOTS == {"postgres", "temporal", "ui", "worker"}
     for name, service in services.items():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from temporalio import activity
@@ -16,7 +16,7 @@ from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
 from perdure.common.values import Json, from_plain
 from perdure.model import names
-from perdure.model.calls import AgentTask, Call, CallId, Hold, Outcome
+from perdure.model.calls import Call, CallId, Hold, Outcome
 from perdure.model.commands import (
     ArchivedTrees,
     ArchiveTrees,
@@ -28,6 +28,7 @@ from perdure.model.commands import (
     LoadedChild,
     RevokeCalls,
 )
+from perdure.model.plan import Plan
 from perdure.planning import effects
 from perdure.replay.workflow.payloads import Closing, Delivery, Job, Start, pack, unpack
 from perdure.store import events, inbox, runs
@@ -35,6 +36,7 @@ from perdure.store.connection import Connection
 from perdure.worker.admission.admit import admit, cause_of_refusal
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.branch_effects import carry_out
+from perdure.worker.calls.activity_results import heartbeat_of, result_of
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.calls.user_activities import ordered_task
 from perdure.worker.context import WorkerContext
@@ -43,6 +45,8 @@ from perdure.worker.placement import Elsewhere, Placement
 from perdure.worker.webhooks import deliver
 from perdure.workspace.git.trees import remove_folder
 from perdure.workspace.keeper import CHECKOUT
+
+T = TypeVar("T")
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -85,9 +89,12 @@ class Activities:
         @activity.defn(name=name)
         async def run_call(plain: Json, _heading: Json = None) -> RawValue:
             job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
-            is_agent = isinstance(job.call.task, AgentTask)
-            progress = partial(self.leased_calls.progress, job.call.id) if is_agent else None
-            return await _answer(self._outcome(job.call, job.batch), progress)
+            call = job.call
+            plan = (await _beating(self._worker.run_context(call.id.run_key))).plan
+            return await _beating(
+                self._result(call, job.batch, plan),
+                lambda: heartbeat_of(call, self.leased_calls.record_of(call.id), plan),
+            )
 
         return run_call
 
@@ -127,8 +134,7 @@ class Activities:
         places = [CHECKOUT, *run.worktrees.on_disk()]
         return await run.worktrees.archive(holder and partial(run.keeper.keep, holder.epoch, places))
 
-    async def _outcome(self, call: Call, batch: EventBatch) -> Outcome:
-        plan = (await self._worker.run_context(call.id.run_key)).plan
+    async def _result(self, call: Call, batch: EventBatch, plan: Plan) -> RawValue:
         if not self._policy.is_local:  # the worker that admitted the run may have had wider limits
             try:
                 most = call.controls.max_cost
@@ -136,16 +142,16 @@ class Activities:
                 self._policy.limits.check_places(plan.options, None, self._worker.home.scripts)
             except Refused as refused:
                 await self._worker.store.write(events.record, batch)
-                return Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version))
+                return pack(Outcome("held", hold=Hold("ceiling", str(refused), call.controls.version)))
         try:
             holder = await self.placement.ready(plan.key)
         except Refused as refused:
             await self._worker.store.write(events.record, batch)
-            return Outcome("held", hold=Hold("no_files", str(refused), call.controls.version))
-        outcome = await self.leased_calls.attach(call, batch, plan.run_id)
+            return pack(Outcome("held", hold=Hold("no_files", str(refused), call.controls.version)))
+        outcome, entries = await self.leased_calls.attach(call, batch, plan.run_id)
         if holder and holder.notice:
-            return msgspec.structs.replace(outcome, warnings=(holder.notice, *outcome.warnings))
-        return outcome
+            outcome = msgspec.structs.replace(outcome, warnings=(holder.notice, *outcome.warnings))
+        return result_of(call, outcome, entries, plan)
 
     @activity.defn(name=names.LOAD_CHILD)
     async def load_child(self, raw: RawValue) -> RawValue:
@@ -198,21 +204,22 @@ class Activities:
         await self._worker.forget(key)
 
 
-async def _answer(work: Awaitable[object], progress: Callable[[], Json] | None = None) -> RawValue:
-    """Awaits the work and returns its packed result.
+async def _answer(work: Awaitable[object]) -> RawValue:
+    return pack(await _beating(work))
 
-    It heartbeats meanwhile, which tells an attempt if it has ended.
-    """
+
+async def _beating(work: Awaitable[T], progress: Callable[[], RawValue | None] = lambda: None) -> T:
+    """Awaits the work and heartbeats meanwhile, which tells an attempt if it has ended."""
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
     def beat() -> None:
         nonlocal timer
-        activity.heartbeat(*([progress()] if progress else []))
+        activity.heartbeat(*filter(None, [progress()]))
         timer = loop.call_later(HEARTBEAT_SECONDS, beat)
 
     timer = loop.call_later(2 * HEARTBEAT_SECONDS, beat)
     try:
-        return pack(await work)
+        return await work
     finally:
         timer.cancel()

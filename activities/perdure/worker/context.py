@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -101,9 +102,11 @@ class WorkerContext:
         )
 
     def note_temporal(self, address: str) -> None:
-        """Adds the ports of the Temporal that a worker connects to, with its UI and HTTP API if it is the local one."""
+        """Adds the ports of the Temporal that a worker connects to, with its UI, HTTP API and codec endpoint if it is the local one."""
         services, port = read_services(self.home), address.rpartition(":")[2]
         local = astuple(services.ports) if services and services.ports else ()
+        if services and services.codec_url:
+            local += (urlsplit(services.codec_url).port,)
         self.own_ports = (*self.own_ports, *local, *([int(port)] if port.isdigit() else []))
 
     def servers_for(self, plan: Plan) -> Servers:

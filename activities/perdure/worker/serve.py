@@ -41,10 +41,11 @@ async def serve(client: Client, context: WorkerContext, policy: WorkerPolicy, *,
     is_stopping = False
     async with AsyncExitStack() as stack:
         if health:
+            from perdure.common.serving import listening_at, serving
             from perdure.worker.telemetry.health import Health
 
             checks = Health(context.store, client, lambda: worker.is_running and not is_stopping)
-            await stack.enter_async_context(checks.served_at(health))
+            await stack.enter_async_context(serving(checks.application(), listening_at("--health", health)))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
 
         def on_signal() -> None:

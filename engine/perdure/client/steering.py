@@ -7,7 +7,6 @@ from contextlib import aclosing, suppress
 
 from perdure.client import workers
 from perdure.client.backend import Backend
-from perdure.client.reading.details import call_detail
 from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused, Unreachable
@@ -15,6 +14,7 @@ from perdure.common.values import Json, decode, digest, encode
 from perdure.model.events import CallEnded, CallRestarted, Event, RunPaused, RunUnpaused
 from perdure.model.summary import Summary
 from perdure.store import events, ledger, runs
+from perdure.store.details import call_detail
 from perdure.store.runs import RunRow
 
 PATIENCE_SECONDS = 30

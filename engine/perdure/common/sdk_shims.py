@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 
 import temporalio
 from temporalio.api.common.v1 import Payload
+from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
-from temporalio.converter import DataConverter, StorageDriverStoreContext, StorageDriverWorkflowInfo
+from temporalio.common import RawValue
+from temporalio.converter import DataConverter, PayloadConverter, StorageDriverStoreContext, StorageDriverWorkflowInfo
 from temporalio.worker import Worker, WorkflowInstance, WorkflowInstanceDetails
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from temporalio.workflow import Info
@@ -21,6 +23,7 @@ from perdure.common.errors import Refused
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CONTEXT_FREE_TESTED_ON = "1.38."
+METADATA_QUERY = "__temporal_workflow_metadata"
 
 
 def set_deadlock_timeout(worker: Worker, seconds: int) -> None:
@@ -41,6 +44,14 @@ def set_workflow_header(info: Info, name: str, value: Payload) -> None:
     """Changes a header that the workflow began with. The SDK's `TracingInterceptor` finds its parent only there."""
     if isinstance(info.headers, dict):
         info.headers[name] = value
+
+
+def with_current_details(result: RawValue | WorkflowMetadata, details: str) -> RawValue:
+    """Changes the SDK's reply to METADATA_QUERY. The SDK takes a workflow's details only before it is asked for them."""
+    converter = PayloadConverter.default
+    metadata = converter.from_payload(converter.to_payload(result), WorkflowMetadata)
+    metadata.current_details = details
+    return RawValue(converter.to_payload(metadata))
 
 
 def with_raw_lone_input(run: F) -> F:

@@ -36,21 +36,24 @@ class Ports:
         return f"http://{LOOPBACK}:{self.ui}"
 
 
+def listen(preferred: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, preferred))
+    except OSError:
+        return socket.create_server((LOOPBACK, 0))
+
+
 def choose_ports(last: Ports | None) -> Ports:
     """Returns free ports, preferring those used last time so that links and waiting clients keep working."""
     with ExitStack() as held:
 
         def free(preferred: int) -> int:
-            try:
-                listener = socket.create_server((LOOPBACK, preferred))
-            except OSError:
-                listener = socket.create_server((LOOPBACK, 0))
-            return int(held.enter_context(listener).getsockname()[1])
+            return int(held.enter_context(listen(preferred)).getsockname()[1])
 
         return Ports(*map(free, (last.grpc, last.ui, last.http) if last else (0, 0, 0)))
 
 
-def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
+def server_command(program: Path, home: Home, ports: Ports, codec_url: str | None = None) -> list[str]:
     tuning = [
         part for key, value in _TUNING.items() for part in ("--dynamic-config-value", f"{key}={json.dumps(value)}")
     ]
@@ -61,4 +64,5 @@ def server_command(program: Path, home: Home, ports: Ports) -> list[str]:
         *("--http-port", str(ports.http), "--log-level", "error", *tuning),
         *(f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()),
         f"--search-attribute={LABELS_ATTRIBUTE}=KeywordList",
+        *([f"--ui-codec-endpoint={codec_url}"] if codec_url else []),
     ]

@@ -65,6 +65,8 @@ class Services:
     own_queue: str | None = None
     """The queue of its owner's runs. There is none with the local server, or if an earlier release is running."""
     payload_codec: str | None = None
+    codec_url: str | None = field(default=None, repr=False)
+    """The codec endpoint of the local server's UI."""
 
     @property
     def is_private(self) -> bool:

@@ -26,6 +26,7 @@ from perdure.common.pipes import lines_of
 from perdure.common.quantities import seconds_in
 from perdure.local import namespace, owner
 from perdure.local.caller_variables import CallerVariables
+from perdure.local.codec_service import CodecService
 from perdure.local.diagnosis import RECENT_SECONDS, trouble_in
 from perdure.local.processes import end_processes
 from perdure.local.server import choose_ports, server_command
@@ -70,7 +71,10 @@ class Supervisor:
         with FileLock(self._home.path / "supervisor.lock", timeout=0):
             if self._last:  # a supervisor that was killed leaves its children running
                 await end_processes(self._last.children, self._last.drain_seconds)
-            self._state = self._first_state()
+            codec = None
+            if self._existing is None and self._config.has_codec_endpoint:
+                codec = CodecService(self._home, self._config, self._last.codec_url if self._last else None)
+            self._state = self._first_state(codec.url if codec else None)
             write_services(self._home, self._state)
             handover_pipe(self._home).unlink(missing_ok=True)
             os.mkfifo(handover_pipe(self._home), 0o600)
@@ -78,6 +82,8 @@ class Supervisor:
             duties = [self._keep_alive("worker", lambda: _WORKER), self._take_handovers(pipe), self._watch()]
             if self._existing is None:
                 duties.append(self._keep_alive("server", partial(self._server_command, await TEMPORAL.ensure())))
+            if codec:
+                duties.append(codec.serve(self._state.namespace))
             tasks = [asyncio.ensure_future(duty) for duty in duties]
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, tasks[0].cancel)
@@ -87,7 +93,7 @@ class Supervisor:
                 if not task.cancelled():
                     task.result()
 
-    def _first_state(self) -> Services:
+    def _first_state(self, codec_url: str | None) -> Services:
         if self._existing:
             ports, address, ui_url = None, self._existing["target_host"], self._config.ui_url
         else:
@@ -103,6 +109,7 @@ class Supervisor:
             endpoint=endpoint_of(os.environ),
             is_implicit=self._is_implicit,
             payload_codec=self._config.payload_codec,
+            codec_url=codec_url,
             drain_seconds=self._config.drain_seconds,
             processes={"supervisor": Process.of(os.getpid())},
             task_queue=self._config.task_queue if self._existing else TASK_QUEUE,
@@ -126,7 +133,7 @@ class Supervisor:
             if worker := self._children.get("worker"):
                 with suppress(ProcessLookupError):
                     worker.kill()  # it cannot drain without its server, and its replacement reads the new address
-        return server_command(program, self._home, ports)
+        return server_command(program, self._home, ports, self._state.codec_url)
 
     async def _keep_alive(self, name: str, command: Callable[[], Sequence[str]]) -> None:
         pause, failures = 0.1, 0

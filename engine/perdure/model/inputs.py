@@ -49,4 +49,11 @@ class Stop(_Input, frozen=True):
     pass
 
 
-Input = Began | CallReturned | EffectDone | Pause | Unpause | Skip | Restart | Answered | Stop
+class Ignored(_Input, frozen=True):
+    """A signal that the run cannot act on."""
+
+    signal: str
+    why: str
+
+
+Input = Began | CallReturned | EffectDone | Pause | Unpause | Skip | Restart | Answered | Stop | Ignored

@@ -31,6 +31,8 @@ FIND_HOME = "perdure.find_home"
 REFUSED = "Refused"
 """The failure type of a run that never began."""
 RUN_FAILED = "RunFailed"
+CALL_FAILED, CALL_PROBLEM = "CallFailed", "CallProblem"
+"""The failure types of a call that failed, and of one whose result is bad news. The details are its outcome."""
 ELSEWHERE = "Elsewhere"
 """The failure type of an activity that belongs to another home."""
 
@@ -43,5 +45,7 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 
 NAME_ATTRIBUTE, STATUS_ATTRIBUTE, PHASE_ATTRIBUTE = "PerdureName", "PerdureStatus", "PerdurePhase"
 SEARCH_ATTRIBUTES = {NAME_ATTRIBUTE: "Keyword", STATUS_ATTRIBUTE: "Keyword", PHASE_ATTRIBUTE: "KeywordList"}
+CONTINUED = "continued"
+"""The status attribute of an execution whose run has gone on in a later one."""
 LABELS_ATTRIBUTE = "PerdureLabels"
 """A KeywordList of KEY=VALUE. It is optional, since a namespace may have been given only the three above."""

@@ -93,6 +93,11 @@ class PlanFlag(StrEnum):
     """`agent()` takes `timeoutMs`."""
     ACTIVITIES = "activities"
     """Scripts have `perdure.activity`."""
+    INSPECTION = "inspection"
+    """A call's activity has its number as id and fails on bad news, and a signal that is ignored is logged.
+
+    An execution that rolls over gives up its status attribute.
+    """
 
 
 @dataclass(frozen=True)

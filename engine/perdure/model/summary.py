@@ -55,6 +55,20 @@ class ListedBranch:
     label: str
 
 
+@dataclass
+class StartedCall:
+    label: str
+    phase: str | None
+    model: str | None
+    state: str
+
+
+@dataclass(frozen=True)
+class IgnoredSignal:
+    at: float
+    message: str
+
+
 @dataclass(frozen=True)
 class KeptTree:
     """A git ref that keeps the work of a worktree that was never merged."""

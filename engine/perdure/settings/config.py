@@ -24,6 +24,7 @@ from perdure.settings.home import Home
 SMALLEST_CONTEXT = 2048
 _MAX_BYTES = 1 << 20
 NOTIFY_SECRET = "PERDURE_NOTIFY_SECRET"
+CODEC_TOKEN = "PERDURE_CODEC_TOKEN"
 CODEC_REMEDY = "Name the workers' codec in PERDURE_PAYLOAD_CODEC or the setting payload_codec, like my_codecs:Encrypt."
 _VARIABLES = {
     "store": "PERDURE_STORE",
@@ -34,6 +35,7 @@ _VARIABLES = {
     "store_retention": "PERDURE_STORE_RETENTION",
     "task_queue": "PERDURE_TASK_QUEUE",
     "notify_secret": NOTIFY_SECRET,
+    "codec_token": CODEC_TOKEN,
 }
 
 
@@ -82,6 +84,22 @@ class Config:
     task_queue: str = TASK_QUEUE
     payload_codec: str | None = None
     """The codec of everything that is sent to Temporal, as module:name."""
+    codec_endpoint: bool | None = None
+    """Whether the local UI has a codec endpoint. By default it has, unless that would undo `payload_codec`."""
+    codec_token: str | None = field(default=None, repr=False)
+
+    @property
+    def has_codec_endpoint(self) -> bool:
+        return self.payload_codec is None if self.codec_endpoint is None else self.codec_endpoint
+
+    def required_codec_token(self) -> str:
+        if not re.fullmatch(r"[\w-]{32,200}", self.codec_token or "", re.A):
+            raise Refused(
+                f"The codec endpoint needs a token of 32 to 200 letters, digits and dashes in {CODEC_TOKEN}. "
+                "Make one with: openssl rand -hex 24",
+                code="invalid_config",
+            )
+        return str(self.codec_token)
 
     @property
     def store_retention_seconds(self) -> float | None:

@@ -33,6 +33,17 @@ def get(connection: Connection, digest: str) -> bytes:
     return data
 
 
+def payload(connection: Connection, digest: str, namespace: str, most_bytes: int) -> bytes | None:
+    """Returns a payload of one of the namespace's workflows, unless it is larger than `most_bytes`."""
+    prefix = workflow(namespace, "")
+    data: bytes | None = connection.value(
+        "SELECT data FROM blobs WHERE digest = ? AND length(data) <= ? AND EXISTS (SELECT 1 FROM blob_owners "
+        "WHERE blob_owners.digest = blobs.digest AND (owner = ? OR substr(owner, 1, ?) = ?))",
+        *(digest, most_bytes, UNKNOWN_OWNER, len(prefix), prefix),
+    )
+    return data
+
+
 def owned_by(connection: Connection, owner: str) -> list[str]:
     return [digest for (digest,) in connection.rows("SELECT digest FROM blob_owners WHERE owner = ?", owner)]
 

@@ -193,6 +193,11 @@ def outcomes_of(connection: Connection, call_ids: Iterable[CallId]) -> dict[Call
     return {call_id: decode(body, Outcome) for call_id, body in _bodies(connection, query, call_ids) if body}
 
 
+def has_identity(connection: Connection, call_id: CallId, identity: str) -> bool:
+    query = f"SELECT 1 FROM calls WHERE {_THIS_CALL} AND identity = ?"
+    return bool(connection.rows(query, call_id.run_key, call_id.number, identity))
+
+
 def is_wanted(connection: Connection, call_id: CallId) -> bool:
     query = f"SELECT 1 FROM calls WHERE {_THIS_CALL} AND outcome IS NULL AND NOT revoked"
     return bool(connection.value(query, call_id.run_key, call_id.number))

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from perdure.common.values import JsonObject
 from perdure.model.calls import CallHeld, Outcome, Usage
-from perdure.model.entries import Entry, ModelReply, Restarted, Resumed, ToolStarted, last_index_of
+from perdure.model.entries import Entry, Restarted, Resumed, last_index_of
 from perdure.store import calls
 from perdure.store.calls import Acquired, Addition, Lease, Revoked
 from perdure.store.connection import Connection
@@ -43,7 +42,7 @@ class CallRecord:
         self.is_draining = False
         self.is_waiting = False
         """Whether the call has nothing in flight, and is waiting to make a request."""
-        self._usage = acquired.usage
+        self.usage = acquired.usage
         self._written = len(self.entries)
         self._writing: asyncio.Future[object] | None = None
 
@@ -54,19 +53,6 @@ class CallRecord:
     def own_entries(self) -> list[Entry]:
         """The call's entries, without those that it took over from an earlier run."""
         return self.entries[last_index_of(Resumed, self.entries) :]
-
-    @property
-    def progress(self) -> JsonObject:
-        """The call's progress, for the heartbeats that the Temporal UI shows."""
-        replies, last = sum(isinstance(entry, ModelReply) for entry in self.own_entries), self.latest(ToolStarted)
-        is_in_tool = last is not None and last is self.entries[-1]
-        return {
-            "turn": replies + (not is_in_tool),
-            "tool": last.name if last else None,
-            "doing": "tool" if is_in_tool else "waiting" if self.is_waiting else "model",
-            "input_tokens": self._usage.total_tokens - self._usage.output_tokens,
-            "output_tokens": self._usage.output_tokens,
-        }
 
     def latest(self, kind: type[E]) -> E | None:
         return next((entry for entry in reversed(self.entries) if isinstance(entry, kind)), None)
@@ -105,9 +91,9 @@ class CallRecord:
             pause = min(1.5 * pause, 1.0)
 
     async def settle(self, held: Amount, usage: Usage, model: str | None = None) -> None:
-        self._usage += usage
+        self.usage += usage
         self._on_spent(usage, model)
-        await self._write(calls.settle, held, spent_by(usage), self._usage)
+        await self._write(calls.settle, held, spent_by(usage), self.usage)
 
     async def note_wait(self, cause: str, seconds: float) -> None:
         self.is_waiting = True
@@ -120,8 +106,8 @@ class CallRecord:
     async def release(self, outcome: Outcome | None) -> Outcome | None:
         released = await self._write(calls.release, outcome or Outcome("held"))  # which is not stored either
         assert released is not None
-        if lost := released.usage.lost_requests - self._usage.lost_requests:
-            cost = released.usage.cost_usd - self._usage.cost_usd
+        if lost := released.usage.lost_requests - self.usage.lost_requests:
+            cost = released.usage.cost_usd - self.usage.cost_usd
             self._on_spent(Usage(cost_usd=max(cost, 0), requests=lost, lost_requests=lost), None)
         return outcome and released
 

@@ -17,9 +17,9 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.agent.spans import SPANS
-from perdure.common.values import JsonObject
 from perdure.model.calls import AgentTask, Call, CallId, Outcome, Usage
 from perdure.model.commands import EventBatch
+from perdure.model.entries import Entry
 from perdure.settings.temporal import is_open
 from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
@@ -72,7 +72,8 @@ class LeasedCalls:
         self._owner = f"{client.identity}/{secrets.token_hex(4)}"
         self._calls: dict[CallId, _LeasedCall] = {}
 
-    async def attach(self, call: Call, batch: EventBatch, run_id: str) -> Outcome:
+    async def attach(self, call: Call, batch: EventBatch, run_id: str) -> tuple[Outcome, Sequence[Entry]]:
+        """Returns the call's outcome and its transcript."""
         while (stale := self._calls.get(call.id)) and stale.restarts < call.restarts:
             await asyncio.wait([stale.task])
         is_new = call.id not in self._calls
@@ -81,15 +82,16 @@ class LeasedCalls:
         try:
             if not is_new:
                 await self._store.write(events.record, batch)
-            return await asyncio.shield(leased.task)
+            outcome, record = await asyncio.shield(leased.task), leased.record
+            return outcome, record.entries if record else await self._store.read(calls.transcript_of, call.id)
         finally:
             leased.attempts -= 1
             if not leased.task.done() and (leased.watch is None or leased.watch.done()):
                 leased.watch = asyncio.create_task(self._watch_unattached(call.id, leased, run_id))
 
-    def progress(self, call_id: CallId) -> JsonObject | None:
+    def record_of(self, call_id: CallId) -> CallRecord | None:
         leased = self._calls.get(call_id)
-        return leased.record.progress if leased and leased.record else None
+        return leased.record if leased else None
 
     async def revoke(self, call_ids: Sequence[CallId]) -> list[Outcome]:
         """Revokes the calls, and returns their outcomes once each has stopped and been cleaned up, on any worker."""

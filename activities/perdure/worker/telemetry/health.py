@@ -1,16 +1,13 @@
 """The endpoint of `perdure worker --health`."""
 
 import asyncio
-import ipaddress
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 
 from aiohttp import web
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from perdure.common.errors import Refused
 from perdure.settings.temporal import QUICK_TIMEOUT
 from perdure.store.database import Store
 
@@ -23,21 +20,10 @@ class Health:
     def __init__(self, store: Store, client: Client, is_polling: Callable[[], bool]) -> None:
         self._store, self._client, self._is_polling = store, client, is_polling
 
-    @asynccontextmanager
-    async def served_at(self, address: str) -> AsyncIterator[None]:
+    def application(self) -> web.Application:
         application = web.Application()
         application.add_routes([web.get("/", self._answer), web.get("/health", self._answer)])
-        runner = web.AppRunner(application, access_log=None)
-        await runner.setup()
-        try:
-            host, _, port = address.rpartition(":")
-            try:
-                await web.TCPSite(runner, str(ipaddress.ip_address(host.strip("[]"))), _port(port)).start()
-            except (ValueError, OSError) as error:
-                raise Refused(f"--health {address} cannot be served: {error}. Give a free IP:PORT.") from None
-            yield
-        finally:
-            await runner.cleanup()
+        return application
 
     async def _answer(self, _request: web.Request) -> web.Response:
         store, temporal = await asyncio.gather(self._store_fault(), self._temporal_fault())
@@ -63,9 +49,3 @@ class Health:
         except RPCError as error:
             return f"A request for the namespace failed with {error.status.name}."
         return None
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) < 65536):
-        raise ValueError(f"{text!r} is not a port")
-    return int(text)

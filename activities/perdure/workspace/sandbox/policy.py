@@ -50,7 +50,7 @@ _SECRET_PATH_VARIABLES = (
 )
 # Other programs keep their sockets in these. The sandbox makes its own /proc and /dev.
 _MASKED = ("/run", "/var/tmp", "/proc", "/dev") if CAN_REMAP else ("/dev", "/System/Volumes/Data", "/.vol")
-_KEY_VARIABLES = ("ANTHROPIC_", *KEY_VARIABLES, "PERDURE_STORE", "PERDURE_NOTIFY_SECRET")
+_KEY_VARIABLES = ("ANTHROPIC_", *KEY_VARIABLES, "PERDURE_STORE", "PERDURE_NOTIFY_SECRET", "PERDURE_CODEC_TOKEN")
 _PLAIN_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 _NETWORK_VARIABLES = (
     *TRUST_VARIABLES,

@@ -93,6 +93,9 @@ class Questions:
             self._outbox.emit(CallEnded("succeeded", call=number, answer={"value": value}))
             self._answer(asked.waiter, {"value": value})
 
+    def is_open(self, number: int) -> bool:
+        return number in self._open
+
     def skip(self, number: int) -> None:
         if asked := self._cancel(number, "skipped"):
             self._ready.add_immediate(partial(self._answer, asked.waiter, {"value": None}))

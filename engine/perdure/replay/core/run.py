@@ -1,6 +1,6 @@
 """One run, from its first input to its summary. The same inputs always produce the same commands and events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -8,7 +8,7 @@ from typing import assert_never
 
 from perdure.common.text import counted
 from perdure.common.values import Json, from_plain
-from perdure.model.calls import Controls, Earlier, Hold
+from perdure.model.calls import Controls, Earlier, Hold, Usage
 from perdure.model.commands import ArchivedTrees, ArchiveTrees, Command, RevokeCalls, Sleep, StartEffect, YieldTask
 from perdure.model.events import (
     Event,
@@ -22,10 +22,22 @@ from perdure.model.events import (
     ScriptRestarted,
     TreesKept,
 )
-from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Pause, Restart, Skip, Stop, Unpause
-from perdure.model.plan import Plan
-from perdure.model.summary import RunError, Status, Summary
-from perdure.model.units import UNFINISHED_STATES
+from perdure.model.inputs import (
+    Answered,
+    Began,
+    CallReturned,
+    EffectDone,
+    Ignored,
+    Input,
+    Pause,
+    Restart,
+    Skip,
+    Stop,
+    Unpause,
+)
+from perdure.model.plan import Plan, PlanFlag
+from perdure.model.summary import IgnoredSignal, RunError, StartedCall, Status, Summary
+from perdure.model.units import UNFINISHED_STATES, Unit
 from perdure.replay.core.findings import is_finding, value_at
 from perdure.replay.core.frames import StepGuard, UnrecordedGuard
 from perdure.replay.core.interpreter import Interpreter
@@ -82,8 +94,24 @@ class Run:
     def is_ending(self) -> bool:
         return self._ending is not None
 
-    def summary(self) -> Summary:
-        return replace(self._fold.summary(), result=self._ending.result if self._ending and self.has_ended else None)
+    @property
+    def status(self) -> Status:
+        return self._fold.head.status
+
+    @property
+    def ignored_signal(self) -> IgnoredSignal | None:
+        return self._totals.ignored_signal
+
+    def summary(self, open_usage: Mapping[int, Usage] | None = None) -> Summary:
+        result = self._ending.result if self._ending and self.has_ended else None
+        return replace(self._fold.summary(open_usage), result=result)
+
+    def started_calls(self) -> Mapping[int, StartedCall]:
+        """Returns the open calls that have been started, by number."""
+        return self._fold.started
+
+    def units(self) -> list[Unit]:
+        return [Unit(key, tally.state, tally.note) for key, tally in self._totals.units.items() if tally.state]
 
     def open_phases(self, most: int) -> list[str]:
         """Returns the titles of up to `most` phases that have an open call."""
@@ -115,11 +143,17 @@ class Run:
                 self._outbox.finish_effect(effect_id, result)
             case EffectDone(effect_id, result):
                 self._ready.add_live(partial(self._outbox.finish_effect, effect_id, result))
-            case Skip(number):
+            case Skip(number) if self._calls.is_open(number):
                 self._calls.skip(number)
+            case Skip(number) if self.questions.is_open(number):
                 self.questions.skip(number)
+            case Skip(number):
+                self._ignore(f"skip {number}", self._why_not(number))
             case Restart(number):
-                self._calls.restart(number)
+                if not self._calls.restart(number):
+                    self._ignore(f"restart {number}", self._why_not(number))
+            case Ignored(signal, why):
+                self._ignore(signal, why)
             case Answered(number, value):
                 self._ready.add_live(partial(self.questions.take_answer, number, value))
             case Pause():
@@ -130,6 +164,16 @@ class Run:
                 self._end(_Ending("stopped"))
             case _:
                 assert_never(message)
+
+    def _why_not(self, number: int) -> str:
+        if self._calls.is_open(number) or self.questions.is_open(number):
+            return f"Call {number} is not an agent that has begun."
+        return f"Call {number} has ended." if 0 < number <= self._totals.calls else f"The run has no call {number}."
+
+    def _ignore(self, signal: str, why: str) -> None:
+        self._totals.ignored_signal = ignored = IgnoredSignal(self._outbox.now, f"Ignored the signal {signal}: {why}")
+        if PlanFlag.INSPECTION in self.plan.flags:
+            self._outbox.log("warning", ignored.message)
 
     def _work(self) -> None:
         for _ in range(_ACTIONS_BETWEEN_YIELDS):

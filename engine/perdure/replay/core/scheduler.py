@@ -179,20 +179,24 @@ class Scheduler:
                 self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each.get("isNew")])
             self._deliver(entry, outcome)
 
+    def is_open(self, number: int) -> bool:
+        return number in self._open
+
     def skip(self, number: int) -> None:
         self._cancel(number, skip=True)
 
-    def restart(self, number: int) -> None:
-        """Restarts an agent call from the beginning. The call keeps its number and what it has spent."""
+    def restart(self, number: int) -> bool:
+        """Restarts an agent call from the beginning, if it has begun. It keeps its number and what it has spent."""
         entry = self._open.get(number)
         if entry is None or entry.kind != "agent" or not entry.was_started or entry.is_restarting:
-            return
+            return entry is not None and entry.is_restarting
         entry.is_restarting = True
         if self._stop_running(number):
             self._outbox.commands.append(CancelCall(number))
         else:
             self._slots.remove(entry.kind, number)
         self._to_revoke.append((entry, partial(self._queue_restarted, entry)))
+        return True
 
     def _queue_restarted(self, entry: OpenCall, _: Outcome) -> None:
         if (number := entry.call.id.number) in self._open:

@@ -44,6 +44,7 @@ from perdure.model.summary import (
     ModelSummary,
     PhaseSummary,
     RunUsage,
+    StartedCall,
     Summary,
 )
 from perdure.model.units import UNIT_STATES
@@ -60,14 +61,6 @@ class Group:
     counts: dict[str, int] = field(default_factory=dict)
     models: dict[str, int] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
-
-
-@dataclass
-class StartedCall:
-    label: str
-    phase: str | None
-    model: str | None
-    state: str
 
 
 @dataclass

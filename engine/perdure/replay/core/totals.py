@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from perdure.common.values import decode, encode
 from perdure.model.calls import Controls, Usage
 from perdure.model.plan import Plan
-from perdure.model.summary import Summary
+from perdure.model.summary import IgnoredSignal, Summary
 from perdure.model.units import UnitState
 from perdure.replay.core.failure_log import FailureLog
 from perdure.replay.core.summary_fold import SummaryFold
@@ -51,6 +51,7 @@ class Totals:
     used_trees: bool = False
     units: dict[str, UnitTally] = field(default_factory=dict)
     seen_on_branch: set[str] = field(default_factory=set)
+    ignored_signal: IgnoredSignal | None = None
 
     @staticmethod
     def at_start(plan: Plan) -> "Totals":

@@ -15,13 +15,19 @@ _FOREVER = timedelta(days=3650)
 
 
 def start_activity(
-    name: str, *arguments: object, summary: str | None = None, home: str | None = None, waits: bool = True
+    name: str,
+    *arguments: object,
+    activity_id: str | None = None,
+    summary: str | None = None,
+    home: str | None = None,
+    waits: bool = True,
 ) -> "asyncio.Future[RawValue]":
     """Starts an activity on the run's task queue, or on a home's. Unless it `waits`, it fails if that home is away."""
     return workflow.start_activity(
         name,
         args=arguments,
         result_type=RawValue,
+        activity_id=activity_id,
         summary=summary,
         start_to_close_timeout=_FOREVER,
         task_queue=home,

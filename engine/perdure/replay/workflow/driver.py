@@ -8,13 +8,12 @@ from typing import Any, assert_never
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ActivityError
 
 from perdure.common.memory import release_garbage
 from perdure.common.text import well_formed
 from perdure.model import names
 from perdure.model.calls import AgentTask, Call, Failure, Outcome
-from perdure.model.commands import CancelCall, CancelEffect, Sleep, StartEffect, YieldTask
+from perdure.model.commands import CancelCall, CancelEffect, CheckValue, Sleep, StartEffect, YieldTask
 from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.model.plan import PlanFlag
@@ -22,13 +21,13 @@ from perdure.replay.core.run import Run
 from perdure.replay.workflow.command_queue import CommandQueue
 from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
+from perdure.replay.workflow.failures import returned_by
 from perdure.replay.workflow.guard import RecordedGuard
 from perdure.replay.workflow.journal import Journal, discard_parked
 from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Prepared, Rollover, pack, unpack
 from perdure.replay.workflow.placement import Placement, is_astray
 from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
-from perdure.views import markdown
 
 # The server ends a run whose workflow task exceeds 4 MB, and blocks one with over 2,000 open activities.
 _MAX_TASK_BYTES = 2 << 20
@@ -70,7 +69,7 @@ class Driver:
             release_garbage()  # earlier executions each hold a copy of the journal, and Python rarely collects them
         parked = journal.take_parked(workflow.info().continued_run_id or "", state.carried)
         self.run, self._guard = parked or _rebuilt(state, journal)
-        self._display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
+        self.display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
         self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
         self._commands.add(self.run.open_commands())
         self._placement = Placement(self.run.plan, state.home_queue, self._note_change)
@@ -88,9 +87,9 @@ class Driver:
         """Drives the run. Returns None once it has ended, or a Rollover if it should continue as new."""
         while True:
             self._take_inbox()
-            self._display.refresh()
+            self.display.index()
             if self.run.has_ended:
-                closing = Closing(await self._batcher.last_batch(), self.run.summary())
+                closing = Closing(await self._batcher.last_batch(self._placement.start), self.run.summary())
                 await self._placement.close(pack(closing))
                 while self._webhooks:
                     await self._webhooks.start_some()
@@ -112,6 +111,9 @@ class Driver:
             self._batcher.send_rest(self._start, even_if_none=needs_next_task)
             self._changed = False
             await workflow.wait_condition(lambda: self._changed or bool(self._inbox))
+
+    async def faults_in(self, check: CheckValue) -> object:
+        return unpack(await self._placement.start(names.CHECK_VALUE, pack(check)), object)
 
     def _rollover(self) -> Rollover:
         if carried := self.run.carried:
@@ -208,8 +210,7 @@ class Driver:
             start = well_formed(call.task.prompt[:500])
             arguments.append(pack({"label": call.label, "model": call.task.model, "prompt_start": start}))
         self._count(*arguments)
-        summary = markdown.bar(call)
-        self._calls[call.id.number] = future = self._start(names.CALLS[call.task.kind], *arguments, summary=summary)
+        self._calls[call.id.number] = future = self._start(names.CALLS[call.task.kind], *arguments, call=call)
         future.add_done_callback(partial(self._call_done, call, piggyback))
 
     def _call_done(self, call: Call, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
@@ -221,10 +222,11 @@ class Driver:
         if is_astray(future):
             self._commands.add([call])
             return
-        if isinstance(error, ActivityError):  # only an operator can make an attempt final
-            outcome = Outcome("failed", failure=Failure("internal", f"Its activity was ended: {error.cause}"))
-        else:
-            outcome = unpack(future.result(), Outcome)
+        if returned := returned_by(future):
+            outcome = unpack(returned, Outcome)
+        else:  # only an operator can make an attempt final
+            cause = error and error.__cause__
+            outcome = Outcome("failed", failure=Failure("internal", f"Its activity was ended: {cause}"))
         self._inbox.append(CallReturned(number, outcome))
 
     def _start_effect(self, command: StartEffect) -> None:
@@ -250,17 +252,17 @@ class Driver:
         else:
             self._inbox.append(EffectDone(command.id, future.result() and unpack(future.result(), object)))
 
-    def _start(self, name: str, *arguments: RawValue, summary: str | None = None) -> "asyncio.Future[RawValue]":
+    def _start(self, name: str, *arguments: RawValue, call: Call | None = None) -> "asyncio.Future[RawValue]":
         def done(_: object) -> None:
             self._open_activities -= 1
             self._changed = True
 
         self._open_activities += 1
-        future = self._placement.start(name, *arguments, summary=summary)
+        future = self._placement.start(name, *arguments, call=call)
         future.add_done_callback(done)
         return future
 
     async def _record_everything(self) -> None:
         while not (self._batcher.is_done or self.run.is_ending):
-            await self._batcher.store_a_batch()
+            await self._batcher.store_a_batch(self._placement.start)
             self._take_inbox()

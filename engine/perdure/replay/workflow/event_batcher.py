@@ -10,10 +10,11 @@ from perdure.model import names
 from perdure.model.commands import EventBatch
 from perdure.model.events import Event
 from perdure.replay.core.run import Run
-from perdure.replay.workflow.activity_options import start_activity
+from perdure.replay.workflow.failures import returned_by
 from perdure.replay.workflow.payloads import pack
 
 _MAX_PIGGYBACK_EVENTS, _MAX_BATCH_EVENTS = 24, 2000
+_Start = Callable[[str, RawValue], "asyncio.Future[RawValue]"]
 
 
 class EventBatcher:
@@ -43,12 +44,12 @@ class EventBatcher:
         self._unsent, self._is_urgent = [*self._unconfirmed.values()], True
 
     def acknowledge(self, events: list[Event], carrier: "asyncio.Future[RawValue]") -> None:
-        if carrier.cancelled() or carrier.exception():
+        if returned_by(carrier) is None:
             self._unsent += events
         else:
             self._confirm(events)
 
-    def send_rest(self, start: Callable[[str, RawValue], "asyncio.Future[RawValue]"], *, even_if_none: bool) -> None:
+    def send_rest(self, start: _Start, *, even_if_none: bool) -> None:
         """Sends the events that could not piggyback on a call, one batch at a time."""
         if self._is_sending or not (self._unsent or even_if_none):
             return
@@ -61,16 +62,16 @@ class EventBatcher:
         self._is_sending = True
         start(names.RECORD, pack(self.batch(events))).add_done_callback(done)
 
-    async def store_a_batch(self) -> None:
+    async def store_a_batch(self, start: _Start) -> None:
         events = [*islice(self._unconfirmed.values(), _MAX_BATCH_EVENTS)]
-        await start_activity(names.RECORD, pack(self.batch(events)))
+        await start(names.RECORD, pack(self.batch(events)))
         self._confirm(events)
         self._unsent = [event for event in self._unsent if event.seq in self._unconfirmed]
 
-    async def last_batch(self) -> EventBatch:
+    async def last_batch(self, start: _Start) -> EventBatch:
         """Returns the final batch, after storing the events that would not fit in it."""
         while len(self._unconfirmed) > _MAX_BATCH_EVENTS:
-            await self.store_a_batch()
+            await self.store_a_batch(start)
         return self.batch([*self._unconfirmed.values()])
 
     def _take_unsent(self) -> list[Event]:

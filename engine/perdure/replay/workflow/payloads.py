@@ -8,7 +8,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from perdure.common.values import Json, JsonObject, decode, encode
-from perdure.model.calls import Call, Earlier
+from perdure.model.calls import Call, CallId, Earlier
 from perdure.model.commands import EventBatch
 from perdure.model.inputs import Input
 from perdure.model.plan import Plan
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 EXTERNAL_FROM_BYTES = 16 << 10
 INTERNAL_MARK = "perdure"
+_TRANSCRIPT_CLAIM = "perdure-transcript"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,17 @@ def pack_bytes(data: bytes) -> RawValue:
 
 def unpack(raw: RawValue, kind: type[T]) -> T:
     return decode(raw.payload.data or b"null", kind)
+
+
+def with_transcript_claim(raw: RawValue, call: Call) -> RawValue:
+    """Entitles whoever can read the payload to the call's transcript. Its identity keeps the claim from being guessed."""
+    raw.payload.metadata[_TRANSCRIPT_CLAIM] = encode((call.id, call.identity)).encode()
+    return raw
+
+
+def transcript_claim_of(payload: Payload) -> tuple[CallId, str] | None:
+    claim = payload.metadata.get(_TRANSCRIPT_CLAIM)
+    return decode(claim, tuple[CallId, str]) if claim else None
 
 
 def is_internal(payload: Payload) -> bool:

@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError, TimeoutType
 
 from perdure.model import names
-from perdure.model.plan import Plan
+from perdure.model.calls import Call
+from perdure.model.plan import Plan, PlanFlag
+from perdure.replay.workflow.activity_ids import id_of_call, id_of_other
 from perdure.replay.workflow.activity_options import start_activity
 from perdure.replay.workflow.payloads import Prepared, Start, pack, unpack
+from perdure.views import markdown
 
 _NEED_NO_FILES = (names.RECORD, names.CHECK_VALUE, names.CHECK_QUESTION)
 
@@ -20,19 +24,20 @@ class Placement:
         self._plan, self._on_found = plan, on_found
         self.queue = queue or plan.home_queue
         self.is_searching = False
+        self._counts = count(1)
 
-    def start(self, name: str, *arguments: RawValue, summary: str | None = None) -> "asyncio.Future[RawValue]":
+    def start(self, name: str, *arguments: RawValue, call: Call | None = None) -> "asyncio.Future[RawValue]":
         if self.queue is None or name in _NEED_NO_FILES:
-            return start_activity(name, *arguments, summary=summary)
+            return self._start(name, *arguments, call=call)
         queue = self.queue
 
         def search_if_astray(future: "asyncio.Future[RawValue]") -> None:
             if is_astray(future) and queue == self.queue and not self.is_searching:
                 self.is_searching = True
-                start_activity(names.FIND_HOME, pack(self._plan.key)).add_done_callback(self._found)
+                self._start(names.FIND_HOME, pack(self._plan.key)).add_done_callback(self._found)
 
         # Files that are in a plain workspace cannot move, so its activities wait for their home.
-        future = start_activity(name, *arguments, summary=summary, home=queue, waits=not self._plan.keeps_work)
+        future = self._start(name, *arguments, call=call, home=queue, waits=not self._plan.keeps_work)
         future.add_done_callback(search_if_astray)
         return future
 
@@ -40,9 +45,18 @@ class Placement:
         """Any worker can close a run, but its own home also removes its temporary files."""
         if self.queue is not None:
             with suppress(ActivityError):
-                await start_activity(names.CLOSE, closing, home=self.queue, waits=False)
+                await self._start(names.CLOSE, closing, home=self.queue, waits=False)
                 return
-        await start_activity(names.CLOSE, closing)
+        await self._start(names.CLOSE, closing)
+
+    def _start(
+        self, name: str, *arguments: RawValue, call: Call | None = None, home: str | None = None, waits: bool = True
+    ) -> "asyncio.Future[RawValue]":
+        activity_id = None
+        if PlanFlag.INSPECTION in self._plan.flags:
+            activity_id = id_of_call(call) if call else id_of_other(name, next(self._counts))
+        summary = markdown.bar(call) if call else None
+        return start_activity(name, *arguments, activity_id=activity_id, summary=summary, home=home, waits=waits)
 
     def _found(self, future: "asyncio.Future[RawValue]") -> None:
         self.is_searching = False

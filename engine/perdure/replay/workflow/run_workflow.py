@@ -7,26 +7,27 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from temporalio import workflow
-from temporalio.common import RawValue, SearchAttributeKey
+from temporalio.common import RawValue, SearchAttributeKey, TypedSearchAttributes
 from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
     from perdure.common.errors import ErrorCode
     from perdure.common.sdk_shims import with_raw_lone_input
+    from perdure.common.text import well_formed
     from perdure.common.values import MAX_VALUE_DEPTH, Json, JsonObject, depth_of, encode, from_plain, to_plain
     from perdure.model import names
     from perdure.model.calls import AskTask
     from perdure.model.commands import CheckValue
-    from perdure.model.inputs import Answered, Input, Pause, Restart, Skip, Stop, Unpause
-    from perdure.model.options import MAX_COST
+    from perdure.model.inputs import Answered, Input, Stop
     from perdure.model.plan import PlanFlag
     from perdure.model.summary import Summary
     from perdure.replay.core.questions import Questions
-    from perdure.replay.workflow.activity_options import start_activity
     from perdure.replay.workflow.driver import Driver, task_timeout_after
+    from perdure.replay.workflow.failures import untraced
     from perdure.replay.workflow.journal import Journal
-    from perdure.replay.workflow.payloads import Prepared, Rollover, Start, pack, unpack
+    from perdure.replay.workflow.payloads import Prepared, Rollover, Start, pack
     from perdure.replay.workflow.placement import prepare
+    from perdure.replay.workflow.signals import Signal, inputs_of
 
 _ROLLOVER = "rollover"
 _NO_INPUT = pack(None)
@@ -38,6 +39,8 @@ _MAX_INLINE_RESULT_BYTES = 1_000_000
 class PerdureRun:
     def __init__(self) -> None:
         self._inbox: deque[Input] = deque()
+        self._early: list[Signal | Stop] = []
+        """What arrived before the plan, which says how signals are read."""
         self._driver: Driver | None = None
         self._claimed_questions: set[int] = set()
 
@@ -50,54 +53,60 @@ class PerdureRun:
             try:
                 await asyncio.shield(work)
             except asyncio.CancelledError:
-                self._inbox.append(Stop())
+                self._receive(Stop())
         summary = work.result()
         if summary.status == "failed":
-            raise ApplicationError(str(summary.error), _inline(summary), type=names.RUN_FAILED, non_retryable=True)
+            error = ApplicationError(
+                well_formed(str(summary.error)), _inline(summary), type=names.RUN_FAILED, non_retryable=True
+            )
+            raise untraced(error, workflow.payload_converter())
         if summary.status == "stopped" and workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
         return _inline(summary)
 
-    @workflow.query
+    @workflow.query(description="Returns the run's summary.")
     def status(self) -> dict[str, Any]:
-        return _inline(self._driver.run.summary() if self._driver else Summary(workflow.info().workflow_id))
+        return _inline(self._driver.display.summary() if self._driver else Summary(workflow.info().workflow_id))
 
-    @workflow.signal
-    def pause(self, _details: Any = None) -> None:
-        self._inbox.append(Pause())
+    def details(self) -> str:
+        return self._driver.display.details() if self._driver else ""
 
-    @workflow.signal
-    def unpause(self, details: Any = None) -> None:
-        match details:
-            case {"max_cost": int(max_cost) | float(max_cost)} if 0 <= max_cost <= MAX_COST:
-                self._inbox.append(Unpause(float(max_cost)))
-            case _:
-                self._inbox.append(Unpause())
+    # A handler takes any number of arguments, because one too many would fail every later workflow task.
 
-    @workflow.signal
-    def skip(self, details: Any = None) -> None:
-        match details:
-            case {"call": int(number)}:
-                self._inbox.append(Skip(number))
+    @workflow.signal(description="Lets what is in flight finish, and starts nothing new.")
+    def pause(self, *arguments: Any) -> None:
+        self._receive(Signal("pause", arguments))
 
-    @workflow.signal
-    def restart(self, details: Any = None) -> None:
-        match details:
-            case {"call": int(number)}:
-                self._inbox.append(Restart(number))
+    @workflow.signal(description='Continues a paused run. To change its spending limit, send {"max_cost": 20}.')
+    def unpause(self, *arguments: Any) -> None:
+        self._receive(Signal("unpause", arguments))
 
-    @workflow.update(unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
-    async def answer(self, details: Any = None) -> int:
-        """Answers an open question, and returns its id."""
+    @workflow.signal(description='Cancels a call, for which the script gets null. Send its activity id: {"call": 3}.')
+    def skip(self, *arguments: Any) -> None:
+        self._receive(Signal("skip", arguments))
+
+    @workflow.signal(description='Starts an agent again from the beginning. Send its activity id: {"call": 3}.')
+    def restart(self, *arguments: Any) -> None:
+        self._receive(Signal("restart", arguments))
+
+    @workflow.signal(dynamic=True, description="Any other signal is ignored, and noted in the run's details.")
+    def other(self, name: str, _arguments: Sequence[RawValue]) -> None:
+        self._receive(Signal(name, ()))
+
+    @workflow.update(
+        unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON,
+        description='Answers a question. Send {"question": 3, "value": true}.',
+    )
+    async def answer(self, details: Any = None, *more: Any) -> int:
+        """Returns the id of the question that was answered."""
         await workflow.wait_condition(lambda: self._driver is not None and not self._inbox)
-        number, question = self._question_for(details)
+        assert self._driver is not None
+        number, question = self._question_for(None if more else details)
         if question.schema is not None:
-            check = CheckValue("answer", question.schema, details["value"])
-            if faults := unpack(await start_activity(names.CHECK_VALUE, pack(check)), object):
+            if faults := await self._driver.faults_in(CheckValue("answer", question.schema, details["value"])):
                 _refuse(f"The answer does not fit the question's schema. {faults}", code="invalid_answer")
             await workflow.wait_condition(lambda: not self._inbox)
             self._question_for({**details, "question": number})  # another answer may have come first
-        assert self._driver is not None
         if PlanFlag.CONFIRM_ANSWERS in self._driver.run.plan.flags:
             await self._deliver_answer(self._driver.run.questions, Answered(number, details["value"]))
         else:
@@ -123,14 +132,16 @@ class PerdureRun:
         if not posted:
             _refuse("No question is open.", code="no_open_question")
         if len(matching) != 1:
-            _refuse(f"Say which question, with --question. Open: {', '.join(map(str, posted))}.", code="invalid_answer")
+            fault = 'Say which question, with "question".' if wanted is None else "That question is not open."
+            _refuse(f"{fault} Open: {', '.join(map(str, posted))}.", code="invalid_answer")
         return matching[0]
 
     async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
         info = workflow.info()
         if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
             state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
-            self._inbox.extendleft(reversed(state.inbox))
+            self._inbox.extend(state.inbox)
+            self._take_early(state, has_begun=bool(journal.length or state.carried))
         elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
             _refuse(
                 f"The input must be one JSON object, nested no more than {MAX_VALUE_DEPTH} levels deep.",
@@ -142,12 +153,23 @@ class PerdureRun:
             return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
         else:
             state, journal = Rollover(prepared), Journal(())
+            self._take_early(state, has_begun=False)
             if info.task_timeout < task_timeout_after(state, journal):
                 _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
         self._driver = Driver(state, journal, self._inbox)
         if next_state := await self._driver.drive():
-            _continue_as_new(next_state, journal)
+            _continue_as_new(next_state, journal, self._driver.display.roll_over())
         return self._driver.run.summary()
+
+    def _receive(self, message: Signal | Stop) -> None:
+        if self._driver is None:
+            self._early.append(message)
+        else:
+            self._inbox.extend(inputs_of(message, self._driver.run.plan, has_begun=True))
+
+    def _take_early(self, state: Rollover, *, has_begun: bool) -> None:
+        for message in self._early:
+            self._inbox.extend(inputs_of(message, state.prepared.plan, has_begun=has_begun))
 
     async def _prepare(self, request: Json) -> Prepared | None:
         """Plans and records the run. Returns None if it was stopped during a clone, which can be slow."""
@@ -157,7 +179,7 @@ class PerdureRun:
         )
         preparing = asyncio.ensure_future(prepare(start))
         if isinstance(request, dict) and request.get("repo"):
-            await workflow.wait_condition(lambda: preparing.done() or Stop() in self._inbox)
+            await workflow.wait_condition(lambda: preparing.done() or Stop() in self._early)
             if not preparing.done():
                 return None
         try:
@@ -170,7 +192,9 @@ class PerdureRun:
 
 def _refuse(message: str, code: ErrorCode = "refused") -> NoReturn:
     """The code travels as the type of the cause, since callers take a failure's details for a summary."""
-    raise ApplicationError(message, type=names.REFUSED, non_retryable=True) from ApplicationError(code, type=code)
+    error = ApplicationError(well_formed(message), type=names.REFUSED, non_retryable=True)
+    error.__cause__ = ApplicationError(code, type=code)
+    raise untraced(error, workflow.payload_converter())
 
 
 def _decoded(request: object) -> Json:
@@ -184,9 +208,11 @@ def _decoded(request: object) -> Json:
         )
 
 
-def _continue_as_new(state: Rollover, journal: Journal) -> NoReturn:
+def _continue_as_new(state: Rollover, journal: Journal, attributes: TypedSearchAttributes | None = None) -> NoReturn:
     arguments = [pack({_ROLLOVER: state}), *journal.payloads()]
-    workflow.continue_as_new(args=arguments, task_timeout=task_timeout_after(state, journal))
+    workflow.continue_as_new(
+        args=arguments, task_timeout=task_timeout_after(state, journal), search_attributes=attributes
+    )
 
 
 def _inline(summary: Summary) -> JsonObject:

@@ -1,0 +1,40 @@
+"""Exchanges the claims in a run's payloads for what they stand for. Nothing is found without its claim."""
+
+import json
+from collections.abc import Callable
+
+from google.protobuf.json_format import Parse
+from temporalio.api.common.v1 import Payload
+from temporalio.api.sdk.v1 import ExternalStorageReference
+from temporalio.converter import PayloadCodec
+
+from perdure.common.values import encode
+from perdure.model.calls import CallId
+from perdure.replay.workflow.payloads import transcript_claim_of
+from perdure.store import blobs, calls
+from perdure.store.database import Store
+
+_REFERENCE = ExternalStorageReference.DESCRIPTOR.full_name.encode()
+
+
+class Claims:
+    def __init__(self, store: Store, namespace: str, codec: PayloadCodec | None) -> None:
+        self._store, self._namespace, self._codec = store, namespace, codec
+
+    async def encoded(self, payloads: list[Payload]) -> list[Payload]:
+        return await self._codec.encode(payloads) if self._codec else payloads
+
+    async def decoded(self, payload: Payload, most_bytes: int, link_to: Callable[[CallId], str]) -> Payload:
+        """A reference that cannot be followed stays as it is. So does one to more than `most_bytes`."""
+        if payload.metadata.get("messageType") == _REFERENCE:
+            reference = Parse(payload.data, ExternalStorageReference(), ignore_unknown_fields=True)
+            digest = reference.claim_data.get("blob", "")
+            if (data := await self._store.read(blobs.payload, digest, self._namespace, most_bytes)) is None:
+                return payload
+            payload = Payload.FromString(data)
+        if self._codec:
+            [payload] = await self._codec.decode([payload])
+        claim = transcript_claim_of(payload)
+        if claim is not None and await self._store.read(calls.has_identity, *claim):
+            payload.data = encode({**json.loads(payload.data), "transcript_url": link_to(claim[0])}).encode()
+        return payload
