@@ -13,7 +13,7 @@ from perdure.client.handover import hand_over_variables
 from perdure.client.launch import start_run
 from perdure.client.options import RunOptions
 from perdure.client.reading.changes import read_diff
-from perdure.client.reading.details import MAX_PAGE, HistoryPage, call_detail, catch_up, history_page
+from perdure.client.reading.details import MAX_PAGE, HistoryPage, catch_up, history_page
 from perdure.client.reading.foreign import ForeignReader
 from perdure.client.reading.reader import Reader, Update
 from perdure.client.reading.unstored import newer_last, stored_row
@@ -31,6 +31,7 @@ from perdure.model.summary import Summary
 from perdure.model.units import UNIT_STATES, Unit
 from perdure.planning.requests import read_request
 from perdure.store import events, inbox, ledger, runs, units
+from perdure.store.details import call_detail
 from perdure.store.runs import RunRow
 from perdure.views.detail import CallDetail
 from perdure.views.next_steps import needs_of
@@ -131,14 +132,12 @@ class RunHandle:
         row = await self._stored_row()
         return await read_diff(self._backend, row, unit, patches=patches, max_chars=max_patch_chars, exact=exact)
 
-    async def report(self) -> str:
-        """Returns a report on the run as a self-contained HTML page."""
-        from perdure.client.report import render
+    async def report(self, *, full: bool = False) -> str:
+        """Returns a report on the run as a self-contained HTML page. `full` adds its prompts, tools, answers and diffs."""
+        from perdure.client.report import report_on
 
-        summary, found, store = await self.status(), await self._stored_row(), self._backend.store
-        row = await store.read(runs.by_key, found.key) or found  # it may have ended since it was found
-        plan = await store.read(runs.plan_of, row.key)
-        return render(plan, summary, await self.roster(), await self.units(), row.started_at, row.ended_at)
+        summary, row = await self.status(), await self._stored_row()
+        return await report_on(self._backend, row, summary, await self.roster(), await self.units(), full=full)
 
     async def save(self, *, user: bool = False, force: bool = False) -> Path:
         """Saves the run's recorded script in the project's `.claude/workflows`, or the user's, and returns its path."""
