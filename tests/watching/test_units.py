@@ -162,15 +162,15 @@ def test_the_report_and_the_temporal_ui_show_units_and_problems_as_text(lab, mig
     with browser.opened(url := (lab.workspace.path / "report.html").as_uri()) as (page, asked):
         assert (asked, page.locator("img").count()) == ([url], 0)
         assert page.locator(".facts").first.inner_text().split()[:4] == ["3", "units", "1", "merged"]
-        assert page.locator("#units summary").all_inner_texts() == ["1 failed", "1 blocked", "1 merged"]
-        assert page.locator("#units td").all_inner_texts()[:3] == [AS_TEXT, f"Why: {AS_TEXT}", "1"]
-        assert "exit 3: #5 lint" in page.inner_text("#problems")
+        assert page.locator("#units > details > summary").all_inner_texts() == ["1 failed", "1 blocked", "1 merged"]
+        assert page.locator("#units .name").first.inner_text().split("\n") == [AS_TEXT, f"Why: {AS_TEXT}"]
+        assert "1 call: exit 3 #5 lint" in " ".join(page.inner_text("#problems").split())
         assert [page.locator(f"#timeline rect.{each}").count() for each in ("problem", "succeeded")] == [2, 4]
 
         page.goto(summary["ui_url"])
         page.get_by_role("tab", name="User Metadata").click()
         details = page.locator("iframe").last.content_frame
-        details.locator("table").wait_for()
+        details.locator("table").last.wait_for()
         text = details.locator("body").inner_text()
         assert all(words in text for words in (f"degraded: {COUNTS}", "--state failed", "#5 lint (exit 3)", "<img"))
         assert not [url for url in asked if url.endswith("/planted")]

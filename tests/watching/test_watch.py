@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 
 import pytest
 
@@ -130,3 +131,26 @@ def test_without_a_terminal_it_prints_plain_lines(lab):
     lab.model.release.set()
     said = "".join(process.communicate())
     assert (process.returncode, "#1 a" in said, "completed" in said, "\x1b" in said) == (0, True, True, False)
+
+
+@cached_only
+def test_a_long_label_or_key_keeps_the_name_of_its_file(lab):
+    path = "src/" + "a_deep_folder/" * 10 + "the_file.py"
+    body = f"perdure.unit('{path}', {{ state: 'failed', note: 'No.' }}); await agent('a', {{ label: 'review {path}' }})"
+    lab.model.answer = lab.model.hold
+    run_id, (ours, theirs) = lab.start(body), pty.openpty()
+    process, seen = lab.spawn("result", run_id, "--wait", stderr=theirs, env={"TERM": "xterm"}), b""
+    os.close(theirs)
+    while not (progress := re.search(rb"#1 review (.*?)\x1b", seen)):
+        seen += os.read(ours, 65536)
+    process.kill()
+    process.communicate()
+    os.close(ours)
+    assert re.fullmatch(r"…\S+/the_file\.py", progress[1].decode())
+
+    async def steps(screen, _):
+        await screen.shows("Units")
+        await screen.press("enter", then=["Attempts", "folder/the_file.py"])
+        await screen.press("escape", "down", "enter", then=["Label", "review …", "/the_file.py"])
+
+    watching(run_id, steps)

@@ -11,7 +11,9 @@ import click
 from perdure.cli.command import PLACEHOLDERS
 from perdure.cli.commands import (
     authoring,
+    codec,
     completion,
+    diff,
     fetch,
     inspect,
     providers,
@@ -32,6 +34,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         status.status,
         status.result,
         status.units,
+        diff.diff,
         status.list_runs,
         status.usage,
         inspect.watch,
@@ -55,6 +58,7 @@ SECTIONS: dict[str, tuple[click.Command, ...]] = {
         services.up,
         services.down,
         services.worker,
+        codec.codec,
         upkeep.doctor,
         upkeep.gc,
         upkeep.delete,

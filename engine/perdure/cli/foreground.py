@@ -12,7 +12,8 @@ import click
 
 from perdure.cli.answers import answer_typed
 from perdure.cli.render.progress import Narrator, progress
-from perdure.cli.render.summary import described, report
+from perdure.cli.render.summary import report
+from perdure.cli.render.summary_lines import described
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.client import RunHandle, Summary
 from perdure.common.errors import Refused
@@ -80,11 +81,18 @@ async def narrate(handle: RunHandle, *, as_json: bool) -> None:
         show(described(update.summary))
 
 
-async def follow(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | None = None) -> int:
+async def follow(
+    handle: RunHandle,
+    *,
+    as_json: bool,
+    stop_on: asyncio.Event | None = None,
+    pointer: str | None = None,
+    full: bool = False,
+) -> int:
     """Shows a run's progress until it ends or needs a person, and returns the exit code.
 
     Pass `stop_on` for a run that the caller started. It is followed from its beginning, and stopped if the event is
-    set.
+    set. `pointer` and `full` are those of `report`.
     """
     can_ask = sys.stdin.isatty() and sys.stderr.isatty()
     asked: set[int] = set()
@@ -105,9 +113,9 @@ async def follow(handle: RunHandle, *, as_json: bool, stop_on: asyncio.Event | N
                     if needs_attention(summary := update.summary):
                         break
             if stop_on and stop_on.is_set():
-                return report(await handle.stop(), as_json=as_json)
+                return await report(handle, await handle.stop(), as_json=as_json)
             if not can_ask or summary.status not in ("running", "waiting"):
-                return report(summary, as_json=as_json)
+                return await report(handle, summary, as_json=as_json, pointer=pointer, full=full)
             question = next(each for each in summary.questions if each["id"] not in asked)
             can_ask = await _ask(handle, question, stop_on)
             asked.add(question["id"])

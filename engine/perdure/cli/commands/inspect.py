@@ -60,8 +60,8 @@ async def history(run: str, cursor: int, limit: int, follow: bool, as_json: bool
 @click.option("--full", is_flag=True, help="Print long text in full.")
 async def show_call(run: str, call: int, full: bool, as_json: bool) -> None:
     """Show one call's prompt, turns, tool use, result and cost."""
-    from perdure.cli.render.transcript import heading_of, passages_of
     from perdure.common.values import to_plain
+    from perdure.views.transcript import heading_of, passages_of
 
     detail = await (await connect()).run(run).show(call)
     if as_json:
@@ -78,13 +78,15 @@ async def show_call(run: str, call: int, full: bool, as_json: bool) -> None:
     metavar="FILE",
     help="Write the report to this file, or to standard output if it is -.  [default: RUN.html]",
 )
-async def report(run: str, output: str | None, as_json: bool) -> None:
+@click.option("--full", is_flag=True, help="Include each call's prompt, tools and answer, and each change's diff.")
+async def report(run: str, output: str | None, full: bool, as_json: bool) -> None:
     """Write an HTML report of a run.
 
-    The report is a single page with the run's timeline, cost, failures and result.
+    The report is a single page with the run's units, failures, changed files, calls, cost and result. Reports get
+    shared, so transcripts and diffs are left out unless you give --full.
     """
     handle = (await connect()).run(run)
-    page = await handle.report()
+    page = await handle.report(full=full)
     if output == "-":
         return show_json({"html": page}) if as_json else click.echo(page.encode())
     path = Path(output or f"{handle.id.replace('/', '-')}.html").expanduser().absolute()

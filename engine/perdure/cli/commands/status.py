@@ -11,6 +11,7 @@ from perdure.cli.command import command, connect
 from perdure.cli.completion import run_argument
 from perdure.cli.exit_codes import EXIT_CODES
 from perdure.cli.render.terminal import show_json, show_table, tell
+from perdure.common.errors import Refused
 from perdure.common.quantities import seconds_in
 from perdure.common.text import one_line
 from perdure.model.labels import as_pairs, from_pairs
@@ -28,18 +29,25 @@ async def status(run: str, as_json: bool) -> None:
 
 @command("result")
 @run_argument
+@click.argument("pointer", required=False)
+@click.option("--full", is_flag=True, help="In a terminal, print long values and messages in full.")
 @click.option(
     "--wait", is_flag=True, help="Wait for the run to end or pause. Ctrl-C stops the waiting, but not the run."
 )
-async def result(run: str, wait: bool, as_json: bool) -> int:
-    """Print a run's result."""
+async def result(run: str, pointer: str | None, full: bool, wait: bool, as_json: bool) -> int:
+    """Print a run's result.
+
+    POINTER is a JSON pointer, such as /findings/0. With one, only that part of the result is printed, in full.
+    """
     from perdure.cli.foreground import follow
     from perdure.cli.render.summary import report
 
+    if pointer and not pointer.startswith("/"):
+        raise Refused(f"{pointer!r} is not a JSON pointer. Begin it with a slash: /{pointer}", code="invalid_option")
     handle = (await connect()).run(run)
     if (summary := await handle.status()).has_ended or not wait:
-        return report(summary, as_json=as_json)
-    return await follow(handle, as_json=as_json)
+        return await report(handle, summary, as_json=as_json, pointer=pointer, full=full)
+    return await follow(handle, as_json=as_json, pointer=pointer, full=full)
 
 
 @command("units")

@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from perdure.cli.render.fitting import end_of
 from perdure.client import Update
 from perdure.common.text import one_line, printable
 from perdure.model.summary import CallCounts
@@ -29,12 +30,12 @@ def live_table(narrate: Callable[[Update], list[str]]) -> Iterator[Callable[[Upd
         def display(update: Update) -> None:
             if lines := narrate(update):
                 console.print(Text(printable("\n".join(lines))), soft_wrap=True)
-            live.update(_view(update, time.monotonic() - started))
+            live.update(_view(update, time.monotonic() - started, console.width))
 
         yield display
 
 
-def _view(update: Update, seconds: float) -> Group:
+def _view(update: Update, seconds: float, width: int) -> Group:
     summary, table = update.summary, Table.grid(padding=(0, 2))
 
     def add_row(title: str, counts: CallCounts, words: str) -> None:
@@ -50,7 +51,7 @@ def _view(update: Update, seconds: float) -> Group:
     for phase in summary.phases[-_MAX_PHASES:]:
         add_row(phase.title or NO_PHASE, phase.calls, troubles_of(phase.calls))
     running = [
-        Text(f"  #{number} {one_line(label, 100)}", style="dim", no_wrap=True, overflow="ellipsis")
+        Text(f"  #{number} {end_of(label, min(width - len(f'  #{number} '), 100))}", style="dim", no_wrap=True)
         for number, label in islice(update.running.items(), _MAX_CALLS)
     ]
     notes = problems_of(summary), summary.reason, cost_alert(summary)

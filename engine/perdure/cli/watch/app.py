@@ -11,12 +11,13 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Static
 
 from perdure.cli.answers import typed_value
+from perdure.cli.render.fitting import end_of
 from perdure.cli.watch.cells import in_columns
 from perdure.cli.watch.pages import Page, PhasesPage, RunsPage, Watched
 from perdure.cli.watch.prompts import Ask, Confirm
 from perdure.cli.watch.rows import Rows
 from perdure.client import CallInfo, Client, PerdureError, Refused, RunHandle
-from perdure.common.text import one_line, printable
+from perdure.common.text import printable
 from perdure.views.costs import next_ceiling
 from perdure.views.next_steps import question_in_words
 
@@ -203,7 +204,7 @@ class Watch(App[None]):
 
     def _steer_call(self, act: Callable[[RunHandle, int], Awaitable[object]], question: str, done: str) -> None:
         async def steer(run: RunHandle, call: CallInfo) -> str | None:
-            name = f"#{call.call} {one_line(call.label, 60)}"
+            name = f"#{call.call} {end_of(call.label, 60)}"
             if not await self.push_screen_wait(Confirm(question.format(name))):
                 return None
             await act(run, call.call)

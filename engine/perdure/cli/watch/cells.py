@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
+from perdure.cli.render.fitting import end_of
 from perdure.client import Summary
 from perdure.common.text import one_line
 from perdure.model.summary import CallCounts
@@ -31,6 +32,20 @@ class Column:
     is_figure: bool = False
 
 
+@dataclass(frozen=True)
+class Label:
+    """A cell that keeps the end of its name. The remark takes any room that is left."""
+
+    name: str
+    remark: str | None = None
+    style: str = "dim"
+
+    def within(self, width: int) -> Text:
+        text = Text(end_of(self.name, width))
+        has_room = self.remark and text.cell_len + 4 < width
+        return text.append(f"  {one_line(self.remark or '', 200)}", self.style) if has_room else text
+
+
 def status_cell(status: str, words: str | None = None) -> Text:
     """Returns the status in its colour, or `words` in that colour."""
     colour = next((colour for colour, statuses in _COLOURS.items() if status in statuses), "dim")
@@ -49,11 +64,18 @@ def bar(calls: CallCounts) -> Text:
     return drawn[:_BAR_WIDTH]
 
 
-def in_columns(columns: Sequence[Column], cells: Sequence[str | Text], width: int) -> Text:
+def in_columns(columns: Sequence[Column], cells: Sequence[str | Text | Label], width: int) -> Text:
     spare, line = max(width - sum(column.width + 2 for column in columns), 16), Text(" ")
     for column, cell in zip(columns, cells, strict=True):
-        text = Text(one_line(cell, 300)) if isinstance(cell, str) else cell
-        text.truncate(room := column.width or spare, overflow="ellipsis")
+        room = column.width or spare
+        text = (
+            cell.within(room)
+            if isinstance(cell, Label)
+            else Text(one_line(cell, 300))
+            if isinstance(cell, str)
+            else cell
+        )
+        text.truncate(room, overflow="ellipsis")
         text.align("right" if column.is_figure else "left", room)
         line.append_text(text).append("  ")
     return line

@@ -9,12 +9,13 @@ from typing import ClassVar
 from rich.console import Console
 from rich.text import Text
 
-from perdure.cli.render.transcript import heading_of, passages_of
-from perdure.cli.watch.cells import Column, bar, in_columns, status_cell, status_lines
+from perdure.cli.render.fitting import end_of
+from perdure.cli.watch.cells import Column, Label, bar, in_columns, status_cell, status_lines
 from perdure.client import CallDetail, CallInfo, Client, Roster, RunHandle, RunListing, Summary, Unit
 from perdure.common.text import one_line, printable
 from perdure.model.summary import PhaseSummary
 from perdure.model.units import UNFINISHED_STATES, UNIT_STATES
+from perdure.views.transcript import heading_of, passages_of
 from perdure.views.wording import (
     NO_PHASE,
     cost_of,
@@ -206,7 +207,7 @@ class UnitsPage(Page):
 
     def row(self, index: int, width: int) -> Text:
         unit = self._units[index]
-        name = Text.assemble(one_line(unit.key, 200), (f"  {one_line(unit.note or '', 200)}", "dim"))
+        name = Label(unit.key, unit.note)
         cost = dollars(unit.cost_usd) if unit.cost_usd else ""
         cells = name, status_cell(unit.state), f"{unit.attempts or ''}", cost, (unit.commit or "")[:7]
         return in_columns(self.columns, cells, width)
@@ -262,9 +263,7 @@ class CallsPage(Page):
     def row(self, index: int, width: int) -> Text:
         call = self._calls[index]
         queued, worked = call.seconds_at(time.time())
-        label = Text(one_line(call.label, 200))
-        if call.failure:
-            label.append(f"  {one_line(call.failure.message, 200)}", "red")
+        label = Label(call.label, call.failure.message if call.failure else None, "red")
         times = ("", "") if call.reused else (duration(queued), duration(worked) if call.started_at else "")
         cost = cost_of(call.usage) if call.usage.requests else ""
         cells = f"#{call.call}", status_cell(call.standing, call.problem), label, call.model or call.kind, *times, cost
@@ -326,5 +325,5 @@ class CallPage(Page):
 
 def _list_heading(run: Watched, title: str, count: int, chosen_filter: str | None) -> Text:
     return Text.assemble(
-        status_lines(run.summary), "\n", (one_line(title, 60), "bold"), f"  {count:,} {chosen_filter or 'in all'}"
+        status_lines(run.summary), "\n", (end_of(title, 60), "bold"), f"  {count:,} {chosen_filter or 'in all'}"
     )
