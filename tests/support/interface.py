@@ -307,7 +307,7 @@ def temporal(lab):
     return {
         "task_queue": printed(lab, "up")[0]["task_queue"],
         "workflows": {
-            each.name: {kind: sorted(getattr(each, kind)) for kind in ("signals", "queries", "updates")}
+            each.name: {kind: sorted(filter(None, getattr(each, kind))) for kind in ("signals", "queries", "updates")}
             for each in map(workflow._Definition.must_from_class, config["workflows"])
         },
         "activities": sorted(activity._Definition.must_from_callable(each).name for each in config["activities"]),

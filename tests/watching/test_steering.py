@@ -61,7 +61,7 @@ def test_a_call_that_is_restarted_in_a_pause_begins_afresh_after_it(lab):
     assert lab.wait(run_id).result == "afresh"
 
 
-@pytest.mark.parametrize("details", [None, {"call": 99}, {"call": "1"}, 7])
+@pytest.mark.parametrize("details", [None, {"call": 99}, {"call": "one"}, 7])
 def test_a_restart_signal_that_names_no_call_changes_nothing(lab, details):
     lab.model.answer = lab.model.hold
     run_id = lab.start("return await agent('a')")

@@ -23,9 +23,6 @@ expect.set_options(timeout=60_000)
 
 
 def details(page):
-    """Opens the run's current details afresh."""
-    if "user-metadata" in page.url:
-        page.reload()
     page.get_by_role("tab", name="User Metadata").click()
     body = page.frame_locator("#user-metadata-current-details").locator("body")
     expect(body).to_contain_text("test: ")
@@ -57,8 +54,16 @@ def send(page, kind, name, payload):
     dialog.get_by_role("option", name=re.compile(f"^{name}")).click()
     (editor := dialog.locator(".cm-content").first).fill(json.dumps(payload))
     editor.blur()  # the editor then lays the JSON out, which moves the buttons
-    dialog.get_by_role("button", name="Submit").click()
+    with page.expect_response(re.compile(f"/{kind}/{name}")) as response:
+        dialog.get_by_role("button", name="Submit").click()
+    assert response.value.ok
     return dialog
+
+
+def send_and_reload(page, kind, name, payload):
+    """The UI does not always close its dialog once it has sent the message."""
+    send(page, kind, name, payload)
+    page.reload()
 
 
 def nothing_was_interpreted(page, asked):
@@ -112,10 +117,10 @@ def test_a_stuck_agent_shows_its_command_and_cost_and_is_skipped_by_the_id_that_
         )
 
         for wrong, why in (({"id": 2}, "Give the activity id of a call"), ({"call": 1}, "Call 1 has ended.")):
-            expect(send(page, "signal", "skip", wrong)).to_be_hidden()
+            send_and_reload(page, "signal", "skip", wrong)
             assert re.search(f"Ignored the signal skip .*{why}", text_of(details(page)))
-        expect(send(page, "signal", "skip", {"call": activity_id})).to_be_hidden()
         nothing_was_interpreted(page, asked)
+        send(page, "signal", "skip", {"call": activity_id})
     ended = lab.wait(run_id)
     assert (ended.result, ended.calls.skipped) == ([None], 1)
 
@@ -191,7 +196,7 @@ def test_a_waiting_run_says_what_to_send_and_why_an_answer_is_refused(lab):
             dialog.get_by_role("button", name="Cancel").last.click()
         yes = json.loads(re.search(r"send the update answer with (\{.*?\}) for yes", shown)[1])
         for answer in (yes, {"question": 2, "value": 7}):
-            expect(send(page, "update", "answer", answer)).to_be_hidden()
+            send_and_reload(page, "update", "answer", answer)
     assert lab.wait(run_id).result == [True, 7]
 
 
