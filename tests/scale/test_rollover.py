@@ -3,13 +3,14 @@
 import os
 import signal
 import sqlite3
+import threading
 from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from support.lab import cached_only, until
-from support.model import say
+from support.model import say, turns, use
 
 CHAIN = "const said = []; for (let n = 0; n < args; n++) said.push(await agent(`${n}`));"
 
@@ -86,3 +87,35 @@ def test_a_run_that_may_queue_100_000_calls_has_time_to_and_records_its_events_i
     assert [event["seq"] for event in lab.events(run_id)] == list(range(1, 1 + 6000 + 3 + 6000 + 1 + 1))
     described = lab.temporal(lambda client: client.get_workflow_handle(run_id).describe())
     assert described.raw_description.execution_config.default_workflow_task_timeout.seconds >= 65
+
+
+@pytest.mark.ci_only
+@cached_only
+def test_a_call_that_is_held_while_a_busy_script_rolls_over_is_not_scheduled_twice(rolling):
+    lab, second_turn = rolling, threading.Event()
+
+    def slow(request):
+        lab.model.hold(request)
+        return use("Glob", pattern="*")
+
+    steps = turns(slow, lambda _: second_turn.wait(120) and say("done"))
+    lab.model.answer = lambda request: steps(request) if request.prompt == "slow" else say("ok")
+    body = """
+        const slow = agent('slow')
+        await agent('first')
+        for (let n = 0; n < 20_000; n++) await agent('refused', { agentType: `none ${n}` }).catch(() => {})
+        return [await agent('last'), await slow]"""
+    run_id = lab.start(body, max_agents=30_000)
+    until(lambda: "slow" in lab.model.prompts and lab.status(run_id).calls.failed, 30)
+    lab.call(run_id, "pause")
+    lab.model.release.set()
+    until(lambda: not lab.temporal(lambda client: is_pending(client, run_id, "1")))
+    lab.call(run_id, "unpause")
+    until(lambda: "last" in lab.model.prompts, 90)
+    second_turn.set()
+    assert lab.wait(run_id).result == ["ok", "done"]
+
+
+async def is_pending(client, run_id, activity_id):
+    described = await client.get_workflow_handle(run_id).describe()
+    return any(each.activity_id == activity_id for each in described.raw_description.pending_activities)

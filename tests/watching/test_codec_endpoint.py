@@ -155,3 +155,10 @@ def test_a_clusters_endpoint_needs_its_token_and_undoes_the_payload_codec(own_la
         assert "binary/hidden" not in shown and "YmluYXJ5L2hpZGRlbg" not in shown
     with served(lab, TEMPORAL_NAMESPACE="another") as url:
         assert until(lambda: convert(f"{url}/{TOKEN}/decode", job)) == [job]
+
+
+@cached_only
+def test_an_endpoint_gives_no_transcript_of_another_namespace(lab):
+    _, result = agent_payloads(lab, lab.run("await agent('a')").run_id)
+    with served(lab, TEMPORAL_NAMESPACE="another") as url:
+        assert convert(f"{url}/{TOKEN}/decode", result) == [result]

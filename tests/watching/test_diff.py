@@ -217,3 +217,29 @@ def test_two_thousand_units_take_as_many_git_processes_as_one(lab, space, tmp_pa
     os.environ["PATH"] = f"{spy.parent}{os.pathsep}{os.environ['PATH']}"
     (few, processes), (all_of_them, as_many) = count_processes(one), count_processes(many)
     assert (few, all_of_them) == (1, 2001) and 0 < processes == as_many < 20
+
+
+def test_a_unit_that_was_merged_twice_has_both_changes_after_its_branch_is_deleted(lab, space):
+    summary = run(lab, "await unit('a', 'echo 1 >> a'); await unit('a', 'echo 2 >> a'); await unit('a', 'true')")
+    sh(space, "git branch -D out; git for-each-ref --format='delete %(refname)' refs/perdure | git update-ref --stdin")
+    assert standings(diff(lab, summary)) == [("a", True, ["a"])] * 2
+    subprocess.run(["git", "apply"], input=piped(lab, summary.run_id)[0], cwd=space.path, check=True)
+    assert (space.path / "a").read_text().endswith("line 8\n1\n2\n")
+
+
+def test_edits_in_the_workspace_end_with_a_diffstat_without_those_from_before_or_after(lab, space):
+    space.write("c", "mine"), space.write("notes", "mine")
+    summary = run(lab, "await sh(undefined, 'echo 1 >> a; rm b; mkdir d; seq 3 > d/new')")
+    edits = {FileChange("a", "modified", added=1), FileChange("b", "deleted", removed=11)}
+    space.write("d/later", "mine")
+    assert set(diff(lab, summary).uncommitted) == {*edits, FileChange("d/new", "added", added=3)}
+    shown = at_terminal(lab, "result", summary.run_id).lines
+    assert shown[-5::4] == [
+        "Edited in the workspace during the run: 3 files, +4 -11",
+        "To read the edits: git status, and git diff HEAD",
+    ]
+
+
+def test_a_run_that_waits_for_approval_ends_with_its_diffstat(lab, space):
+    run_id = run(lab, "await unit('a', 'echo 1 >> a'); await perdure.ask('Go on?')").run_id
+    assert f"To read the changes: perdure diff {run_id}" in at_terminal(lab, "result", run_id).lines

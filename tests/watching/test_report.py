@@ -299,3 +299,14 @@ def test_more_units_take_no_more_queries_or_git_processes(lab, monkeypatch):
 
     (one, few), (eight, many) = map(cost_of, run_ids)
     assert (one, eight, many) == (1, 8, few)
+
+
+@cached_only
+def test_agents_with_one_label_each_link_to_their_own_change(lab):
+    lab.workspace.commit(a="", b="")
+    lab.model.answer = turns(lambda request: use("Bash", command=f"echo x > {request.prompt}"), say("ok"))
+    summary = run(lab, "await parallel(['a', 'b'].map(p => () => agent(p, { label: 'fix', isolation: 'worktree' })))")
+    with shown(lab, lab.call(summary.run_id, "report", full=True)) as page:
+        for call, file in ((1, "a"), (2, "b")):
+            change = page.locator(page.locator(f"#call-{call} a[href^='#change-']").get_attribute("href"))
+            assert (words(change.locator("a")), f"{file} +1" in words(change)[0]) == ([f"#{call} fix"], True)

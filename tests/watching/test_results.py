@@ -178,3 +178,16 @@ def test_starting_a_run_imports_neither_rich_nor_the_reader_of_patches():
     code = "import sys, perdure.cli, perdure.cli.foreground; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"rich", "perdure.workspace.git.patches"}.isdisjoint(modules)
+
+
+@cached_only
+def test_full_lists_the_failures_that_the_summary_leaves_out(lab):
+    run_id = lab.run("await parallel([...Array(14).keys()].map(n => () => { throw Error(`boom ${n}`) }))").run_id
+    assert [at_terminal(lab, "result", run_id, *flag).text.count("Failed: ") for flag in ([], ["--full"])] == [5, 14]
+
+
+@cached_only
+def test_a_part_of_a_checkpoint_is_not_passed_off_as_the_result(lab):
+    shown = lab.cli("result", lab.run("perdure.checkpoint({ a: 1 }); throw Error('bad')").run_id, "/a")
+    assert (shown.returncode, shown.stdout) == (1, "1\n")
+    assert " failed: " in shown.stderr and "from its last checkpoint" in shown.stderr

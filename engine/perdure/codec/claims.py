@@ -11,7 +11,8 @@ from temporalio.converter import PayloadCodec
 from perdure.common.values import encode
 from perdure.model.calls import CallId
 from perdure.replay.workflow.payloads import transcript_claim_of
-from perdure.store import blobs, calls
+from perdure.store import blobs, calls, runs
+from perdure.store.connection import Connection
 from perdure.store.database import Store
 
 _REFERENCE = ExternalStorageReference.DESCRIPTOR.full_name.encode()
@@ -35,6 +36,10 @@ class Claims:
         if self._codec:
             [payload] = await self._codec.decode([payload])
         claim = transcript_claim_of(payload)
-        if claim is not None and await self._store.read(calls.has_identity, *claim):
+        if claim is not None and await self._store.read(self._is_valid, *claim):
             payload.data = encode({**json.loads(payload.data), "transcript_url": link_to(claim[0])}).encode()
         return payload
+
+    def _is_valid(self, connection: Connection, call_id: CallId, identity: str) -> bool:
+        run = runs.by_key(connection, call_id.run_key)
+        return run is not None and run.is_in(self._namespace) and calls.has_identity(connection, call_id, identity)

@@ -48,6 +48,8 @@ class Change:
     """Why the files and the patch are missing, if they could not be read."""
     unit_files: tuple[str, ...] | None = None
     """The paths that make up its unit, from the workspace, if the script has kept `files` with `perdure.about`."""
+    call: int | None = None
+    """The number of the run's call that made it, if it is no unit's."""
 
     @property
     def added(self) -> int:
@@ -67,3 +69,5 @@ class RunDiff:
     """The run's branch, if any change was merged into it."""
     warnings: tuple[str, ...] = ()
     """Why changes are unreadable or may be missing, with the remedy."""
+    uncommitted: tuple[FileChange, ...] = ()
+    """The files of the workspace itself that differ from its HEAD, and were last written while the run was open."""

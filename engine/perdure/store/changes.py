@@ -26,8 +26,8 @@ class RecordedWork:
     units: list[Unit]
     commits: list[MadeCommit]
     """The results of `perdure.merge` and `perdure.commit`, in this run and those that it resumes."""
-    branches: list[tuple[str, Branch]]
-    """The branches of isolated agents, each with its agent's label."""
+    branches: list[tuple[CallEnded, Branch]]
+    """The branches of isolated agents, each with its agent's end."""
     trees: tuple[KeptTree, ...]
     later_runs: frozenset[str]
     """The ids of the runs that began after this one had ended."""
@@ -38,7 +38,7 @@ def of_run(connection: Connection, run_key: str) -> RecordedWork:
     ended = [
         each for each in _events(connection, run_key, CallEnded, '{"type":"call_ended"%"branches":%') if each.model
     ]
-    branches = {branch.name: (each.label, branch) for each in ended for branch in each.branches or ()}
+    branches = {branch.name: (each, branch) for each in ended for branch in each.branches or ()}
     kept = list(_events(connection, run_key, TreesKept, '{"type":"trees_kept"%'))
     later = connection.rows(
         "SELECT later.run_id FROM runs AS later, runs AS own"

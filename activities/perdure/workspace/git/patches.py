@@ -45,20 +45,16 @@ def commits_named(repository: Repository, names: Collection[str]) -> dict[str, s
 
 
 def files_of(scratch: Repository, commits: Bases) -> dict[str, tuple[FileChange, ...]]:
-    return {
-        commit: tuple(
-            FileChange(
-                each["path"],
-                each["status"],
-                each["from"],
-                each["added"] or 0,
-                each["removed"] or 0,
-                each["added"] is None,
-            )
-            for each in files_in(part, well_formed)
+    return {commit: file_changes_in(part) for commit, part in by_commit(_diff(scratch, commits, *FILES))}
+
+
+def file_changes_in(listed: str) -> tuple[FileChange, ...]:
+    return tuple(
+        FileChange(
+            each["path"], each["status"], each["from"], each["added"] or 0, each["removed"] or 0, each["added"] is None
         )
-        for commit, part in by_commit(_diff(scratch, commits, *FILES))
-    }
+        for each in files_in(listed, well_formed)
+    )
 
 
 def patches_of(scratch: Repository, commits: Bases, *, with_binary: bool) -> dict[str, str]:

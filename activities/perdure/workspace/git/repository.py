@@ -204,13 +204,17 @@ class Repository:
             self.git("update-ref", "-d", ref)
 
     def has_uncommitted_changes(self) -> bool:
+        return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=self.without_filters))
+
+    @property
+    def without_filters(self) -> dict[str, str]:
+        """The settings with which git can read the checkout's files and run no program."""
         filters = {key.rpartition(".")[0] for _, key, _ in self.configuration if key.startswith("filter.")}
-        off = {
+        return INERT | {
             f"{name}.{part}": value
             for name in filters
             for part, value in (("clean", ""), ("process", ""), ("required", "false"))
         }
-        return bool(self.git("status", "--porcelain", "--ignore-submodules=all", settings=INERT | off))
 
     def init_like(self, folder: Path) -> None:
         """Makes `folder` an empty git folder that can borrow this one's objects."""

@@ -65,9 +65,18 @@ def diffstat(diff: RunDiff, width: int, most_files: int) -> list[Text]:
     if not (totals := total_lines(diff)):
         return []
     files = _summed([each for each in diff.changes if each.merged and each.files] or diff.changes)
+    return [totals[0], *_most_changed(files, width, most_files), *totals[1:]]
+
+
+def uncommitted_lines(files: Sequence[FileChange], width: int, most_files: int) -> list[Text]:
+    total = Text.assemble(f"Edited in the workspace during the run: {counted(len(files), 'file')}, ", _counts(files))
+    return [total, *_most_changed(files, width, most_files), Text("To read the edits: git status, and git diff HEAD")]
+
+
+def _most_changed(files: Sequence[FileChange], width: int, most_files: int) -> list[Text]:
     shown = sorted(files, key=lambda each: -each.added - each.removed)[:most_files]
     more = [Text(f"  … and {len(files) - len(shown):,} more", "dim")] if files[most_files:] else []
-    return [totals[0], *file_lines(sorted(shown, key=lambda each: each.path), width), *more, *totals[1:]]
+    return [*file_lines(sorted(shown, key=lambda each: each.path), width), *more]
 
 
 def _summed(changes: Iterable[Change]) -> list[FileChange]:

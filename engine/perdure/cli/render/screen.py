@@ -9,7 +9,7 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
-from perdure.cli.render.changes import diffstat
+from perdure.cli.render.changes import diffstat, uncommitted_lines
 from perdure.cli.render.fitting import end_of, harmless, start_of, wrapped
 from perdure.cli.render.layout import laid_out
 from perdure.cli.render.summary_lines import branch_lines, heading_lines, notice_lines, phase_lines
@@ -59,6 +59,8 @@ class Screen:
             lines += diffstat(diff, self.width, _MOST_FILES)
             lines += [Text(harmless(f"warning: {each}"), "yellow") for each in diff.warnings[:2]]
             lines += _plain(f"To read the changes: perdure diff {run}")
+        if diff and diff.uncommitted:
+            lines += uncommitted_lines(diff.uncommitted, self.width, _MOST_FILES)
         self.print([*lines, *_plain(needs_of(brief), f"For the whole message: perdure result {run} --full" * is_cut)])
 
     def _details(self, summary: Summary) -> list[Text]:

@@ -32,6 +32,8 @@ async def report(
     value = summary.result if summary.has_returned else summary.checkpoint
     if pointer is not None and has_value:
         part = _part(summary.run_id, value, pointer)
+        if not summary.has_returned:
+            tell(f"{described(summary)}\nThe run has no result, so this is from its last checkpoint.")
         show_json(part) if as_json else _show_value(part, None)
     elif as_json:
         tell(described(summary))
@@ -45,7 +47,7 @@ async def report(
         if sys.stderr.isatty() and not full:
             await _show_ending(handle, summary, follows_text=has_value and comes_first)
         else:
-            tell(described(summary))
+            tell(described(summary, full=full))
         if has_value and not comes_first:
             _show_value(value, None)
     return FOUND if summary.status == "completed" and summary.found else EXIT_CODES[summary.status]
@@ -76,10 +78,9 @@ def _show_value(value: Json, cut_for: str | None) -> None:
 
 async def _show_ending(handle: "RunHandle", summary: Summary, *, follows_text: bool) -> None:
     screen, diff = _screen(stderr=True), None
-    if summary.has_ended:
-        with suppress(PerdureError):  # the run may be in another store, and its summary matters more
-            diff = await handle.diff(patches=False)
-    elif follows_text := summary.checkpoint is not None:
+    with suppress(PerdureError):  # the run may be in another store, and its summary matters more
+        diff = await handle.diff(patches=False)
+    if not summary.has_ended and (follows_text := summary.checkpoint is not None):
         screen.show_checkpoint(summary)
     screen.show_summary(summary, diff, follows_text=follows_text)
 

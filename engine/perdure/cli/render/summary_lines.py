@@ -13,7 +13,13 @@ from perdure.views.wording import NO_PHASE, cost_of, problems_of, troubles_of, u
 _MAX_SHOWN = 10
 
 
-def described(summary: Summary) -> str:
+def described(summary: Summary, *, full: bool = False) -> str:
+    def cut(lines: list[str], name: str) -> list[str]:
+        lines = lines if full else lines[:_MAX_SHOWN]
+        more = summary.totals.get(name, 0) - (len(lines) if full else _MAX_SHOWN)
+        rest = f" For all of them: perdure history {shlex.quote(summary.run_id)}" * full
+        return lines + ([f"... and {more:,} more {name}.{rest}"] if more > 0 else [])
+
     ran_live, omitted, bundle = notice_lines(summary)
     failures = [
         f"Failed: {f'#{each.call} ' if each.call else ''}{one_line(each.label, 60)} ({each.code}): {each.message}"
@@ -24,11 +30,11 @@ def described(summary: Summary) -> str:
         *heading_lines(summary),
         *phase_lines(summary),
         ran_live,
-        *_cut(branch_lines(summary), summary, "branches"),
-        *_cut(failures, summary, "failures"),
+        *cut(branch_lines(summary), "branches"),
+        *cut(failures, "failures"),
         problems_of(summary),
         omitted,
-        *_cut(trees, summary, "trees"),
+        *cut(trees, "trees"),
         bundle,
     ]
     if summary.checkpoint is not None and not summary.has_returned:
@@ -76,8 +82,3 @@ def notice_lines(summary: Summary) -> tuple[str, str, str]:
         "The result is too large for Temporal. Read it with the workers' PERDURE_STORE." * summary.result_omitted,
         f"Its work in the checkout is kept. In a clone: {fetch}" if summary.bundle else "",
     )
-
-
-def _cut(lines: list[str], summary: Summary, name: str) -> list[str]:
-    more = summary.totals.get(name, 0) - _MAX_SHOWN
-    return lines[:_MAX_SHOWN] + ([f"... and {more:,} more {name}."] if more > 0 else [])

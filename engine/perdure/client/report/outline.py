@@ -44,8 +44,10 @@ class Outline:
         """The calls that the page lists, the most important first."""
         self.listed_calls = {call.call for call in self.urgent_calls}
         self.other_changes = [change for change in diff.changes if change.unit not in self.units]
-        self._change_ids = {each.label: at for at, each in enumerate(self.other_changes[:MOST_OTHER_CHANGES], 1)}
-        self._calls_by_label = _by(calls, lambda call: call.label if call.unit is None else None)
+        self._change_ids = {
+            each.call or each.label: at for at, each in enumerate(self.other_changes[:MOST_OTHER_CHANGES], 1)
+        }
+        self._calls_by_number = {call.call: [call] for call in calls}
         shown = [change for key in self.unit_ids for change in self.changes_of.get(key, ())]
         self.urgent_changes = sorted(
             shown + self.other_changes[:MOST_OTHER_CHANGES], key=lambda each: self._unit_ranks.get(each.unit, _ORDINARY)
@@ -57,11 +59,11 @@ class Outline:
         return {state: found[state] for state in (*UNFINISHED_STATES, *UNIT_STATES[1:], "todo") if state in found}
 
     def calls_behind(self, change: Change) -> list[CallInfo]:
-        """Returns the calls of a change that is no unit's. It is named after their worktree, or after the call."""
-        return self.calls_of.get(change.label) or self._calls_by_label.get(change.label, [])
+        """Returns the calls of a change that is no unit's. One that no single call made is named after its worktree."""
+        return self._calls_by_number.get(change.call, []) if change.call else self.calls_of.get(change.label, [])
 
     def change_id_of(self, call: CallInfo) -> int | None:
-        return self._change_ids.get(call.unit or call.label)
+        return self._change_ids.get(call.unit or call.call)
 
     def stray_files(self) -> list[list[tuple[Change, FileChange]]]:
         """Returns each file that was strayed to with the changes that did it, the merged ones first."""

@@ -18,6 +18,7 @@ from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.model.plan import PlanFlag
 from perdure.replay.core.run import Run
+from perdure.replay.workflow.activity_ids import id_of_call
 from perdure.replay.workflow.command_queue import CommandQueue
 from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
@@ -74,6 +75,7 @@ class Driver:
         self._commands.add(self.run.open_commands())
         self._placement = Placement(self.run.plan, state.home_queue, self._note_change)
         self._calls: dict[int, asyncio.Future[Any]] = {}
+        self._open_ids: set[str] = set()
         self._effects: dict[int, asyncio.Future[Any]] = {}
         self._open_activities = 0
         self._task_bytes = (0, 0)
@@ -203,6 +205,10 @@ class Driver:
         self._task_bytes = self._task_bytes[0], self._task_bytes[1] + inline + _COMMAND_BYTES
 
     def _start_call(self, call: Call) -> None:
+        # After a rollover, a call that was held can be commanded while it is open. Temporal refuses a second such id.
+        if id_of_call(call) in self._open_ids and PlanFlag.INSPECTION in self.run.plan.flags:
+            return
+        self._open_ids.add(id_of_call(call))
         piggyback = self._batcher.take_piggyback()
         arguments = [job := pack(Job(call, self._batcher.batch(piggyback)))]
         if isinstance(call.task, AgentTask) and len(job.payload.data) >= EXTERNAL_FROM_BYTES:
@@ -215,6 +221,7 @@ class Driver:
 
     def _call_done(self, call: Call, piggyback: list[Event], future: "asyncio.Future[RawValue]") -> None:
         number, error = call.id.number, None if future.cancelled() else future.exception()
+        self._open_ids.discard(id_of_call(call))
         self._batcher.acknowledge(piggyback, future)
         if self._calls.get(number) is not future:
             return

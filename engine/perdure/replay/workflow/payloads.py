@@ -90,7 +90,10 @@ def unpack(raw: RawValue, kind: type[T]) -> T:
 
 
 def with_transcript_claim(raw: RawValue, call: Call) -> RawValue:
-    """Entitles whoever can read the payload to the call's transcript. Its identity keeps the claim from being guessed."""
+    """Entitles whoever can read the payload to the call's transcript.
+
+    To make up a claim takes the run's random key, and the call's identity, which is a hash of its whole task.
+    """
     raw.payload.metadata[_TRANSCRIPT_CLAIM] = encode((call.id, call.identity)).encode()
     return raw
 

@@ -1,12 +1,17 @@
 """Reads a run's changes to code. The store says which there are, and git has their content."""
 
 import shlex
+import time
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from perdure.client.backend import Backend
 from perdure.common.errors import Refused
 from perdure.common.text import suggestion, well_formed
-from perdure.model.changes import Change, RunDiff
+from perdure.common.threads import in_thread
+from perdure.model.changes import Change, FileChange, RunDiff
+from perdure.model.options import Options
 from perdure.store import changes, runs
 from perdure.store.runs import RunRow
 
@@ -30,7 +35,20 @@ async def read_diff(
             f"To list its changes: perdure diff {shlex.quote(row.run_id)} --stat",
             code="no_such_unit",
         )
+    if unit is None and plan.checkout and not (plan.options.stub or plan.options.repo):
+        diff = replace(diff, uncommitted=await in_thread(_edits_in_place, plan.options, row))
     return replace(diff, changes=tuple(_fitted(change, max_chars, exact) for change in diff.changes))
+
+
+def _edits_in_place(options: Options, row: RunRow) -> tuple[FileChange, ...]:
+    from perdure.workspace.git.repository import GitError, Repository  # slow to import
+    from perdure.workspace.git.uncommitted import edited_between
+
+    with suppress(GitError, OSError):  # the workspace may be on another machine, or have no commit
+        found = Repository.around(Path(options.workspace).resolve(strict=True), tuple(map(Path, options.writable)))
+        if found and options.permissions != "read-only":
+            return edited_between(found, row.started_at, row.ended_at or time.time())
+    return ()
 
 
 def _fitted(change: Change, max_chars: int | None, exact: bool) -> Change:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from perdure.common.values import digest
 from perdure.model.changes import Change
 from perdure.model.plan import Plan
-from perdure.store.changes import RecordedWork
+from perdure.store.changes import MadeCommit, RecordedWork
 from perdure.workspace.git.unit_commits import Commit, Mark, Migration
 
 _ON_BRANCH = ("merged", "delivered", "landed")
@@ -37,11 +37,11 @@ def changes_of(plan: Plan, work: RecordedWork, branch: BranchState) -> list[Chan
     return [
         *merges,
         *(
-            Change("commit", each.queued.label, each.queued.unit, commit=each.commit)
+            Change("commit", each.queued.label, each.queued.unit, commit=each.commit, call=_own_call(plan, each))
             for each in work.commits
             if each.queued.kind == "commit"
         ),
-        *(Change("branch", label, commit=each.commit, ref=each.name) for label, each in work.branches),
+        *(Change("branch", end.label, commit=each.commit, ref=each.name, call=end.call) for end, each in work.branches),
         *(
             Change("worktree", each.key or each.ref.rpartition("/")[2], each.key, ref=each.ref)
             for each in work.trees
@@ -78,26 +78,38 @@ def _merges(plan: Plan, work: RecordedWork, branch: BranchState) -> Iterator[Cha
                     "It has landed upstream." * bool(commit.landed),
                     "This commit holds other units too." * (len(commit.marks) > 1 and not is_split),
                 ]
-                label = mark.key if mark.key is not None else made[merge_of(mark, commit) or ""].queued.label
-                yield Change("merge", label, mark.key, True, source, note=" ".join(filter(None, notes)) or None)
+                note = " ".join(filter(None, notes)) or None
+                if mark.key is None:
+                    keyless = made[merge_of(mark, commit) or ""]
+                    yield Change(
+                        "merge", keyless.queued.label, None, True, source, note=note, call=_own_call(plan, keyless)
+                    )
+                else:
+                    yield Change("merge", mark.key, mark.key, True, source, note=note)
 
-    def absent(label: str, key: str | None, commit: str | None) -> Change:
-        note = "It is no longer on the branch." if branch.exists and commit else None
-        return Change("merge", label, key, not note, commit, note=note)
-
-    last = {each.queued.unit or merge: (merge, each) for merge, each in made.items()}
-    for merge, each in last.values():
-        if (key := each.queued.unit) is not None:
-            if key in found_keys or (key in units and units[key].commit is None):
-                continue
-            found_keys.add(key)
-        elif merge in found_merges or _made_nothing(merge, branch.recorded.get(each.commit)):
-            continue
-        yield absent(key or each.queued.label, key, each.commit)
+    last, absent = {each.queued.unit: merge for merge, each in made.items()}, set[tuple[str | None, str]]()
+    note = "It is no longer on the branch." if branch.exists else None
+    for merge, each in made.items():
+        key, is_empty = each.queued.unit, _made_nothing(merge, branch.recorded.get(each.commit))
+        if key is None:
+            is_listed = not (merge in found_merges or is_empty)
+        elif key in found_keys or (key in units and units[key].commit is None):
+            is_listed = False
+        else:  # without the branch, nothing shows that a later merge has replaced an earlier one
+            is_listed = merge == last[key] or not (branch.exists or is_empty)
+        if is_listed and (key, each.commit) not in absent:
+            absent.add((key, each.commit))
+            call = _own_call(plan, each) if key is None else None
+            yield Change("merge", key or each.queued.label, key, not note, each.commit, note=note, call=call)
+    found_keys.update(key for key, _ in absent)
     for unit in work.units:
         if unit.key not in found_keys and unit.state in _ON_BRANCH:
             # The script may name a commit that it made by other means than a merge.
             yield Change("merge", unit.key, unit.key, True, unit.commit)
+
+
+def _own_call(plan: Plan, made: MadeCommit) -> int | None:
+    return made.call.number if made.call.run_key == plan.key and made.queued.unit is None else None
 
 
 def _made_nothing(merge: str, commit: Commit | None) -> bool:
