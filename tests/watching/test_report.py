@@ -310,3 +310,18 @@ def test_agents_with_one_label_each_link_to_their_own_change(lab):
         for call, file in ((1, "a"), (2, "b")):
             change = page.locator(page.locator(f"#call-{call} a[href^='#change-']").get_attribute("href"))
             assert (words(change.locator("a")), f"{file} +1" in words(change)[0]) == ([f"#{call} fix"], True)
+
+
+@cached_only
+@pytest.mark.ci_only
+def test_a_report_of_2000_units_shows_the_failures_and_folds_the_rest_on_a_phone(lab):
+    body = """await parallel([...Array(2000).keys()].map(n => async () => {
+        await agent(`Edit ${n}`, { label: `edit src/m${n}.py` })
+        perdure.unit(`src/m${n}.py`, n % 500 ? { state: 'unchanged' } : { state: 'failed', note: `m${n}.py:${n} fails` })
+    }))"""
+    run_id = lab.run(body, stub=True, max_agents=2000).run_id
+    with shown(lab, lab.call(run_id, "report", full=True), width=390) as page:
+        assert words(page.locator("#failures a")) == [f"src/m{n}.py" for n in (0, 500, 1000, 1500)]
+        assert [page.locator(f"{part} .row").count() for part in ("#units", "#calls")] == [2000, 2000]
+        assert page.locator(".row").locator("visible=true").count() < 20  # a browser lays out nothing that is folded
+        assert page.evaluate("document.documentElement.scrollWidth") == 390

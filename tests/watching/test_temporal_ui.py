@@ -214,6 +214,8 @@ def test_the_filter_for_running_runs_leaves_out_the_executions_that_rolled_over(
 
     with browser.opened(listing := lab.status(run_id).ui_url.rpartition("/")[0]) as (page, _):
         until(lambda: statuses('PerdureStatus = "running"') == ["Running"], 30)
+        page.get_by_role("link", name=run_id).first.click()
+        assert re.search(r"0 failed, \$[\d.]+, projected \$[\d.]+", text_of(details(page)))
         earlier = statuses('PerdureStatus = "continued"')
         assert (len(earlier) > 1, set(earlier)) == (True, {"Continued as New"})
         page.get_by_role("link", name=run_id).first.click()

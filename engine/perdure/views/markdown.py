@@ -67,7 +67,8 @@ def details(
 ) -> str:
     """Puts first what a person must act on. `open_usage` is None if what the open calls have spent is not known."""
     calls = summary.calls
-    spent = spending_of(summary) + (", not counting the running agents" if open_usage is None else "")
+    # Unquoted, the text between two dollar signs would be taken for a formula.
+    spent = code(spending_of(summary), 200) + (", not counting the running agents" if open_usage is None else "")
     facts = units_of(summary.units), f"{_progress(calls)} calls", f"{calls.failed:,} failed", spent
     parts = [
         f"**{summary.status}**: {', '.join(filter(None, facts))}",
@@ -155,7 +156,7 @@ def _phases(summary: Summary) -> str:
 def _table(heading: Sequence[str], alignments: str, rows: Sequence[Sequence[str]], total: int, rest: str) -> str:
     rule = "|" + "".join({"<": ":--|", ">": "--:|"}[each] for each in alignments)
     table = "\n".join([_row(heading), rule, *map(_row, rows)]) if rows else ""
-    return paragraphs(table, f"{total - len(rows):,} more are in {rest}." if total > len(rows) else "")
+    return paragraphs(table, f"For {total - len(rows):,} more, see {rest}." if total > len(rows) else "")
 
 
 def _row(cells: Sequence[str]) -> str:
