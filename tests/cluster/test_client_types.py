@@ -95,7 +95,7 @@ def test_real_events_and_summaries_fit_the_python_and_typescript_types(lab, tmp_
     assert_typed(events)
 
     summaries = [to_plain(asking), lab.temporal(lambda client: client.get_workflow_handle(ended.run_id).result())]
-    signals = dict.fromkeys(workflow._Definition.must_from_class(PerdureRun).signals, True)
+    signals = dict.fromkeys(filter(None, workflow._Definition.must_from_class(PerdureRun).signals), True)
     (tmp_path / "perdure.ts").write_text(lab.cli("types").stdout)
     (tmp_path / "program.ts").write_text(f"""
         import type {{ AnswerUpdate, PerdureRun, RunEvent, RunInput, Signals, Summary }} from './perdure'

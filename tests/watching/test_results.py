@@ -14,6 +14,7 @@ from perdure.common.text import HIDDEN_CHARACTER
 from perdure.replay.core.findings import value_at
 from support import scripted_migration as scripted
 from support.lab import cached_only, script
+from support.manual import sample
 from support.model import fail
 from support.terminal import at_terminal
 
@@ -191,3 +192,21 @@ def test_a_part_of_a_checkpoint_is_not_passed_off_as_the_result(lab):
     shown = lab.cli("result", lab.run("perdure.checkpoint({ a: 1 }); throw Error('bad')").run_id, "/a")
     assert (shown.returncode, shown.stdout) == (1, "1\n")
     assert " failed: " in shown.stderr and "from its last checkpoint" in shown.stderr
+
+
+@cached_only
+def test_the_manuals_example_is_what_a_terminal_shows(lab):
+    finding = {
+        "file": "src/billing/totals.py",
+        "line": 47,
+        "kind": "bugs",
+        "severity": "high",
+        "title": "The mean of an empty list raises ZeroDivisionError",
+        "detail": "mean([]) divides by zero, and report.py passes an empty list when a month has no invoices.",
+        "verdict": "holds",
+        "number": 1,
+        "votes": 2,
+    }
+    result = {"summary": "1 confirmed, 0 unverified, 0 refuted.", "findings": [finding]}
+    shown = at_terminal(lab, "result", lab.run(f"return {json.dumps(result)}").run_id, columns=80)
+    assert shown.lines[:-1] == sample("docs/results.md", 0).splitlines()[:-1]
