@@ -130,7 +130,9 @@ class RunHandle:
         binary files too, and `os.fsencode` restores any bytes in it that are not UTF-8.
         """
         row = await self._stored_row()
-        return await read_diff(self._backend, row, unit, patches=patches, max_chars=max_patch_chars, exact=exact)
+        return await read_diff(
+            self._backend, row, unit, patches=patches, max_chars=max_patch_chars, exact=exact, uncommitted=unit is None
+        )
 
     async def report(self, *, full: bool = False) -> str:
         """Returns a report on the run as a self-contained HTML page. `full` adds its prompts, tools, answers and diffs."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rich.cells import cell_len
 from rich.text import Text
 
-from perdure.cli.render.fitting import end_of, harmless, padded
+from perdure.cli.render.fitting import end_of, flat, harmless, padded
 from perdure.common.text import counted
 from perdure.model.changes import Change, FileChange, RunDiff
 
@@ -14,10 +14,10 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def heading_of(change: Change) -> Text:
-    place = f"{change.commit[:12]}" if change.commit and not change.ref else change.ref
+    place = change.commit[:12] if change.commit and not change.ref else change.ref
     lines = [
         Text.assemble(
-            (harmless(" ".join(change.label.split())), "bold"),
+            (flat(change.label), "bold"),
             ("  merged", "green") if change.merged else ("  not merged", "yellow"),
             (harmless(f"  {place}" if place else ""), "dim"),
         ),

@@ -30,14 +30,14 @@ def wrapped(text: str, width: int, most: int | None = None) -> tuple[list[str], 
 
 def start_of(text: str, width: int) -> str:
     """Returns the text as one line, without its end if it is too wide."""
-    line = Text(_flat(text[: 4 * width]) + "…" * (len(text) > 4 * width))
+    line = Text(flat(text[: 4 * width]) + "…" * (len(text) > 4 * width))
     line.truncate(width, overflow="ellipsis")
     return line.plain
 
 
 def end_of(label: str, width: int) -> str:
     """Returns a label as one line that keeps its end, where a file's name is, and its first word if there is room."""
-    if cell_len(line := _flat(label)) <= width:
+    if cell_len(line := flat(label)) <= width:
         return line
     verb = f"{line.partition(' ')[0]} " if " " in line else ""
     if cell_len(f"{verb}…/{re.split('[ /]', line)[-1]}") > width or cell_len(verb) > width // 2:
@@ -53,5 +53,5 @@ def padded(text: str, width: int, *, to_right: bool = False) -> str:
     return gap + text if to_right else text + gap
 
 
-def _flat(text: str) -> str:
+def flat(text: str) -> str:
     return harmless(" ".join(text.split()))

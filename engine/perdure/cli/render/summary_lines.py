@@ -16,7 +16,7 @@ _MAX_SHOWN = 10
 def described(summary: Summary, *, full: bool = False) -> str:
     def cut(lines: list[str], name: str) -> list[str]:
         lines = lines if full else lines[:_MAX_SHOWN]
-        more = summary.totals.get(name, 0) - (len(lines) if full else _MAX_SHOWN)
+        more = summary.totals.get(name, 0) - len(lines)
         rest = f" For all of them: perdure history {shlex.quote(summary.run_id)}" * full
         return lines + ([f"... and {more:,} more {name}.{rest}"] if more > 0 else [])
 

@@ -27,7 +27,7 @@ async def report_on(
     plan = await store.read(runs.plan_of, row.key)
     longest = longest_patch(sum(unit.state not in ("todo", "unchanged") for unit in units))
     try:
-        diff = await read_diff(backend, row, None, patches=full, max_chars=longest, exact=False)
+        diff = await read_diff(backend, row, None, patches=full, max_chars=longest, exact=False, uncommitted=False)
     except PerdureError as error:
         diff = RunDiff(warnings=(f"The run's changes could not be read: {error}",))
     outline = Outline(units, list(roster.calls.values()), diff, _folder_of(plan))

@@ -17,7 +17,14 @@ from perdure.store.runs import RunRow
 
 
 async def read_diff(
-    backend: Backend, row: RunRow, unit: str | None, *, patches: bool, max_chars: int | None, exact: bool
+    backend: Backend,
+    row: RunRow,
+    unit: str | None,
+    *,
+    patches: bool,
+    max_chars: int | None,
+    exact: bool,
+    uncommitted: bool,
 ) -> RunDiff:
     plan, work = await backend.store.read(runs.plan_of, row.key), await backend.store.read(changes.of_run, row.key)
     has_work = work.units or work.commits or work.branches or work.trees or plan.keeps_work
@@ -35,8 +42,9 @@ async def read_diff(
             f"To list its changes: perdure diff {shlex.quote(row.run_id)} --stat",
             code="no_such_unit",
         )
-    if unit is None and plan.checkout and not (plan.options.stub or plan.options.repo):
-        diff = replace(diff, uncommitted=await in_thread(_edits_in_place, plan.options, row))
+    options = plan.options
+    if uncommitted and plan.checkout and not (options.stub or options.repo or options.permissions == "read-only"):
+        diff = replace(diff, uncommitted=await in_thread(_edits_in_place, options, row))
     return replace(diff, changes=tuple(_fitted(change, max_chars, exact) for change in diff.changes))
 
 
@@ -46,7 +54,7 @@ def _edits_in_place(options: Options, row: RunRow) -> tuple[FileChange, ...]:
 
     with suppress(GitError, OSError):  # the workspace may be on another machine, or have no commit
         found = Repository.around(Path(options.workspace).resolve(strict=True), tuple(map(Path, options.writable)))
-        if found and options.permissions != "read-only":
+        if found:
             return edited_between(found, row.started_at, row.ended_at or time.time())
     return ()
 

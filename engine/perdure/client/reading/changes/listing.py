@@ -99,7 +99,7 @@ def _merges(plan: Plan, work: RecordedWork, branch: BranchState) -> Iterator[Cha
             is_listed = merge == last[key] or not (branch.exists or is_empty)
         if is_listed and (key, each.commit) not in absent:
             absent.add((key, each.commit))
-            call = _own_call(plan, each) if key is None else None
+            call = _own_call(plan, each)
             yield Change("merge", key or each.queued.label, key, not note, each.commit, note=note, call=call)
     found_keys.update(key for key, _ in absent)
     for unit in work.units:
