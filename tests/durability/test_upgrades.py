@@ -16,6 +16,7 @@ from perdure.replay.workflow import placement
 from perdure.replay.workflow.activity_workflow import PerdureActivity
 from perdure.replay.workflow.run_workflow import PerdureRun
 from perdure.settings.large_payloads import data_converter
+from perdure.worker.store_access import WorkflowStore
 from support.simulation import play
 
 RECORDED = sorted((Path(__file__).parents[1] / "histories").glob("*.json"))
@@ -31,12 +32,16 @@ class RecordedBlobs:
     async def write(self, _query, *_arguments):
         return "unused"
 
+    def wait_for(self, query, **_):
+        return base64.b64decode(self._blobs[query.keywords["digest"]])
+
 
 def replay(path):
     recorded = json.loads(path.read_text())
     replayer = Replayer(
         workflows=[PerdureRun, PerdureActivity],
         data_converter=data_converter(RecordedBlobs(recorded["blobs"])),
+        interceptors=[WorkflowStore(RecordedBlobs(recorded["blobs"]))],
         debug_mode=True,
     )
     for history in (*recorded.get("activities", ()), *recorded["histories"]):

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker import ReplayerConfig, Worker, WorkerConfig
 
 from perdure.common.errors import Refused
 from perdure.common.sdk_shims import set_deadlock_timeout
@@ -34,10 +34,10 @@ from perdure.worker.activities import HEARTBEAT_SECONDS, Activities
 from perdure.worker.admission.policy import WorkerPolicy
 from perdure.worker.calls.leases import LeasedCalls
 from perdure.worker.context import WorkerContext
-from perdure.worker.open_usage import OpenUsage
 from perdure.worker.placement import Placement
 from perdure.worker.retention import keep_deleting
 from perdure.worker.shared_queues import SharedQueues
+from perdure.worker.store_access import WorkflowStore
 from perdure.worker.telemetry.metrics import Metrics
 from perdure.worker.telemetry.setup import run_tracing
 
@@ -88,7 +88,7 @@ class Engine(SimplePlugin):
         if not self._policy.is_local:
             activities.placement.pool = homes.pool_of(config["client"].namespace, config["task_queue"])
         config["activities"] = [*config["activities"], *activities.all()]
-        config["interceptors"] = [*config["interceptors"], OpenUsage(self._context.store)]
+        config["interceptors"] = [*config["interceptors"], WorkflowStore(self._context.store)]
 
         # QuickJS recurses on the stack of the workflow's thread.
         threading.stack_size(max(threading.stack_size(), THREAD_STACK_BYTES))
@@ -104,13 +104,15 @@ class Engine(SimplePlugin):
             config["plugin_shutdown_timeout"] = max(patience, drain)
         return config
 
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        config = super().configure_replayer(config)
+        config["interceptors"] = [*config["interceptors"], WorkflowStore(self._context.store)]
+        return config
+
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         """Runs the worker and renews its leases, then drains its calls when it stops."""
         set_deadlock_timeout(worker, int(3 * REPLAY_CPU_SECONDS))  # scripts have CPU limits of their own
         activities = _activities_of(worker)
-        for interceptor in worker.config(active_config=True)["interceptors"]:
-            if isinstance(interceptor, OpenUsage):
-                interceptor.loop = asyncio.get_running_loop()
         self._leased_calls.append(leased_calls := activities.leased_calls)
         renewing = asyncio.create_task(_stay_alive(activities, self._context.store))
         renewing.add_done_callback(lambda task: task.cancelled() or asyncio.ensure_future(worker.shutdown()))

@@ -8,10 +8,10 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.sdk.v1 import ExternalStorageReference
 from temporalio.converter import PayloadCodec
 
-from perdure.common.values import encode
+from perdure.common.values import JsonObject, encode
 from perdure.model.calls import CallId
 from perdure.replay.workflow.payloads import transcript_claim_of
-from perdure.store import blobs, calls, runs
+from perdure.store import blobs, calls, results, runs
 from perdure.store.connection import Connection
 from perdure.store.database import Store
 
@@ -37,9 +37,19 @@ class Claims:
             [payload] = await self._codec.decode([payload])
         claim = transcript_claim_of(payload)
         if claim is not None and await self._store.read(self._is_valid, *claim):
-            payload.data = encode({**json.loads(payload.data), "transcript_url": link_to(claim[0])}).encode()
+            fields = {**json.loads(payload.data), "transcript_url": link_to(claim[0])}
+            if "stored" in fields and "value" not in fields:
+                fields |= await self._store.read(_stored_value, claim[0], most_bytes)
+            payload.data = encode(fields).encode()
         return payload
 
     def _is_valid(self, connection: Connection, call_id: CallId, identity: str) -> bool:
         run = runs.by_key(connection, call_id.run_key)
         return run is not None and run.is_in(self._namespace) and calls.has_identity(connection, call_id, identity)
+
+
+def _stored_value(connection: Connection, call_id: CallId, most_bytes: int) -> JsonObject:
+    outcome = calls.outcome_of(connection, call_id)
+    if outcome and outcome.stored and outcome.stored.size <= most_bytes:
+        return {"value": results.whole(connection, outcome).value}
+    return {}

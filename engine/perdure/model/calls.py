@@ -1,6 +1,8 @@
 """The types that describe one call: the task that a run sends to a worker, and the outcome that comes back."""
 
+import json
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
@@ -255,6 +257,14 @@ class Branch:
     commit: str
 
 
+@dataclass(frozen=True)
+class StoredValue:
+    """Refers to a value's JSON, which is a blob in the store."""
+
+    digest: str
+    size: int
+
+
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     status: Literal[EndStatus, "held"]
     value: Json = None
@@ -267,6 +277,17 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     error_type: str | None = None
     """The type of the error with which an activity of the user's failed."""
+    stored: StoredValue | None = None
+    """Where a large value is kept. An outcome that has this may leave the value itself out."""
+
+    def by_reference(self) -> "Outcome":
+        return msgspec.structs.replace(self, value=None) if self.stored else self
+
+    def whole(self, load: Callable[[str], bytes]) -> "Outcome":
+        """Returns the outcome with its value. `load` returns the blob that has a given digest."""
+        if self.stored is None or self.value is not None:
+            return self
+        return msgspec.structs.replace(self, value=json.loads(load(self.stored.digest)))
 
 
 @dataclass(frozen=True)

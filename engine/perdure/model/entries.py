@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from perdure.common.values import Json, JsonObject
-from perdure.model.calls import ActivityTask, Argv, Branch, CallId, Usage
+from perdure.model.calls import ActivityTask, Argv, Branch, CallId, StoredValue, Usage
 
 
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -179,6 +179,8 @@ class CommandStarted(_Entry, frozen=True, tag="command_started"):
 
 class CommandFinished(_Entry, frozen=True, tag="command_finished"):
     result: JsonObject
+    stored: StoredValue | None = None
+    """Stands for a large result in the entry's row. It is filled in when the entry is read."""
 
 
 class ActivityOrdered(_Entry, frozen=True, tag="activity_ordered"):

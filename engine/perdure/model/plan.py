@@ -98,6 +98,11 @@ class PlanFlag(StrEnum):
 
     An execution that rolls over gives up its status attribute.
     """
+    STORED_JOURNAL = "stored_journal"
+    """The journal, large results and what a resume reuses stay in the store, and the workflow refers to them.
+
+    An execution also rolls over before it has become slow to replay.
+    """
 
 
 @dataclass(frozen=True)
@@ -158,3 +163,9 @@ class Plan:
     """Whether the work in the checkout of `--repo` is kept in the store."""
     has_searchable_labels: bool = False
     """Whether the run has labels, and its namespace has the search attribute for them."""
+    max_cpu_seconds: float | None = None
+    """The most CPU time that a rebuild may have to repeat."""
+    max_result_bytes: int | None = None
+    """The most bytes of large results that a rebuild may have to read."""
+    reuse_carries_over: bool = False
+    """Whether a resume keeps the earlier results that it has not yet asked for when it calls `continueWith`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from perdure.agent.models import ALIASES, DEFAULT_MODEL
 from perdure.common.errors import Refused
+from perdure.common.quantities import seconds_in
 from perdure.common.values import JsonObject
 from perdure.model.grants import grants_of_kind
 from perdure.model.options import Options
@@ -99,6 +100,8 @@ def plan_of_script(run_id: str, key: str, script: Script, request: Request, proj
         providers={name: RecordedProvider(info.family, info.levels) for name, info in PROVIDERS.items()},
         flags=tuple(PlanFlag),
         history_events=config.history_events,
+        max_cpu_seconds=seconds_in("max_script_cpu", config.max_script_cpu),
+        max_result_bytes=config.max_script_results_mib << 20,
         warnings=(*map(str, script.warnings), *left_out, *unread, *misread),
         deny_rules=rules,
         plugins=tuple(project.plugins),

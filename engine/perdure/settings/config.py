@@ -87,6 +87,10 @@ class Config:
     codec_endpoint: bool | None = None
     """Whether the local UI has a codec endpoint. By default it has, unless that would undo `payload_codec`."""
     codec_token: str | None = field(default=None, repr=False)
+    max_script_cpu: str = "3m"
+    """The CPU time that a script may use between two calls of `continueWith`."""
+    max_script_results_mib: Annotated[int, msgspec.Meta(ge=1)] = 2048
+    """The large results that a script may read between two calls of `continueWith`."""
 
     @property
     def has_codec_endpoint(self) -> bool:
@@ -134,6 +138,7 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
     config = replace(config, **given)  # type: ignore[arg-type]
     seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
+    seconds_in(f"max_script_cpu in {path}", config.max_script_cpu)
     if (kept := config.store_retention_seconds) is not None and kept < 3600:
         raise Refused("store_retention is under an hour. Write it like 90d, or leave it out to keep every run.")
     if config.payload_codec is not None and not re.fullmatch(r"[\w.]+:[\w.]+", config.payload_codec):

@@ -34,7 +34,7 @@ class WorkflowDescription:
 
 def _trouble(described: JsonObject) -> str | None:
     if described.get("pendingWorkflowTask", {}).get("attempt", 0) > _TOLERATED_TASK_ATTEMPTS:
-        return f"Workers keep failing to step this run. {_SEE_LOG}"
+        return f"Workers keep failing to step this run, or are still rebuilding it. {_SEE_LOG}"
     for activity in described.get("pendingActivities", []):
         if activity["attempt"] > _TOLERATED_ACTIVITY_ATTEMPTS and activity["state"].endswith("SCHEDULED"):
             failure = activity.get("lastFailure", {})

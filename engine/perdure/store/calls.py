@@ -14,7 +14,7 @@ import msgspec
 from perdure.common.values import JsonObject, decode, encode
 from perdure.model.calls import Call, CallId, Outcome, Usage
 from perdure.model.entries import Entry, Restarted, Resumed, unreported_command
-from perdure.store import continuation, ledger
+from perdure.store import continuation, ledger, results
 from perdure.store.connection import Connection
 from perdure.store.spending import Amount, Quote, Reservation, allot, spent_by
 
@@ -61,6 +61,8 @@ class Addition:
 
     first_seq: int
     entries: Sequence[Entry]
+    by_reference: bool = False
+    """Whether large results are stored once. Workers of an earlier release would read those as null."""
 
 
 class _Row(NamedTuple):
@@ -95,7 +97,7 @@ def acquire(
     if row.outcome and call and call.restarts > row.restarts:
         row = _reopen(connection, call, row.epoch, decode(row.outcome, Outcome))
     if row.outcome:
-        return decode(row.outcome, Outcome)
+        return results.read_outcome(connection, row.outcome)
     if row.owner not in (None, owner) and row.lease_until != overdue:
         return HeldElsewhere(row.lease_until)
     usage, lost = _charge_lost_request(connection, call_id, row, row.lease_until)
@@ -170,27 +172,37 @@ def release(connection: Connection, lease: Lease, addition: Addition, outcome: O
     """Releases the lease, and stores the outcome if it is final. Returns the outcome with the call's usage added."""
     usage, _ = _charge_lost_request(connection, lease.call, _row(connection, lease.call), time.time())
     outcome = outcome and msgspec.structs.replace(outcome, usage=usage)
-    final = encode(outcome) if outcome and outcome.status != "held" else None
+    if outcome and addition.by_reference and (stored := results.put(connection, lease.call.run_key, outcome.value)):
+        outcome = msgspec.structs.replace(outcome, stored=stored)
+    final = encode(outcome.by_reference()) if outcome and outcome.status != "held" else None
     _update(connection, lease, _FREE | {"usage": encode(usage), "outcome": final}, addition)
     return outcome
 
 
 def transcript_of(connection: Connection, call_id: CallId, first_seq: int = 0) -> list[Entry]:
     query = "SELECT body FROM entries WHERE run_key = ? AND call = ? AND seq >= ? ORDER BY seq"
-    return [decode(body, Entry) for (body,) in connection.rows(query, call_id.run_key, call_id.number, first_seq)]
+    rows = connection.rows(query, call_id.run_key, call_id.number, first_seq)
+    return [results.read_entry(connection, body) for (body,) in rows]
 
 
 def transcripts_of(connection: Connection, call_ids: Iterable[CallId]) -> dict[CallId, list[Entry]]:
     query = "SELECT call, body FROM entries WHERE run_key = ? AND call IN ({}) ORDER BY call, seq"
     found: dict[CallId, list[Entry]] = {}
     for call_id, body in _bodies(connection, query, call_ids):
-        found.setdefault(call_id, []).append(decode(body, Entry))
+        found.setdefault(call_id, []).append(results.read_entry(connection, body))
     return found
+
+
+def outcome_of(connection: Connection, call_id: CallId) -> Outcome | None:
+    """Returns the call's outcome, if it has one, with a large value left in its blob."""
+    body = connection.value(f"SELECT outcome FROM calls WHERE {_THIS_CALL}", call_id.run_key, call_id.number)
+    return decode(body, Outcome) if body else None
 
 
 def outcomes_of(connection: Connection, call_ids: Iterable[CallId]) -> dict[CallId, Outcome]:
     query = "SELECT number, outcome FROM calls WHERE run_key = ? AND number IN ({})"
-    return {call_id: decode(body, Outcome) for call_id, body in _bodies(connection, query, call_ids) if body}
+    bodies = _bodies(connection, query, call_ids)
+    return {call_id: results.read_outcome(connection, body) for call_id, body in bodies if body}
 
 
 def has_identity(connection: Connection, call_id: CallId, identity: str) -> bool:
@@ -245,8 +257,10 @@ def _update(
     update = f"UPDATE calls SET {' = ?, '.join(values)} = ? WHERE {_THIS_CALL} AND epoch = ?"
     if not connection.run(update + " AND NOT revoked" * if_wanted, *values.values(), *place, lease.epoch):
         raise Revoked if _row(connection, lease.call).epoch == lease.epoch else LeaseLost
-    if addition.entries:
-        rows = [(*place, seq, encode(entry)) for seq, entry in enumerate(addition.entries, addition.first_seq)]
+    if entries := addition.entries:
+        if addition.by_reference:
+            entries = [results.entry_by_reference(connection, lease.call.run_key, each) for each in entries]
+        rows = [(*place, seq, encode(entry)) for seq, entry in enumerate(entries, addition.first_seq)]
         connection.run_for_each("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from perdure.common.values import decode
-from perdure.model.calls import TAKES_TREE, Branch, CallId, Outcome
+from perdure.model.calls import TAKES_TREE, Branch, CallId
 from perdure.model.events import CallEnded, CallQueued, TreesKept
 from perdure.model.summary import KeptTree
 from perdure.model.units import Unit
-from perdure.store import runs, units
+from perdure.store import results, runs, units
 from perdure.store.connection import Connection
 
 T = TypeVar("T")
@@ -60,9 +60,9 @@ def _commits(connection: Connection, run_key: str) -> Iterator[MadeCommit]:
         for kind in TAKES_TREE
         for each in _events(connection, run_key, CallQueued, f'{{"type":"call_queued"%"kind":"{kind}"%')
     }
-    query = "SELECT number, outcome FROM calls WHERE run_key = ? AND outcome LIKE ? ORDER BY number"
-    for number, outcome in connection.rows(query, run_key, '%"commit":"%') if queued else ():
-        if number in queued and (commit := (decode(outcome, Outcome).value or {}).get("commit")):
+    query = "SELECT number, outcome FROM calls WHERE run_key = ? AND (outcome LIKE ? OR outcome LIKE ?) ORDER BY number"
+    for number, outcome in connection.rows(query, run_key, '%"commit":"%', '%"stored":{%') if queued else ():
+        if number in queued and (commit := (results.read_outcome(connection, outcome).value or {}).get("commit")):
             yield MadeCommit(CallId(run_key, number), queued[number], commit)
 
 

@@ -4,7 +4,9 @@ import asyncio
 import queue
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LONGEST_PAUSE_SECONDS = 2.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 
 
 class QueryFailed(PerdureError):
@@ -31,7 +33,7 @@ class QueryFailed(PerdureError):
 class _Job:
     query: Callable[[Connection], Any]
     writes: bool
-    future: asyncio.Future[Any]
+    future: asyncio.Future[Any] | Future[Any]
     in_doubt: tuple[str, object] | None = None
     """The job's transaction id and result, kept while it is not known whether that transaction committed."""
 
@@ -62,6 +64,18 @@ class Store:
         """Runs a query that writes, and returns once it is on disk. Cancelling the wait does not cancel the write."""
         return await self._submit(lambda connection: query(connection, *args, **kwargs), writes=True)
 
+    def wait_for(self, query: Callable[[Connection], T], *, writes: bool, seconds: float) -> T:
+        """Runs a query that is safe to repeat, and blocks the thread. Raises Unreachable or TimeoutError in the end."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self._put(_Job(query, writes, future := Future[T]()))
+            try:
+                return future.result(max(deadline - time.monotonic(), 0))
+            except Unreachable:
+                if time.monotonic() + _FIRST_PAUSE_SECONDS > deadline:
+                    raise
+            time.sleep(_FIRST_PAUSE_SECONDS)
+
     async def reclaim(self) -> None:
         """Gives back the space of deleted rows, on a connection of its own. Raises Unreachable without retrying."""
         try:
@@ -78,13 +92,10 @@ class Store:
         self._thread.join()
 
     async def _submit(self, query: Callable[[Connection], T], *, writes: bool) -> T:
-        pause, in_doubt = 0.1, None
+        pause, in_doubt = _FIRST_PAUSE_SECONDS, None
         while True:
             future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-            with self._closing:  # otherwise a job could be queued after the thread's last one
-                if self._is_closed:
-                    raise Refused("This client has been closed. Connect again with Client.connect().", code="closed")
-                self._jobs.put(job := _Job(query, writes, future, in_doubt))
+            self._put(job := _Job(query, writes, future, in_doubt))
             try:
                 return await future
             except Unreachable as outage:
@@ -94,6 +105,12 @@ class Store:
             in_doubt = job.in_doubt
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _put(self, job: _Job) -> None:
+        with self._closing:  # otherwise a job could be queued after the thread's last one
+            if self._is_closed:
+                raise Refused("This client has been closed. Connect again with Client.connect().", code="closed")
+            self._jobs.put(job)
 
     def _serve(self) -> None:
         while True:
@@ -165,17 +182,24 @@ class Store:
 def _settle(jobs: list[_Job], results: Sequence[object]) -> None:
     """Completes each job's future with its result or exception, waking each event loop only once."""
 
-    def deliver(loop: asyncio.AbstractEventLoop) -> None:
-        for job, result in zip(jobs, results, strict=True):
-            if job.future.get_loop() is loop and not job.future.done():
-                if isinstance(result, Exception):
-                    job.future.set_exception(result)
-                else:
-                    job.future.set_result(result)
+    def deliver(done: list[tuple[_Job, object]]) -> None:
+        for job, result in done:
+            if job.future.done():
+                continue
+            if isinstance(result, Exception):
+                job.future.set_exception(result)
+            else:
+                job.future.set_result(result)
 
-    for loop in {job.future.get_loop() for job in jobs}:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(deliver, loop)
+    by_loop: dict[asyncio.AbstractEventLoop | None, list[tuple[_Job, object]]] = {}
+    for job, result in zip(jobs, results, strict=True):
+        by_loop.setdefault(None if isinstance(job.future, Future) else job.future.get_loop(), []).append((job, result))
+    for loop, done in by_loop.items():
+        if loop is None:
+            deliver(done)
+        else:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(deliver, done)
 
 
 def _database_at(url: str) -> "Sqlite | Postgres":

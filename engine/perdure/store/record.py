@@ -31,10 +31,15 @@ class CallRecord:
     """
 
     def __init__(
-        self, store: Store, acquired: Acquired, on_spent: Callable[[Usage, str | None], None] = lambda *_: None
+        self,
+        store: Store,
+        acquired: Acquired,
+        on_spent: Callable[[Usage, str | None], None] = lambda *_: None,
+        *,
+        by_reference: bool = False,
     ) -> None:
-        """`on_spent` is told of each charge, with its model if that is known."""
-        self.store, self._on_spent = store, on_spent
+        """`on_spent` is told of each charge, with its model if that is known. `by_reference` is that of `Addition`."""
+        self.store, self._on_spent, self._by_reference = store, on_spent, by_reference
         on_spent(acquired.lost, None)
         self.lease = acquired.lease
         self._first_seq = last_index_of(Restarted, acquired.transcript)
@@ -124,7 +129,7 @@ class CallRecord:
             await asyncio.wait([self._writing])
 
         async def write() -> T:
-            addition = Addition(self._first_seq + self._written, self.entries[self._written :])
+            addition = Addition(self._first_seq + self._written, self.entries[self._written :], self._by_reference)
             result = await self.store.write(query, self.lease, addition, *args, **kwargs)
             self._written += len(addition.entries)
             return result

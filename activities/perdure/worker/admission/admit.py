@@ -16,12 +16,12 @@ from temporalio.service import RPCError
 from perdure.agent.catalog import models_of
 from perdure.common.errors import Refused
 from perdure.common.threads import in_thread
-from perdure.common.values import digest
+from perdure.common.values import digest, encode
 from perdure.local.owner import other_workers
 from perdure.local.state import read_services
 from perdure.model.location import RunLocation
 from perdure.model.options import Options
-from perdure.model.plan import Plan
+from perdure.model.plan import Plan, PlanFlag
 from perdure.model.providers import CLAUDE
 from perdure.planning.ceilings import with_default_ceiling
 from perdure.planning.checks import needs_anthropic_key, providers_of
@@ -33,7 +33,7 @@ from perdure.script.parsed import Meta, Script
 from perdure.settings.providers import PROVIDERS, installation_fault
 from perdure.settings.search_attributes import has_label_attribute, is_searchable
 from perdure.settings.temporal import describe_workflow, namespace_id, pollers
-from perdure.store import calls, earlier, inbox, runs, tickets
+from perdure.store import blobs, calls, earlier, inbox, runs, tickets
 from perdure.store.connection import Connection
 from perdure.worker.admission.branches import check_alone, take_branch, with_inheritance
 from perdure.worker.admission.homes import absent_bundle, better_home
@@ -95,7 +95,10 @@ async def admit(
                 await record(_refusing_plan(start, start.schedule, cause_of_refusal(error), policy.limits), None)
         row = await store.read(runs.by_key, start.run_key)
     plan = (await worker.run_context(start.run_key)).plan
-    return Prepared(plan, await store.read(earlier.load, row.resumed_from) if row and row.resumed_from else ())
+    records = await store.read(earlier.load, row.resumed_from) if row and row.resumed_from else ()
+    if records and PlanFlag.STORED_JOURNAL in plan.flags:
+        return Prepared(plan, earlier_blob=await store.write(blobs.put, encode(records).encode(), plan.key))
+    return Prepared(plan, records)
 
 
 async def _keep_inherited_work(plan: Plan, worker: WorkerContext) -> None:

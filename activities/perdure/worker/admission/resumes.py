@@ -6,6 +6,7 @@ from perdure.common.errors import Refused
 from perdure.model.options import Options
 from perdure.model.plan import Plan
 from perdure.planning.checks import check_resumable
+from perdure.replay.core.rebuild_cost import REBUILD_LIMIT
 from perdure.store import runs
 from perdure.store.connection import Connection
 
@@ -17,6 +18,8 @@ class Predecessor:
     plan: Plan
     chain_keys: frozenset[str]
     """The keys of the runs that were in its chain when the resume was first checked."""
+    was_too_long: bool
+    """Whether it ended at a limit that `continueWith` avoids."""
 
     def continued_by(self, plan: Plan) -> Plan:
         """Returns the new plan with the chain, base commit and branch of this run."""
@@ -24,7 +27,9 @@ class Predecessor:
         if checkout and before.checkout and before.checkout.base_commit:
             checkout = replace(checkout, base_commit=before.checkout.base_commit)
         options = replace(plan.options, resume=before.run_id, branch=before.options.branch)
-        return replace(plan, chain=before.chain, checkout=checkout, options=options)
+        # An edit may have cut the script into batches, and the earlier calls are then asked for in any of them.
+        carries_over = before.reuse_carries_over or self.was_too_long or plan.script.source != before.script.source
+        return replace(plan, chain=before.chain, checkout=checkout, options=options, reuse_carries_over=carries_over)
 
     def claim(self, connection: Connection, own_key: str) -> None:
         """Raises Refused if another resume came first. Call it in the transaction that records the new run."""
@@ -54,7 +59,8 @@ def predecessor_of(connection: Connection, options: Options, namespace: str) -> 
             f"{still_open} is still open, and a resume would share its trees. End it: perdure stop {still_open}",
             code="still_open",
         )
-    return Predecessor(before, frozenset(each.key for each in chain))
+    error = summary.error if (summary := runs.summary_of(connection, row.key)) else None
+    return Predecessor(before, frozenset(each.key for each in chain), error is not None and error.code == REBUILD_LIMIT)
 
 
 def _place(options: Options) -> str:

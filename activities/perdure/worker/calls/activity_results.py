@@ -17,11 +17,12 @@ from perdure.model.entries import Entry
 from perdure.model.plan import Plan, PlanFlag
 from perdure.replay.core.problems import problem_of
 from perdure.replay.workflow.failures import untraced
-from perdure.replay.workflow.payloads import pack, with_transcript_claim
+from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, pack, with_transcript_claim
 from perdure.store.record import CallRecord
 from perdure.views.activity import progress_of, tools_of
 
 _MAX_MESSAGE = 2000
+_REFERRED_TO_FROM_BYTES = EXTERNAL_FROM_BYTES - 6000  # the rest of a payload must not push a copy into the store
 
 log = structlog.get_logger()
 
@@ -39,7 +40,8 @@ def result_of(call: Call, outcome: Outcome, entries: Sequence[Entry], plan: Plan
     with _for_display():
         if tools := tools_of(call, entries):
             fields["tools"] = tools
-    result = _packed(fields | to_plain(outcome), call, plan)
+    is_large = outcome.stored is not None and outcome.stored.size >= _REFERRED_TO_FROM_BYTES
+    result = _packed(fields | to_plain(outcome.by_reference() if is_large else outcome), call, plan)
     if outcome.failure:
         kind, message = names.CALL_FAILED, f"{outcome.failure.code}: {outcome.failure.message[:_MAX_MESSAGE]}"
     else:
@@ -61,7 +63,7 @@ def _for_display() -> Iterator[None]:
 
 
 def _packed(fields: JsonObject, call: Call, plan: Plan) -> RawValue:
-    if not isinstance(call.task, AgentTask):
+    if not (isinstance(call.task, AgentTask) or "stored" in fields):
         return pack(fields)
     command = f"perdure show {shlex.quote(plan.run_id)} {call.id.number} --full"
     return with_transcript_claim(pack({"transcript": command, **fields}), call)

@@ -20,6 +20,7 @@ from perdure.agent.spans import SPANS
 from perdure.model.calls import AgentTask, Call, CallId, Outcome, Usage
 from perdure.model.commands import EventBatch
 from perdure.model.entries import Entry
+from perdure.model.plan import PlanFlag
 from perdure.settings.temporal import is_open
 from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
@@ -153,7 +154,9 @@ class LeasedCalls:
             asked = call.task.model if call and isinstance(call.task, AgentTask) else "other"
             self.metrics.spent(model or asked, usage)
 
-        leased.record = record = CallRecord(self._store, acquired, count)
+        plan = (await self._worker.run_context(acquired.lease.call.run_key)).plan
+        by_reference = PlanFlag.STORED_JOURNAL in plan.flags
+        leased.record = record = CallRecord(self._store, acquired, count, by_reference=by_reference)
         record.is_draining = self._is_draining
         outcome = Outcome("cancelled")
         if call and not acquired.is_revoked and leased.interrupted is None:

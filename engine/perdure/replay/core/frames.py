@@ -25,8 +25,8 @@ class StepGuard(Protocol):
 
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None: ...
 
-    def should_yield(self, action: int) -> bool:
-        """Whether so much CPU has been used that the workflow task should end. It is called after each action."""
+    def seconds_if_yielding(self, action: int) -> int | None:
+        """Returns the CPU time since the last yield, if the workflow task should end. It is called after each action."""
 
 
 class UnrecordedGuard:
@@ -38,8 +38,8 @@ class UnrecordedGuard:
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None:
         pass
 
-    def should_yield(self, action: int) -> bool:
-        return False
+    def seconds_if_yielding(self, action: int) -> int | None:
+        return None
 
 
 @dataclass(eq=False)

@@ -29,6 +29,7 @@ from perdure.replay.core.frames import Frame, Place, StepGuard, Waiter, rejectio
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.questions import Questions
 from perdure.replay.core.ready_queue import ReadyQueue
+from perdure.replay.core.rebuild_cost import RebuildCost
 from perdure.replay.core.reuse import Reuse
 from perdure.replay.core.scheduler import Scheduler
 from perdure.script.parsed import Reference, Script
@@ -62,9 +63,10 @@ class Interpreter:
         outbox: Outbox,
         ready: ReadyQueue,
         guard: StepGuard,
+        cost: RebuildCost,
         end: Callable[[Json, RunError | None], None],
     ) -> None:
-        self.scheduler = Scheduler(plan, reuse, outbox, ready, self._answer)
+        self.scheduler = Scheduler(plan, reuse, outbox, ready, self._answer, cost.read)
         self.questions = Questions(plan, reuse, outbox, ready, self._answer, partial(end, None))
         self._plan, self._reuse, self._outbox, self._ready, self._guard = plan, reuse, outbox, ready, guard
         self._end = end
@@ -74,6 +76,10 @@ class Interpreter:
         self._totals = outbox.totals
         self.continuation: Continuation | None = None
         """What the script has asked of `continueWith`, once its args have been checked."""
+
+    @property
+    def has_finished(self) -> bool:
+        return not self._frames
 
     def begin(self) -> None:
         self._start(Frame(self._plan.script, caller=None), self._totals.args_json, phase=None, place=())

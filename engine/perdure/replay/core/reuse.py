@@ -1,8 +1,8 @@
 """Decides, call by call, what a resumed run reuses from the runs before it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from perdure.common.values import Json
 from perdure.model.calls import CallId, Earlier, Outcome
@@ -17,14 +17,57 @@ class Reused:
     outcome: Outcome
 
 
+@dataclass(frozen=True)
+class ReuseProgress:
+    """How far a resume had got when it last called `continueWith`."""
+
+    asked: list[int]
+    """How often it had asked for each key of the earlier runs, in the order in which the keys first occur there."""
+    first_change: int | None
+    first_writer: dict[str, int]
+
+
+def key_of(identity: str) -> str:
+    return identity.rpartition("#")[0]
+
+
+def left_after(earlier: Sequence[Earlier], asked: Mapping[str, int]) -> list[Earlier]:
+    """Drops the first records of each key that has been asked for, and numbers the others from 1 again."""
+    occurrences, renamed = Counter[str](), {}
+    for record in sorted(earlier, key=lambda each: int(each.identity.rpartition("#")[2])):
+        occurrences[key := key_of(record.identity)] += 1
+        if (occurrence := occurrences[key] - asked.get(key, 0)) > 0:
+            renamed[record.identity] = f"{key}#{occurrence}"
+    return [replace(each, identity=renamed[each.identity]) for each in earlier if each.identity in renamed]
+
+
 class Reuse:
-    def __init__(self, earlier: Sequence[Earlier], options: Options, *, is_resumed: bool) -> None:
+    def __init__(
+        self,
+        earlier: Sequence[Earlier],
+        options: Options,
+        load: Callable[[str], bytes],
+        *,
+        is_resumed: bool,
+        progress: ReuseProgress | None = None,
+    ) -> None:
+        self._asked_before = dict.fromkeys((key_of(record.identity) for record in earlier), 0)
+        if progress:
+            self._asked_before = dict(zip(self._asked_before, progress.asked, strict=True))
+            earlier = left_after(earlier, self._asked_before)
         self._earlier = {record.identity: (order, record) for order, record in enumerate(earlier)}
-        self._is_resumed = is_resumed
+        self._is_resumed, self._load = is_resumed, load
         self._stops_at_change = options.reuse == "prefix"
         self._occurrences: Counter[str] = Counter()
-        self._first_change: int | None = None
-        self._first_writer: dict[str, int] = {}
+        self._first_change = progress.first_change if progress else None
+        self._first_writer = dict(progress.first_writer) if progress else {}
+
+    def progress(self) -> ReuseProgress | None:
+        """Returns None once every earlier record has been asked for."""
+        if all(int(identity.rpartition("#")[2]) <= self._occurrences[key_of(identity)] for identity in self._earlier):
+            return None
+        asked = [count + self._occurrences[key] for key, count in self._asked_before.items()]
+        return ReuseProgress(asked, self._first_change, self._first_writer)
 
     def identify(self, key: str) -> str:
         self._occurrences[key] += 1
@@ -37,7 +80,7 @@ class Reuse:
     def has_changed(self, identity: str, value: Json) -> bool:
         """Whether a call that ran again has another result than it had before."""
         outcome = self._earlier[identity][1].outcome if identity in self._earlier else None
-        return outcome is not None and outcome.status == "succeeded" and outcome.value != value
+        return outcome is not None and outcome.status == "succeeded" and outcome.whole(self._load).value != value
 
     def has_landed(self, key: str) -> bool:
         """Whether the next call with this key is a merge that landed in an earlier run."""

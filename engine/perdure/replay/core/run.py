@@ -1,6 +1,6 @@
 """One run, from its first input to its summary. The same inputs always produce the same commands and events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -43,6 +43,7 @@ from perdure.replay.core.frames import StepGuard, UnrecordedGuard
 from perdure.replay.core.interpreter import Interpreter
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.ready_queue import ReadyQueue
+from perdure.replay.core.rebuild_cost import RebuildCost
 from perdure.replay.core.reuse import Reuse
 from perdure.replay.core.totals import Totals
 
@@ -56,11 +57,21 @@ class _Ending:
     error: RunError | None = None
 
 
+def _no_blob(digest: str) -> bytes:
+    raise LookupError(f"The run was given no way to read the blob {digest}.")
+
+
 class Run:
     def __init__(
-        self, plan: Plan, earlier: Sequence[Earlier] = (), guard: StepGuard | None = None, carried: Totals | None = None
+        self,
+        plan: Plan,
+        earlier: Sequence[Earlier] = (),
+        guard: StepGuard | None = None,
+        carried: Totals | None = None,
+        load: Callable[[str], bytes] = _no_blob,
     ) -> None:
-        self.plan = plan
+        """`load` returns the blob that has a given digest. A blob never changes, so this is as good as an input."""
+        self.plan, self._earlier, self._load = plan, earlier, load
         self.has_ended = False
         self.carried = carried
         """The totals as of the last `continueWith`. With them, a rebuild needs only the inputs that came later."""
@@ -69,16 +80,22 @@ class Run:
         self._has_archived_trees = False
         self._ending: _Ending | None = None
         self._yielding: int | None = None
-        self._set_up(earlier)
+        self._set_up()
         self._outbox.commands.clear()  # a driver takes them from `open_commands`, as it does for a run that it takes over
 
-    def _set_up(self, earlier: Sequence[Earlier] = ()) -> None:
+    def _set_up(self) -> None:
         """Makes every part that lasts only as long as the script."""
         plan, carried = self.plan, self.carried
         self._totals = carried.copy() if carried else Totals.at_start(plan)
         self._fold, self._outbox, self._ready = self._totals.fold, Outbox(self._totals), ReadyQueue()
-        reuse = Reuse(earlier, plan.options, is_resumed=plan.options.resume is not None and carried is None)
-        self._scripts = Interpreter(plan, reuse, self._outbox, self._ready, self._guard, self._returned)
+        progress = self._totals.reuse
+        is_resumed = plan.options.resume is not None and (carried is None or progress is not None)
+        self._earlier = self._earlier if carried is None or progress else ()
+        self._reuse = Reuse(self._earlier, plan.options, self._load, is_resumed=is_resumed, progress=progress)
+        self._cost = RebuildCost(plan, self._outbox, self._load)
+        self._scripts = Interpreter(
+            plan, self._reuse, self._outbox, self._ready, self._guard, self._cost, self._returned
+        )
         self._calls, self.questions = self._scripts.scheduler, self._scripts.questions
         if carried:
             if carried.deadline is not None:
@@ -181,8 +198,11 @@ class Run:
                 break
             self._ready.pop()()
             self._totals.actions += 1
-            if self._guard.should_yield(self._totals.actions):
+            if (seconds := self._guard.seconds_if_yielding(self._totals.actions)) is not None:
+                self._cost.add_cpu(seconds)
                 self._yield_task()
+            if self._cost.error and not self._scripts.has_finished:
+                self._returned(None, self._cost.error)
         if self._ready:
             self._yield_task()
             return
@@ -252,7 +272,8 @@ class Run:
         before, totals = self._outbox, self._totals
         before.emit(ScriptRestarted(args_json, totals.calls))
         failures, continuations = totals.failures.remaining(), totals.continuations + 1
-        self.carried = replace(totals, args_json=args_json, failures=failures, continuations=continuations)
+        reuse = self._reuse.progress() if self.plan.reuse_carries_over else None
+        self.carried = replace(totals, args_json=args_json, failures=failures, continuations=continuations, reuse=reuse)
         self._set_up()
         self._outbox.commands[:0], self._outbox.events[:0] = before.commands, before.events
 

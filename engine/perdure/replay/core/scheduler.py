@@ -42,8 +42,17 @@ _GIVE_NULL = {"provider_rejected", "refusal", "retries_exhausted"}
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, reuse: Reuse, outbox: Outbox, ready: ReadyQueue, answer: Answer) -> None:
-        self._totals = outbox.totals
+    def __init__(
+        self,
+        plan: Plan,
+        reuse: Reuse,
+        outbox: Outbox,
+        ready: ReadyQueue,
+        answer: Answer,
+        read: Callable[[Outcome], Outcome],
+    ) -> None:
+        """`read` returns an outcome with its value, which may have been left in the store."""
+        self._totals, self._read = outbox.totals, read
         self.trees, self.units, self._threads = TreeRegistry(plan, reuse, outbox.totals), Units(outbox), Threads()
         self._has_units = PlanFlag.UNITS in plan.flags
         self._plan, self._reuse, self._outbox, self._ready, self._answer = plan, reuse, outbox, ready, answer
@@ -174,7 +183,7 @@ class Scheduler:
             self._outbox.emit(CallRequeued(outcome.hold.code if outcome.hold else None, call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
         else:
-            self._ledger.add_live(self._close(number), outcome)
+            self._ledger.add_live(self._close(number), outcome := self._read(outcome))
             if entry.kind == "sync" and outcome.status == "succeeded":
                 self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each.get("isNew")])
             self._deliver(entry, outcome)
@@ -241,6 +250,7 @@ class Scheduler:
 
     def _settle_reused(self, number: int, reused: Reused) -> None:
         if number in self._open:
+            reused = replace(reused, outcome=self._read(reused.outcome))
             self._ledger.add_reused(entry := self._close(number), reused)
             self._deliver(entry, reused.outcome)
 

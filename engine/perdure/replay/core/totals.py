@@ -11,6 +11,7 @@ from perdure.model.plan import Plan
 from perdure.model.summary import IgnoredSignal, Summary
 from perdure.model.units import UnitState
 from perdure.replay.core.failure_log import FailureLog
+from perdure.replay.core.reuse import ReuseProgress
 from perdure.replay.core.summary_fold import SummaryFold
 
 
@@ -52,6 +53,7 @@ class Totals:
     units: dict[str, UnitTally] = field(default_factory=dict)
     seen_on_branch: set[str] = field(default_factory=set)
     ignored_signal: IgnoredSignal | None = None
+    reuse: ReuseProgress | None = None
 
     @staticmethod
     def at_start(plan: Plan) -> "Totals":

@@ -15,10 +15,8 @@ from perdure.model.labels import as_pairs
 from perdure.model.plan import PlanFlag
 from perdure.model.summary import Summary
 from perdure.replay.core.run import Run
+from perdure.replay.workflow.store_access import store_access
 from perdure.views import markdown
-
-OPEN_USAGE = "perdure.open_usage"
-"""The worker's function that reads what a run's open calls have spent. It gives None if the store is out of reach."""
 
 _NAME = SearchAttributeKey.for_keyword(names.NAME_ATTRIBUTE)
 _STATUS = SearchAttributeKey.for_keyword(names.STATUS_ATTRIBUTE)
@@ -76,8 +74,7 @@ class Display:
     def _open_usage(self) -> Mapping[int, Usage] | None:
         if not self._run.started_calls():
             return {}
-        read = workflow.extern_functions().get(OPEN_USAGE)
-        return read(self._run.plan.key) if read else None
+        return store_access().open_usage(self._run.plan.key)
 
 
 class DetailsOnDemand(WorkflowInboundInterceptor):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from datetime import timedelta
+from dataclasses import replace
 from functools import partial
 from typing import Any, assert_never
 
@@ -17,16 +17,17 @@ from perdure.model.commands import CancelCall, CancelEffect, CheckValue, Sleep, 
 from perdure.model.events import Event
 from perdure.model.inputs import Began, CallReturned, EffectDone, Input
 from perdure.model.plan import PlanFlag
-from perdure.replay.core.run import Run
+from perdure.replay.workflow import rebuilding
 from perdure.replay.workflow.activity_ids import id_of_call
 from perdure.replay.workflow.command_queue import CommandQueue
 from perdure.replay.workflow.display import Display
 from perdure.replay.workflow.event_batcher import EventBatcher
 from perdure.replay.workflow.failures import returned_by
-from perdure.replay.workflow.guard import RecordedGuard
-from perdure.replay.workflow.journal import Journal, discard_parked
+from perdure.replay.workflow.journal import Journal
 from perdure.replay.workflow.payloads import EXTERNAL_FROM_BYTES, Closing, Job, Prepared, Rollover, pack, unpack
 from perdure.replay.workflow.placement import Placement, is_astray
+from perdure.replay.workflow.rollover_policy import RolloverPolicy
+from perdure.replay.workflow.store_access import store_access
 from perdure.replay.workflow.webhook_queue import WebhookQueue
 from perdure.script.vm import Crowded
 
@@ -34,42 +35,14 @@ from perdure.script.vm import Crowded
 _MAX_TASK_BYTES = 2 << 20
 _MAX_OPEN_ACTIVITIES = 1000
 _COMMAND_BYTES = 500
-# It also ends one whose history exceeds 51,200 events or 50 MB. A replay holds the whole history in memory.
-_MOST_EVENTS, _MOST_BYTES = 15_000, 20 << 20
-_EVENTS_WORTH_A_ROLLOVER = 300
-_MAX_TASK_TIMEOUT = timedelta(seconds=120)
-_INPUTS_REBUILT_IN_A_SECOND = 500
-_CALLS_QUEUED_IN_TEN_SECONDS = 20_000
-
-
-def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
-    """Returns the workflow task timeout for the next execution.
-
-    One task must have time for a cold replay, or for a step that queues every call that the run may make.
-    """
-    replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
-    fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)
-    return min(names.TASK_TIMEOUT + timedelta(seconds=max(replay, fan_out)), _MAX_TASK_TIMEOUT)
-
-
-def _rebuilt(state: Rollover, journal: Journal) -> tuple[Run, RecordedGuard]:
-    guard = RecordedGuard(state.breaths)
-    run = Run(state.prepared.plan, state.prepared.earlier, guard, state.carried)
-    guard.is_rebuilding = True
-    for at, message in journal:
-        run.apply(message, at)
-    guard.is_rebuilding = False
-    return run, guard
 
 
 class Driver:
     def __init__(self, state: Rollover, journal: Journal, inbox: deque[Input]) -> None:
         self._prepared, self._journal, self._inbox = state.prepared, journal, inbox
-        discard_parked(workflow.info().run_id)
         if workflow.info().continued_run_id:
             release_garbage()  # earlier executions each hold a copy of the journal, and Python rarely collects them
-        parked = journal.take_parked(workflow.info().continued_run_id or "", state.carried)
-        self.run, self._guard = parked or _rebuilt(state, journal)
+        self.run, self._guard = rebuilding.restore(state, journal)
         self.display, self._webhooks, self._batcher = Display(self.run), WebhookQueue(self.run), EventBatcher(self.run)
         self._commands = CommandQueue(cancel_first=PlanFlag.CANCEL_FIRST in self.run.plan.flags)
         self._commands.add(self.run.open_commands())
@@ -81,7 +54,7 @@ class Driver:
         self._task_bytes = (0, 0)
         """The history length that identifies this workflow task, and the bytes of the commands issued in it."""
         self._changed = False
-        self._inputs_at_start = journal.length
+        self._policy = RolloverPolicy(self.run, self._guard, journal)
         if not (journal.length or state.carried):
             inbox.appendleft(Began())
 
@@ -101,7 +74,7 @@ class Driver:
                 if not self.run.has_ended:
                     await self._webhooks.start_some()
                 continue
-            if self._should_roll_over():
+            if self._policy.is_due() and self._can_roll_over():
                 # Results that arrive meanwhile are journalled; their events need the store as well.
                 await self._record_everything()
                 if self._can_roll_over():
@@ -122,9 +95,13 @@ class Driver:
             self._guard.yields = {
                 action: each for action, each in self._guard.yields.items() if action > carried.actions
             }
+        state = Rollover(self._prepared, self._guard.yields, carried=carried, home_queue=self._placement.queue)
+        if PlanFlag.STORED_JOURNAL in self.run.plan.flags:
+            self._journal.move_to(store_access(), self.run.plan.key)
+            state = replace(state, journal=self._journal.stored, journal_length=self._journal.length)
         if not workflow.unsafe.is_replaying():
-            self._journal.park(workflow.info().run_id, self.run, self._guard)
-        return Rollover(self._prepared, self._guard.yields, carried=carried, home_queue=self._placement.queue)
+            rebuilding.park(state, self._journal, (self.run, self._guard))
+        return state
 
     def _take_inbox(self) -> None:
         while self._inbox:
@@ -138,28 +115,16 @@ class Driver:
             self._guard.crowded(error)
             raise
         self._journal.add(at, message)
-        if self.run.carried is not carried:
+        self._policy.note(message)
+        if self.run.carried and self.run.carried is not carried:
             self._journal.clear()
-            self._prepared = Prepared(self._prepared.plan)
+            if self.run.carried.reuse is None:
+                self._prepared = Prepared(self._prepared.plan)
         self._commands.add(commands)
         self._batcher.add(events)
         if self._placement.queue and events and not isinstance(message, CallReturned | EffectDone):
             self._batcher.send_apart()  # a person is waiting to see this take effect
         self._webhooks.note(events)
-
-    def _should_roll_over(self) -> bool:
-        """Whether to continue as new.
-
-        That may replay the whole journal, so a longer journal allows a longer history.
-        """
-        info = workflow.info()
-        most_events = min(max(self.run.plan.history_events, self._inputs_at_start // 2), _MOST_EVENTS)
-        if self.run.carried and not self._journal.length:  # after `continueWith` there is nothing to replay
-            most_events = min(most_events, _EVENTS_WORTH_A_ROLLOVER)
-        is_long = info.get_current_history_length() > most_events or info.get_current_history_size() > _MOST_BYTES
-        replay = timedelta(seconds=sum(self._guard.yields.values()))
-        is_slow_to_replay = names.TASK_TIMEOUT + replay > info.task_timeout and info.task_timeout < _MAX_TASK_TIMEOUT
-        return (is_long or is_slow_to_replay) and self._can_roll_over()
 
     def _can_roll_over(self) -> bool:
         """Whether it is safe to continue as new.

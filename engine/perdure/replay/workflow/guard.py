@@ -4,7 +4,6 @@ Each is measured live and recorded as a marker. A replay obeys the markers, and 
 exceeding one can only fail the workflow task. In marker ids, "breath" means a yield.
 """
 
-import math
 import time
 
 from temporalio import workflow
@@ -58,22 +57,22 @@ class RecordedGuard:
             raise ReplayOverran(f"step {step}") from limit
         _overruns[self._run] = step, type(limit)
 
-    def should_yield(self, action: int) -> bool:
+    def seconds_if_yielding(self, action: int) -> int | None:
         if self.is_rebuilding:
-            return action in self.yields
+            return self.yields.get(action)
         if self._step_began is not None:
             self._unrecorded_seconds += time.thread_time() - self._step_began
             self._step_began = None
         is_replaying = workflow.unsafe.is_replaying()
         if not (is_replaying or self._unrecorded_seconds >= _SECONDS_BETWEEN_YIELDS):
-            return False
+            return None
         if not workflow.patched(f"breath-{action}"):
-            return False
-        measured = min(math.ceil(self._unrecorded_seconds), _MOST_RECORDED_SECONDS)
+            return None
+        measured = min(int(self._unrecorded_seconds), _MOST_RECORDED_SECONDS)
         candidates = range(_MOST_RECORDED_SECONDS + 1) if is_replaying else [measured]
         self.yields[action] = next(each for each in candidates if workflow.patched(f"breath-{action}-after-{each}s"))
-        self._unrecorded_seconds = 0.0
-        return True
+        self._unrecorded_seconds = 0.0 if is_replaying else self._unrecorded_seconds - measured
+        return self.yields[action]
 
     def crowded(self, error: Crowded) -> None:
         _headroom[self._run] = error.headroom

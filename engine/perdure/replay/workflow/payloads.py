@@ -39,6 +39,8 @@ class Start:
 class Prepared:
     plan: Plan
     earlier: tuple[Earlier, ...] = ()
+    earlier_blob: str | None = None
+    """The digest of a blob that stands for `earlier`."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Rollover:
-    """The state that one execution passes to the next. The chunks of the journal follow as further arguments."""
+    """The state that one execution passes to the next. A journal that is not stored follows as further arguments."""
 
     prepared: Prepared
     breaths: dict[int, int] = field(default_factory=dict)
@@ -74,6 +76,10 @@ class Rollover:
     carried: Totals | None = None
     """The totals as of the last `continueWith`, which is then where the journal begins."""
     home_queue: str | None = None
+    journal: tuple[str, ...] = ()
+    """The digests of the journal's chunks in the store."""
+    journal_length: int = 0
+    """The number of inputs in those."""
 
 
 def pack(value: object) -> RawValue:

@@ -22,11 +22,12 @@ with workflow.unsafe.imports_passed_through():
     from perdure.model.plan import PlanFlag
     from perdure.model.summary import Summary
     from perdure.replay.core.questions import Questions
-    from perdure.replay.workflow.driver import Driver, task_timeout_after
+    from perdure.replay.workflow.driver import Driver
     from perdure.replay.workflow.failures import untraced
     from perdure.replay.workflow.journal import Journal
     from perdure.replay.workflow.payloads import Prepared, Rollover, Start, pack
     from perdure.replay.workflow.placement import prepare
+    from perdure.replay.workflow.rollover_policy import task_timeout_after
     from perdure.replay.workflow.signals import Signal, inputs_of
 
 _ROLLOVER = "rollover"
@@ -139,7 +140,7 @@ class PerdureRun:
     async def _run(self, request: Json, chunks: Sequence[bytes]) -> Summary:
         info = workflow.info()
         if info.continued_run_id and isinstance(request, dict) and _ROLLOVER in request:
-            state, journal = from_plain(request[_ROLLOVER], Rollover), Journal(chunks)
+            journal = Journal(state := from_plain(request[_ROLLOVER], Rollover), chunks)
             self._inbox.extend(state.inbox)
             self._take_early(state, has_begun=bool(journal.length or state.carried))
         elif chunks or depth_of(request) > MAX_VALUE_DEPTH + 1:
@@ -152,7 +153,7 @@ class PerdureRun:
         elif (prepared := await self._prepare(request)) is None:
             return Summary(info.workflow_id, status="stopped", reason="It was stopped before it began.")
         else:
-            state, journal = Rollover(prepared), Journal(())
+            journal = Journal(state := Rollover(prepared))
             self._take_early(state, has_begun=False)
             if info.task_timeout < task_timeout_after(state, journal):
                 _continue_as_new(replace(state, inbox=tuple(self._inbox)), journal)
