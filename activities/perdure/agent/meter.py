@@ -35,7 +35,7 @@ class Meter:
         entry_type: type[ModelReply | Compaction],
         on_content: Callable[[], None],
     ) -> ModelOutput:
-        """Returns the reply's entry once it is stored. `input_tokens` is an upper bound. Raises ProviderError."""
+        """Returns the reply's entry, which is stored before any tool runs. `input_tokens` is an upper bound. Raises ProviderError."""
         held = await self._record.reserve(self._quote(request, input_tokens))
         sent, purpose = replace(request, max_tokens=held.tokens), "turn" if entry_type is ModelReply else "compaction"
         try:
@@ -50,7 +50,10 @@ class Meter:
             await self._record.settle(held, usage, request.model)
             raise
         self._record.add(entry)
-        await self._record.settle(held, usage, request.model)
+        if reply.stop_reason == "end_turn":
+            self._record.settle_soon(held, usage, request.model)
+        else:
+            await self._record.settle(held, usage, request.model)
         return entry
 
     async def probe(self, model: str, effort: str | None) -> ProviderError | None:

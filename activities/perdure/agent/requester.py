@@ -86,7 +86,7 @@ class Requester:
         can_shorten: bool,
         prefix: str | None = None,
     ) -> ModelOutput:
-        """Returns the reply's entry once it is stored. Raises Unacceptable, ModelDown, CallFailed or CallHeld.
+        """Returns the reply's entry. Raises Unacceptable, ModelDown, CallFailed or CallHeld.
 
         `input_tokens` is an upper bound. `prefix` names a start of the request that siblings can read from the cache.
         """

@@ -14,16 +14,17 @@ from perdure.agent.health import Models
 from perdure.agent.hooks.run_hooks import RunHooks
 from perdure.agent.loop import Agent, Allowance
 from perdure.agent.output import structured_output
-from perdure.agent.preamble import Preamble, preamble_for
+from perdure.agent.preamble import Preamble
 from perdure.agent.provider import Provider
 from perdure.agent.requester import Requester
 from perdure.agent.scoped_instructions import with_scoped_instructions
+from perdure.agent.setups import Setups
 from perdure.agent.threads import thread_up_to
 from perdure.agent.time_limit import time_limit
 from perdure.agent.tool_executor import ToolExecutor
-from perdure.agent.toolbox import is_read_only, toolbox_for
+from perdure.agent.toolbox import is_read_only
 from perdure.common.errors import Refused
-from perdure.common.values import Json, decode, encode
+from perdure.common.values import Json, decode
 from perdure.model.calls import AgentTask, Call, CallFailed, CallHeld, Hold
 from perdure.model.entries import Opening
 from perdure.settings.providers import CLOUDS, installation_fault, spending_limit_fault
@@ -48,11 +49,10 @@ class AgentRunner:
     ) -> None:
         self._models, self._provider = models, provider
         self._worktrees, self._workspace, self._plan = worktrees, worktrees.workspace, worktrees.workspace.plan
-        self.servers, self._served = servers, servers.tools()
+        self.servers, self._setups = servers, Setups(self._plan, worktrees.store, servers.tools())
         options = self._plan.options
         self._has_web = self._plan.has_web_tools and (options.network or options.permissions == "full-access")
         self._hooks = RunHooks(self._workspace)
-        self._stored_preambles: set[str] = set()
 
     async def run(self, call: Call, task: AgentTask, record: CallRecord, context: CallContext) -> Json:
         await self._check(call, task)
@@ -67,9 +67,9 @@ class AgentRunner:
             task = msgspec.structs.replace(task, disallowed_tools=(*task.disallowed_tools, "Bash"))
         provider = await self._provider(task.provider)
         web = provider.web_tools() if self._has_web else {}
-        toolbox = with_scoped_instructions(toolbox_for(task, self._plan, self._served, web), self._plan, record)
+        toolbox = with_scoped_instructions(self._setups.toolbox(task, web), self._plan, record)
         opening, preamble = await self._opening(
-            task, record, partial(preamble_for, task, self._plan, shell.bounds, toolbox.definitions, output)
+            task, record, partial(self._setups.preamble, task, shell.bounds, toolbox, output)
         )
         tool_context = ToolContext(Files(shell.bounds), shell, context.ripgrep, ReadTracker(opening.at))
         thread = await record.store.read(thread_up_to, opening.follows) if opening.follows else []
@@ -107,13 +107,11 @@ class AgentRunner:
         return Allowance(options.max_turns, "Raise it with --max-turns.", tries)
 
     async def _opening(
-        self, task: AgentTask, record: CallRecord, compose: Callable[[], Preamble]
+        self, task: AgentTask, record: CallRecord, compose: Callable[[], Awaitable[tuple[Preamble, str, int]]]
     ) -> tuple[Opening, Preamble]:
         """Returns the preamble exactly as it was first sent, because the API ties a model's thinking to it."""
         if opening := record.latest(Opening):
             return opening, decode(await record.store.read(blobs.get, opening.preamble), Preamble)
-        preamble = compose()
-        if (stored := blobs.digest_of(data := encode(preamble).encode())) not in self._stored_preambles:
-            self._stored_preambles.add(await record.store.write(blobs.put, data, self._plan.key))
-        record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, stored, len(data), task.follows))
+        preamble, digest, size = await compose()
+        record.add(opening := Opening(secrets.token_hex(8), task.prompt, task.model, digest, size, task.follows))
         return opening, preamble

@@ -90,10 +90,15 @@ class Activities:
         async def run_call(plain: Json, _heading: Json = None) -> RawValue:
             job = from_plain(plain, Job)  # the SDK ignores annotations when an optional argument is left out
             call = job.call
-            plan = (await _beating(self._worker.run_context(call.id.run_key))).plan
+            plan: Plan | None = None
+
+            async def result() -> RawValue:
+                nonlocal plan
+                plan = (await self._worker.run_context(call.id.run_key)).plan
+                return await self._result(call, job.batch, plan)
+
             return await _beating(
-                self._result(call, job.batch, plan),
-                lambda: heartbeat_of(call, self.leased_calls.record_of(call.id), plan),
+                result(), lambda: heartbeat_of(call, self.leased_calls.record_of(call.id), plan) if plan else None
             )
 
         return run_call

@@ -69,9 +69,9 @@ class RunWorkspace:
         self._lacks: set[str] = set()
         """What the worktrees that this worker has made lack."""
 
-    async def warnings(self) -> list[str]:
+    async def warnings(self, *, after_commands: bool) -> list[str]:
         """Returns what the user should know about the places where calls have worked."""
-        return [*sorted(self._lacks), *await self._shells.warnings()]
+        return [*sorted(self._lacks), *await self._shells.warnings(after_commands=after_commands)]
 
     @cached_property
     def _found_repository(self) -> Repository | None:

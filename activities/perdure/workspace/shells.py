@@ -95,9 +95,10 @@ class Shells:
             variables = {**variables, "GIT_OPTIONAL_LOCKS": "0"}
         return environment_for(self._plan, bounds, {**variables, **context.granted})
 
-    async def warnings(self) -> list[str]:
-        """Returns what the user should know after a call. Work that has been left in a copy of the home is saved."""
-        return [*sorted(self._warnings), *(await in_thread(self._keep_strays) if self._caches else [])]
+    async def warnings(self, *, after_commands: bool) -> list[str]:
+        """Returns what the user should know after a call. Work that commands left in a copy of the home is saved."""
+        strays = await in_thread(self._keep_strays) if self._caches and after_commands else []
+        return [*sorted(self._warnings), *strays]
 
     def _keep_strays(self) -> list[str]:
         found = []

@@ -21,6 +21,7 @@ T = TypeVar("T")
 MAX_VALUE_BYTES = 16 << 20
 # Far below the interpreter's recursion limit, so that every library on the way can walk a value.
 MAX_VALUE_DEPTH = 128
+_COMPACT = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def parse_json(text: str) -> Json:
@@ -61,6 +62,14 @@ def readable_json(value: Json, *, indent: int | None = None) -> str:
     return well_formed(json.dumps(value, ensure_ascii=False, indent=indent))
 
 
+def utf8_json(value: Json) -> bytes:
+    """Returns what `readable_json` does, as compact UTF-8, and several times as fast."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return readable_json(value).encode()
+
+
 def to_plain(value: object) -> Json:
     return msgspec.to_builtins(value)
 
@@ -72,7 +81,7 @@ def from_plain(plain: Json, kind: "TypeForm[T]") -> T:
 
 def encode(value: object) -> str:
     """Returns ASCII JSON, which carries NUL and lone surrogates without loss."""
-    return json.dumps(to_plain(value), separators=(",", ":"))
+    return _COMPACT.encode(to_plain(value))
 
 
 def decode(text: str | bytes, kind: "TypeForm[T]") -> T:

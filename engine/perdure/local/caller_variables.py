@@ -79,6 +79,8 @@ class CallerVariables:
         given, sources = self.given_to(plan), self._cloud_sources(plan)
         paths = [given.get(name) for name in LOGIN_FOLDER_VARIABLES]
         for cloud, info in CLOUDS.items():
+            if not any(cloud in each for each in sources):
+                continue
             # A variable that is granted is of no use without its file. Agents see the file too, if anything does.
             is_used = cloud in providers_of(plan.script, plan.options)
             granted = {*plan.options.env, *(() if is_used else plan.options.trusted_env)}

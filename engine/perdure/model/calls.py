@@ -222,6 +222,8 @@ class Call:
     """An earlier run's unfinished call, whose transcript this call continues."""
     restarts: int = 0
     """The number of times that a person has restarted the call from the beginning."""
+    behind: tuple[int, ...] | msgspec.UnsetType = msgspec.UNSET
+    """For an agent that is sent ahead, the calls before it. It begins once fewer than `--concurrency` of them are open."""
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,9 @@ class CallFailed(Exception):
 class Hold:
     """Why a call released its worker unfinished. The code "ceiling" means that the worker's limits forbid it."""
 
-    code: Literal["paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config", "no_files", "files_lost"]
+    code: Literal[
+        "paused", "stopped", "max_cost", "credentials", "ceiling", "mcp_config", "no_files", "files_lost", "no_slot"
+    ]
     message: str = ""
     controls_version: int = 0
 

@@ -103,6 +103,8 @@ class PlanFlag(StrEnum):
 
     An execution also rolls over before it has become slow to replay.
     """
+    SEND_AHEAD = "send_ahead"
+    """While agents end quickly, the next ones are sent to a worker before they have a slot, and wait for it there."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from perdure.model.commands import (
 )
 from perdure.model.events import CallEnded, CallQueued, Event, QuestionAsked
 from perdure.model.inputs import Answered, Began, CallReturned, EffectDone, Input, Skip
-from perdure.model.plan import Checkout, Plan
+from perdure.model.plan import Checkout, Plan, PlanFlag
 from perdure.model.summary import Summary
 from perdure.planning import effects
 from perdure.planning.planner import make_plan
@@ -68,7 +68,8 @@ def simulation_plan(plain: JsonObject) -> Plan:
     with project_at(workspace, None, "permissions") as project:
         request = replace(request, options=replace(request.options, workspace=str(workspace)))
         plan = make_plan("rehearsal", "rehearsal", request, project, Config())
-    return replace(plan, checkout=Checkout(str(workspace), "0" * 40))
+    flags = tuple(flag for flag in plan.flags if flag != PlanFlag.SEND_AHEAD)  # no worker is there to hold calls back
+    return replace(plan, checkout=Checkout(str(workspace), "0" * 40), flags=flags)
 
 
 def stub_outcome(call: Call | Question) -> Outcome:

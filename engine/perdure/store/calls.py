@@ -215,6 +215,11 @@ def is_wanted(connection: Connection, call_id: CallId) -> bool:
     return bool(connection.value(query, call_id.run_key, call_id.number))
 
 
+def ended_among(connection: Connection, run_key: str, numbers: Sequence[int]) -> list[int]:
+    query = "SELECT number, 1 FROM calls WHERE run_key = ? AND number IN ({}) AND outcome IS NOT NULL"
+    return [call.number for call, _ in _bodies(connection, query, (CallId(run_key, each) for each in numbers))]
+
+
 def unfinished(connection: Connection, run_key: str) -> list[CallId]:
     rows = connection.rows("SELECT number FROM calls WHERE run_key = ? AND outcome IS NULL", run_key)
     return [CallId(run_key, number) for (number,) in rows]

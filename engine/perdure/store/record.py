@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from perdure.model.calls import CallHeld, Outcome, Usage
 from perdure.model.entries import Entry, Restarted, Resumed, last_index_of
@@ -49,7 +49,9 @@ class CallRecord:
         """Whether the call has nothing in flight, and is waiting to make a request."""
         self.usage = acquired.usage
         self._written = len(self.entries)
-        self._writing: asyncio.Future[object] | None = None
+        self._writing: asyncio.Future[Any] | None = None
+        self._unsettled: tuple[Amount, Amount, Usage] | None = None
+        """The arguments of a `calls.settle` that goes with the next write."""
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -100,6 +102,19 @@ class CallRecord:
         self._on_spent(usage, model)
         await self._write(calls.settle, held, spent_by(usage), self.usage)
 
+    def settle_soon(self, held: Amount, usage: Usage, model: str) -> None:
+        """Settles in the next write, or as soon as the call waits for anything else. A last reply so needs no commit."""
+
+        def write_if_left() -> None:
+            if self._unsettled:
+                # If it fails, so does the next write, which is given what is unsettled again.
+                asyncio.ensure_future(self.flush()).add_done_callback(lambda task: task.cancelled() or task.exception())
+
+        self.usage += usage
+        self._on_spent(usage, model)
+        self._unsettled = held, spent_by(usage), self.usage
+        asyncio.get_running_loop().call_soon(write_if_left)
+
     async def note_wait(self, cause: str, seconds: float) -> None:
         self.is_waiting = True
         await self.store.write(calls.note_wait, self.lease, cause, time.time() + seconds)
@@ -125,14 +140,24 @@ class CallRecord:
         self, query: Callable[Concatenate[Connection, Lease, Addition, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         # A write completes even if the call is cancelled meanwhile, so the next one must wait to see what it wrote.
-        if self._writing and not self._writing.done():
+        while self._writing and not self._writing.done():
             await asyncio.wait([self._writing])
+        addition = Addition(self._first_seq + self._written, self.entries[self._written :], self._by_reference)
+        unsettled, self._unsettled = self._unsettled, None
+
+        def transaction(connection: Connection) -> T:
+            if unsettled:
+                calls.settle(connection, self.lease, Addition(0, ()), *unsettled)
+            return query(connection, self.lease, addition, *args, **kwargs)
 
         async def write() -> T:
-            addition = Addition(self._first_seq + self._written, self.entries[self._written :], self._by_reference)
-            result = await self.store.write(query, self.lease, addition, *args, **kwargs)
+            try:
+                result = await self.store.write(transaction)
+            except Exception:
+                self._unsettled = unsettled
+                raise
             self._written += len(addition.entries)
             return result
 
-        self._writing = writing = asyncio.ensure_future(write())  # type: ignore[assignment]
+        self._writing = writing = asyncio.ensure_future(write())
         return await asyncio.shield(writing)

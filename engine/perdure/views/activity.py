@@ -37,6 +37,8 @@ def progress_of(call: Call, entries: Sequence[Entry], usage: Usage, *, is_waitin
 
 def tools_of(call: Call, entries: Sequence[Entry]) -> list[str]:
     """Returns a line for each tool that an agent used. A long list keeps its beginning and its end."""
+    if not any(isinstance(entry, ModelReply) and any(map(_is_use, entry.content)) for entry in entries):
+        return []
     detail = CallDetail(CallInfo(call.id.number, call.task.kind, call.label, call.phase, None, 0))
     detail.read(entries)
     uses = [use for turn in detail.turns for use in turn.tools]
@@ -45,6 +47,10 @@ def tools_of(call: Call, entries: Sequence[Entry]) -> list[str]:
     middle = uses[_FIRST_TOOLS : _FIRST_TOOLS + left_out]
     gap = f"({left_out:,} more, of which {sum(use.is_error for use in middle):,} failed)"
     return [*map(_line, uses[:_FIRST_TOOLS]), gap, *map(_line, uses[_FIRST_TOOLS + left_out :])]
+
+
+def _is_use(block: JsonObject) -> bool:
+    return bool(block["type"].endswith("tool_use"))
 
 
 def _line(use: ToolUse) -> str:

@@ -17,10 +17,10 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.agent.spans import SPANS
-from perdure.model.calls import AgentTask, Call, CallId, Outcome, Usage
+from perdure.model.calls import AgentTask, Call, CallHeld, CallId, Outcome, Usage
 from perdure.model.commands import EventBatch
 from perdure.model.entries import Entry
-from perdure.model.plan import PlanFlag
+from perdure.model.plan import Plan, PlanFlag
 from perdure.settings.temporal import is_open
 from perdure.store import calls, events
 from perdure.store.calls import Acquired, HeldElsewhere, LeaseLost, Revoked
@@ -28,6 +28,7 @@ from perdure.store.connection import Connection
 from perdure.store.record import CallRecord, Draining
 from perdure.worker.calls.kept_files import keep_files
 from perdure.worker.calls.perform import conclude, perform
+from perdure.worker.calls.slot_gate import SlotGate
 from perdure.worker.context import WorkerContext
 from perdure.worker.telemetry.metrics import Metrics
 
@@ -50,7 +51,7 @@ class _LeasedCall:
     restarts: int
     record: CallRecord | None = None
     work: asyncio.Task[Outcome] | None = None
-    """The part of the call that can be interrupted."""
+    """The call's task, for as long as it can be interrupted."""
     interrupted: Literal["revoked", "lost", "stopping"] | None = None
     attempts: int = 0
     watch: asyncio.Task[None] | None = None
@@ -72,6 +73,7 @@ class LeasedCalls:
         self._slots = asyncio.Semaphore(most_calls) if most_calls else None
         self._owner = f"{client.identity}/{secrets.token_hex(4)}"
         self._calls: dict[CallId, _LeasedCall] = {}
+        self._gate = SlotGate(self._store, self._calls.__contains__)
 
     async def attach(self, call: Call, batch: EventBatch, run_id: str) -> tuple[Outcome, Sequence[Entry]]:
         """Returns the call's outcome and its transcript."""
@@ -142,10 +144,13 @@ class LeasedCalls:
         try:
             acquired = await self._acquire(call_id, call, batch, leased)
             if isinstance(acquired, Outcome):
-                return acquired
-            with SPANS.get().call(call, acquired) as finish:
-                finish(outcome := await self._run(call, acquired, leased))
-                return outcome
+                outcome = acquired
+            else:
+                with SPANS.get().call(call, acquired) as finish:
+                    finish(outcome := await self._run(call, acquired, leased))
+            if outcome.status != "held":
+                self._gate.note_end(call_id)
+            return outcome
         finally:
             del self._calls[call_id]
 
@@ -160,14 +165,19 @@ class LeasedCalls:
         record.is_draining = self._is_draining
         outcome = Outcome("cancelled")
         if call and not acquired.is_revoked and leased.interrupted is None:
-            leased.work = asyncio.create_task(self._perform(call, record))
-            await asyncio.wait([leased.work])
+            leased.work = leased.task
             try:
-                outcome = leased.work.result()
+                outcome = await self._perform(call, record, plan)
             except Draining:
-                leased.interrupt("stopping")
-            except (Revoked, asyncio.CancelledError):
+                leased.interrupted = leased.interrupted or "stopping"
+            except Revoked:
                 pass
+            except asyncio.CancelledError:
+                if leased.task.cancelling() and leased.interrupted is None:
+                    raise
+            finally:
+                leased.work = None
+                leased.task.uncancel()
         if outcome.status == "cancelled" and leased.interrupted == "lost":
             raise LeaseLost
         if outcome.status == "cancelled" and leased.interrupted == "stopping":
@@ -176,7 +186,14 @@ class LeasedCalls:
             raise WorkerStopping
         return await conclude(outcome, record, self._worker, self._client)
 
-    async def _perform(self, call: Call, record: CallRecord) -> Outcome:
+    async def _perform(self, call: Call, record: CallRecord, plan: Plan) -> Outcome:
+        if call.behind:
+            record.is_waiting = True
+            try:
+                await self._gate.wait(plan.key, call.behind, plan.options.concurrency)
+            except CallHeld as held:
+                return Outcome("held", hold=held.hold)
+            record.is_waiting = False
         if self._slots and self._slots.locked():
             await record.note_wait("Its worker is running as many calls as --max-calls allows.", 0)
         async with self._slots or nullcontext():

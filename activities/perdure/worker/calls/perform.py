@@ -29,7 +29,7 @@ from perdure.model.calls import (
     PickTask,
     SyncTask,
 )
-from perdure.model.entries import ActivityOrdered, MergeLanding, StubAnswered, TreeOpened
+from perdure.model.entries import ActivityOrdered, MergeLanding, StubAnswered, TreeOpened, may_have_written
 from perdure.planning.omissions import missing_tools
 from perdure.simulation.stubs import stub_answer
 from perdure.store.calls import LeaseLost, Revoked
@@ -80,7 +80,10 @@ async def perform(call: Call, record: CallRecord, worker: WorkerContext, client:
         try:
             value = await _value(call, record, run, context, warnings)
         finally:
-            warnings += [*warnings_in(record.own_entries), *await run.worktrees.workspace.warnings()]
+            is_plain_agent = isinstance(task, AgentTask) and not (task.isolated or call.tree)
+            after_commands = not is_plain_agent or may_have_written(record.entries)
+            warnings += warnings_in(record.own_entries)
+            warnings += await run.worktrees.workspace.warnings(after_commands=after_commands)
     except CallHeld as held:
         return Outcome("held", hold=held.hold)
     except CallFailed as failed:

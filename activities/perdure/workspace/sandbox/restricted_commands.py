@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from perdure.common.threads import in_thread
@@ -129,7 +130,10 @@ class RestrictedCommands:
     def __init__(self, covers: Covers, environment: Mapping[str, str]) -> None:
         self._covers, self._place, self._environment = covers, covers.place, environment
         self._ended: deque[CreationGuard] = deque()
-        self._reasons = dict(self._not_to_create())
+
+    @cached_property
+    def _reasons(self) -> dict[Path, str]:
+        return dict(self._not_to_create())
 
     @contextmanager
     def around(self, bounds: Bounds, argv: Sequence[str]) -> Iterator[tuple[Bounds, Sequence[str]]]:

@@ -21,7 +21,8 @@ class OpenCall:
     waiter: Waiter
     tree: TreeState | None
     thread: str | None = None
-    was_started: bool = False
+    was_sent: bool = False
+    started_at: float | None = None
     is_restarting: bool = False
 
     @property
@@ -75,5 +76,5 @@ class Ledger:
             self._threads.extend(entry.thread, call.identity, source)
         if call.tree and call.tree.key is not None:
             edits = isinstance(task, AgentTask) and not self._plan.agent_types[task.agent_type].read_only
-            is_attempt = edits and entry.was_started and call.continues is None
+            is_attempt = edits and entry.started_at is not None and call.continues is None
             self._units.note_call(call.tree.key, task, outcome, is_attempt=is_attempt, is_live=source == call.id)

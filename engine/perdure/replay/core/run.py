@@ -284,7 +284,7 @@ class Run:
             self._end(_Ending("stopped"))
         elif hold.code == "files_lost":
             self._outbox.warn_once(hold.message)
-        elif hold.code == "paused" or hold.controls_version < self.controls.version:
+        elif hold.code in ("paused", "no_slot") or hold.controls_version < self.controls.version:
             return  # already known, or fixed since
         elif self.plan.options.unattended:
             self._returned(None, RunError(hold.code, hold.message))

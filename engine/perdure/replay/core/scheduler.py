@@ -26,6 +26,7 @@ from perdure.model.summary import RunError
 from perdure.replay.core.agent_tasks import check_checkout
 from perdure.replay.core.frames import Waiter, rejection
 from perdure.replay.core.ledger import Ledger, OpenCall
+from perdure.replay.core.lookahead import Lookahead
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.primitives import task_for
 from perdure.replay.core.ready_queue import ReadyQueue
@@ -59,6 +60,7 @@ class Scheduler:
         self._open: dict[int, OpenCall] = {}
         self._slots = SlotQueue(plan.options, self._open.__contains__)
         self._running: dict[int, Call] = {}
+        self._ahead = Lookahead(plan, self._holds_slot)
         self._to_revoke: list[tuple[OpenCall, Callable[[Outcome], None]]] = []
         """The calls to revoke, each with the function to call once it has stopped."""
         self._agents_open = 0
@@ -66,7 +68,7 @@ class Scheduler:
 
     @property
     def running_calls(self) -> list[Call]:
-        return list(self._running.values())
+        return [*self._running.values(), *self._ahead.calls.values()]
 
     @property
     def has_open_calls(self) -> bool:
@@ -164,18 +166,58 @@ class Scheduler:
             self._outbox.start_effect(RevokeCalls(self._plan.key, numbers), partial(self._revoked, revoked))
         if self._totals.controls.paused:
             return
-        budget = self._plan.options.budget
+        self._start_begun()
+        for number in self._slots.take(len(self._ahead.calls)):
+            self._start(self._send(number))
+        if self._ahead.has_room:
+            self._send_ahead()
+
+    def _send(self, number: int, behind: tuple[int, ...] | msgspec.UnsetType = msgspec.UNSET) -> Call:
+        entry, budget = self._open[number], self._plan.options.budget
         token_limit = None if budget is None else budget - self._totals.reused_tokens
-        for number in self._slots.take():
+        call = replace(entry.call, controls=self._totals.controls, token_ceiling=token_limit, behind=behind)
+        entry.was_sent = True
+        self._outbox.commands.append(call)
+        return call
+
+    def _start(self, call: Call) -> None:
+        self._running[number := call.id.number] = call
+        self._open[number].started_at = self._outbox.now
+        self._outbox.emit(CallStarted(call=number))
+
+    def _send_ahead(self) -> None:
+        def is_plain(number: int) -> bool:
             entry = self._open[number]
-            self._running[number] = call = replace(
-                entry.call, controls=self._totals.controls, token_ceiling=token_limit
-            )
-            entry.was_started = True
-            self._outbox.emit(CallStarted(call=number))
-            self._outbox.commands.append(call)
+            return entry.started_at is None and entry.files == "workspace" and not entry.tree
+
+        while self._ahead.has_room:
+            before = [call for call in self.running_calls if call.task.kind == "agent"]
+            # The store shows a restarted call as ended until it begins again.
+            if any(call.restarts for call in before) or (number := self._slots.take_next_agent(is_plain)) is None:
+                return
+            self._ahead.calls[number] = self._send(number, tuple(call.id.number for call in before))
+
+    def _holds_slot(self, number: int) -> bool:
+        return (entry := self._open.get(number)) is not None and not (entry.is_restarting or entry.call.restarts)
+
+    def _start_begun(self) -> None:
+        """Gives the free slots to the calls that were sent ahead, and have begun."""
+        while self._slots.running["agent"] < self._plan.options.concurrency and (
+            begun := self._ahead.take_begun(is_paused=self._totals.controls.paused)
+        ):
+            call, outcome = begun
+            self._slots.running["agent"] += 1
+            self._start(call)
+            if outcome:
+                self._ready.add_live(partial(self.returned, call.id.number, outcome))
 
     def returned(self, number: int, outcome: Outcome) -> None:
+        if number in self._ahead.calls:
+            if self._ahead.returned(number, outcome):
+                self._start_begun()
+            else:
+                self._slots.add("agent", self._open[number].waiter.place, number, None)
+            return
         if not self._stop_running(number):
             return  # it was cancelled, and the revocation returns its outcome
         entry = self._open[number]
@@ -183,6 +225,8 @@ class Scheduler:
             self._outbox.emit(CallRequeued(outcome.hold.code if outcome.hold else None, call=number))
             self._slots.add(entry.kind, entry.waiter.place, number, entry.tree)
         else:
+            if entry.kind == "agent" and entry.started_at is not None:
+                self._ahead.note_end(self._outbox.now - entry.started_at)
             self._ledger.add_live(self._close(number), outcome := self._read(outcome))
             if entry.kind == "sync" and outcome.status == "succeeded":
                 self.trees.note_dropped([each["key"] for each in outcome.value["stale"] if each.get("isNew")])
@@ -197,7 +241,7 @@ class Scheduler:
     def restart(self, number: int) -> bool:
         """Restarts an agent call from the beginning, if it has begun. It keeps its number and what it has spent."""
         entry = self._open.get(number)
-        if entry is None or entry.kind != "agent" or not entry.was_started or entry.is_restarting:
+        if entry is None or entry.kind != "agent" or entry.started_at is None or entry.is_restarting:
             return entry is not None and entry.is_restarting
         entry.is_restarting = True
         if self._stop_running(number):
@@ -216,6 +260,8 @@ class Scheduler:
     def _stop_running(self, number: int) -> bool:
         if was_running := self._running.pop(number, None) is not None:
             self._slots.running[self._open[number].kind] -= 1
+            if self._ahead.calls:  # a result may be waiting for the slot, and `dispatch` comes too late to deliver it
+                self._ready.add_live(self._start_begun)
         return was_running
 
     def _close(self, number: int) -> OpenCall:
@@ -230,9 +276,9 @@ class Scheduler:
     def _cancel(self, number: int, *, skip: bool = False) -> None:
         if number not in self._open:
             return
-        if self._stop_running(number):
+        if self._stop_running(number) or self._ahead.remove(number):
             self._outbox.commands.append(CancelCall(number))
-        if (entry := self._close(number)).was_started:
+        if (entry := self._close(number)).was_sent:
             self._to_revoke.append((entry, partial(self._end_cancelled, entry, skip=skip)))
         else:
             self._end_cancelled(entry, Outcome("cancelled"), skip=skip)

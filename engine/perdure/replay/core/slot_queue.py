@@ -42,8 +42,18 @@ class SlotQueue:
         """Removes an open call from the queue. A closed call needs no removal, because `take` skips it."""
         self._waiting[kind] = sorted(each for each in self._waiting[kind] if each[1] != number)
 
-    def take(self) -> Iterator[int]:
-        """Yields the calls that can start now. Each counts as running until the caller lowers `running`."""
+    def take_next_agent(self, is_wanted: Callable[[int], bool]) -> int | None:
+        """Returns the agent that is first in the queue, if it is wanted, whether or not a slot is free."""
+        waiting = self._waiting.get("agent", [])
+        while waiting and not self._is_open(waiting[0][1]):
+            heapq.heappop(waiting)
+        return heapq.heappop(waiting)[1] if waiting and is_wanted(waiting[0][1]) else None
+
+    def take(self, agents_ahead: int = 0) -> Iterator[int]:
+        """Yields the calls that can start now. Each counts as running until the caller lowers `running`.
+
+        The agents that have been sent ahead get the first free slots.
+        """
         # An idle worktree does not count, so a script that needs all of its worktrees at once still gets them.
         self._trees_in_use = {tree for tree in self._trees_in_use if tree.open_calls}
         while self._new_trees and len(self._trees_in_use) < self._most_trees:
@@ -53,7 +63,7 @@ class SlotQueue:
                     tree.is_admitted = True
                     self.add(kind, place, number, tree)
         for kind, waiting in self._waiting.items():
-            while waiting and self.running[kind] < self._capacity[kind]:
+            while waiting and self.running[kind] + agents_ahead * (kind == "agent") < self._capacity[kind]:
                 if self._is_open(number := heapq.heappop(waiting)[1]):
                     self.running[kind] += 1
                     yield number

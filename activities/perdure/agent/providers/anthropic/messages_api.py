@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -16,15 +16,16 @@ from perdure.agent.models import known_models
 from perdure.agent.provider import Model, ModelSession, ProviderError, Reply, Request
 from perdure.agent.providers.anthropic.dialects import regular
 from perdure.agent.providers.anthropic.errors import api_error, request_id_of
+from perdure.agent.providers.anthropic.event_stream import EventDecoder
 from perdure.agent.providers.stream import ReplyBuilder
 from perdure.common.clock import awake_timeout
-from perdure.common.values import JsonObject
+from perdure.common.values import Json, JsonObject
 
 SdkClient = anthropic.AsyncAnthropic | anthropic.AsyncAnthropicBedrock | anthropic.AsyncAnthropicVertex
 ClientT = TypeVar("ClientT", bound=SdkClient)
 
 HEADER_VALUE = r"[!-~]*"
-_CONNECT_SECONDS = 15
+_TIMEOUT = httpx2.Timeout(None, connect=15)
 _NEVER_SENT = (
     *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
     *(aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError),
@@ -47,8 +48,25 @@ class Connections:
         if self._http is None:
             # aiohttp uses less CPU than the default client. To it, 0 connections means no limit.
             self._http = anthropic.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
-        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
-        return {"max_retries": 0, "timeout": timeout, "http_client": self._http}
+        return {"max_retries": 0, "timeout": _TIMEOUT, "http_client": self._http}
+
+    async def post(self, url: httpx2.URL, headers: httpx2.Headers, body: bytes) -> httpx2.Response:
+        """Sends a request as the SDK's clients would, and raises the same errors."""
+        http: httpx2.AsyncClient = self.client_options()["http_client"]
+        request = httpx2.Request("POST", url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()})
+        if http.cookies:
+            http.cookies.set_cookie_header(request)
+        try:
+            response = await http.send(request, stream=True)
+            if response.is_success:
+                return response
+            await response.aread()
+        except Exception as error:
+            raise anthropic.APIConnectionError(request=request) from error
+        said: Json = response.text.strip()
+        with suppress(ValueError, RecursionError):
+            said = json.loads(said)
+        raise anthropic.APIStatusError("The request failed.", response=response, body=said)
 
     async def close(self) -> None:
         http, self._http = self._http, None
@@ -156,7 +174,7 @@ class MessagesApi(ABC, Generic[ClientT]):
             if isinstance(whole.get("content"), list):
                 builder.add_whole(whole)
             return
-        # The SDK's typed events are expensive to build, so the raw events are read instead.
-        async for sent in anthropic.AsyncStream.raw_events(response):
-            event = json.loads(sent.data) if sent.data.startswith("{") else {}
-            on_event({"type": "error", **event} if sent.event == "error" else event)
+        decoder = EventDecoder()
+        async for chunk in response.aiter_bytes():
+            for event in decoder.feed(chunk):
+                on_event(event)

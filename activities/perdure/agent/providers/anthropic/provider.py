@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import anthropic
 import httpx2
@@ -12,8 +13,19 @@ from perdure.agent.key_command import key_from
 from perdure.agent.provider import ProviderError, Request
 from perdure.agent.providers.anthropic.body import body_of
 from perdure.agent.providers.anthropic.messages_api import HEADER_VALUE, WEB_TOOLS, MessagesApi
-from perdure.common.values import JsonObject, readable_json
+from perdure.common.values import JsonObject, utf8_json
 from perdure.settings.credentials import NO_KEY
+
+_PATH = "v1/messages"
+
+
+@lru_cache(maxsize=1)
+def _address_of(client: anthropic.AsyncAnthropic) -> tuple[httpx2.URL, httpx2.Headers]:
+    headers = httpx2.Headers()
+    for name, value in client.default_headers.items():
+        if isinstance(value, str):
+            headers[name] = value
+    return client.base_url.copy_with(raw_path=client.base_url.raw_path + _PATH.encode()), headers
 
 
 class AnthropicProvider(MessagesApi[anthropic.AsyncAnthropic]):
@@ -61,8 +73,12 @@ class AnthropicProvider(MessagesApi[anthropic.AsyncAnthropic]):
         return bool(self._api_key_command)
 
     async def _post(self, client: anthropic.AsyncAnthropic, request: Request) -> httpx2.Response:
-        body = readable_json(body_of(request)).encode()
-        return await client.post("/v1/messages", content=body, cast_to=httpx2.Response, stream=True)
+        body = utf8_json(body_of(request))
+        if client.custom_auth:
+            return await client.post(f"/{_PATH}", content=body, cast_to=httpx2.Response, stream=True)
+        # With a plain key, only the body differs between requests, and the SDK would spend more on the rest.
+        url, headers = _address_of(client)
+        return await self.connections.post(url, headers, body)
 
     def _secrets_of(self, client: anthropic.AsyncAnthropic) -> Sequence[str]:
         return [client.api_key or client.auth_token or ""]

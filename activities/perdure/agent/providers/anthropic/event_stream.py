@@ -1,0 +1,40 @@
+"""Decodes server-sent events that hold JSON. The SDK's decoder costs more than all the rest of a long reply."""
+
+import json
+from collections.abc import Iterator
+
+from perdure.common.values import JsonObject
+
+_decode_json = json.JSONDecoder().decode
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self._unended: list[bytes] = []
+        self._was_return = self._is_error = False
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> Iterator[JsonObject]:
+        """Yields each event that the chunk completes. One that holds no object is empty. Raises ValueError."""
+        for line in self._lines(chunk):
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif line.startswith(b"event:"):
+                self._is_error = line[6:].strip() == b"error"
+            elif not line:
+                data, is_error, self._data, self._is_error = b"\n".join(self._data).lstrip(), self._is_error, [], False
+                event = _decode_json(data.decode()) if data.startswith(b"{") else {}
+                if data or is_error:
+                    yield {"type": "error", **event} if is_error else event
+
+    def _lines(self, chunk: bytes) -> list[bytes]:
+        """Returns the lines that the chunk ends. A line can end with CR, LF or both."""
+        if not chunk:
+            return []
+        was_return, self._was_return = self._was_return, chunk.endswith(b"\r")
+        lines = (chunk := chunk.removeprefix(b"\n") if was_return else chunk).splitlines()
+        rest = [] if not lines or chunk.endswith((b"\r", b"\n")) else [lines.pop()]
+        if lines:
+            lines[0], self._unended = b"".join([*self._unended, lines[0]]), []
+        self._unended += rest
+        return lines
