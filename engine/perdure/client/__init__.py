@@ -1,53 +1,16 @@
 """Starts and follows runs from Python. The command line is a thin layer on this."""
 
-from perdure.client.client import Client
-from perdure.client.drafting.draft import Draft, DraftFailed
-from perdure.client.events import RunEvent
-from perdure.client.handle import InvalidResult, NoResult, RunHandle
-from perdure.client.options import RunOptions
-from perdure.client.reading.details import HistoryPage
-from perdure.client.reading.listing import RunListing
-from perdure.client.reading.reader import Update
-from perdure.client.reading.usage import UsageGroup, UsageTotals
-from perdure.client.schedules.handle import ScheduleHandle
-from perdure.client.schedules.schedule import Schedule
-from perdure.common.errors import ErrorCode, PerdureError, Refused, Unreachable
-from perdure.model.changes import Change, FileChange, RunDiff
-from perdure.model.deleted import Deleted
-from perdure.model.fetched import Fetched
-from perdure.model.summary import Summary
-from perdure.model.units import Unit
-from perdure.views.detail import CallDetail
-from perdure.views.roster import CallInfo, Roster
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "CallDetail",
-    "CallInfo",
-    "Change",
-    "Client",
-    "Deleted",
-    "Draft",
-    "DraftFailed",
-    "ErrorCode",
-    "Fetched",
-    "FileChange",
-    "HistoryPage",
-    "InvalidResult",
-    "NoResult",
-    "PerdureError",
-    "Refused",
-    "Roster",
-    "RunDiff",
-    "RunEvent",
-    "RunHandle",
-    "RunListing",
-    "RunOptions",
-    "Schedule",
-    "ScheduleHandle",
-    "Summary",
-    "Unit",
-    "Unreachable",
-    "Update",
-    "UsageGroup",
-    "UsageTotals",
-]
+if TYPE_CHECKING:
+    from perdure.client.exports import *  # noqa: F403
+else:
+    # They are imported on first use, so that `perdure run` can start its run before it loads the rest.
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or name[:1].isupper():
+            return getattr(import_module("perdure.client.exports"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

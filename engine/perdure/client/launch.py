@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,9 +24,16 @@ _PATIENCE_SECONDS, _CLONING_SECONDS, _ASKING_SECONDS = 30, 10, 0.4
 
 
 async def start_run(
-    backend: Backend, given: Mapping[str, Json], chosen_id: str | None, usual_queue: str | None = None
+    backend: Backend,
+    given: Mapping[str, Json],
+    chosen_id: str | None,
+    usual_queue: str | None = None,
+    on_sent: Callable[[], object] = lambda: None,
 ) -> RunRow | str:
-    """Starts a run and returns its row, or only its id if its worker writes to another store."""
+    """Starts a run and returns its row, or only its id if its worker writes to another store.
+
+    `on_sent` is called once Temporal has the run, before the wait for a worker to accept it.
+    """
     if chosen_id is not None:
         check_id(chosen_id, "a run's id")
         await warn_of_other_input(backend, chosen_id, given)
@@ -41,6 +48,7 @@ async def start_run(
             return started
         await issue_ticket(backend, tickets.issue, run_id, ready)
     await _start_workflow(backend, run_id, ready)
+    on_sent()
     if ready.request.options.repo is None:
         return await _accepted(
             backend, run_id, _PATIENCE_SECONDS, f"No worker has taken {run_id} yet. Check with: perdure doctor"

@@ -4,7 +4,6 @@ import os
 
 from perdure.client.backend import Backend
 from perdure.client.given_temporal import matches_local_worker
-from perdure.client.reading.reader import Reader
 from perdure.common.errors import Refused
 from perdure.local.owner import is_owners, other_workers, private_queue
 from perdure.local.services import hand_over, running_services, shut_down
@@ -137,6 +136,8 @@ async def hand_over_credentials(backend: Backend) -> None:
 
 
 async def _running_run(backend: Backend) -> str | None:
+    from perdure.client.reading.reader import Reader  # slow to import
+
     for row in await backend.store.read(runs.unended, backend.namespace):
         if (await backend.store.read(runs.plan_of, row.key)).home_queue not in (None, private_queue(backend.home)):
             continue

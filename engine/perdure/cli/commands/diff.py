@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,7 +11,9 @@ from perdure.cli.command import command, connect
 from perdure.cli.completion import run_argument
 from perdure.cli.render.terminal import show, show_json, tell
 from perdure.common.text import counted, listed, one_line
-from perdure.model.changes import Change, RunDiff
+
+if TYPE_CHECKING:
+    from perdure.model.changes import Change, RunDiff
 
 
 @command("diff")
@@ -46,7 +49,7 @@ def _why_none(run_id: str, unit: str | None, has_ended: bool) -> str:
     return f"{run_id} has no merges, branches or kept worktrees with changes. For edits in its workspace: git diff"
 
 
-def _draw(found: RunDiff, *, stat: bool) -> None:
+def _draw(found: "RunDiff", *, stat: bool) -> None:
     from rich.text import Text
 
     from perdure.cli.render.changes import file_lines, heading_of, patch_lines, total_lines
@@ -61,10 +64,11 @@ def _draw(found: RunDiff, *, stat: bool) -> None:
     screen.print(lines) if screen else show("\n".join(line.plain for line in lines))
 
 
-def _write_patch(run_id: str, found: RunDiff) -> bool:
+def _write_patch(run_id: str, found: "RunDiff") -> bool:
     """Writes the changes that apply together, and names the others. Returns whether git would apply it correctly."""
     has_merged, touched = any(each.merged for each in found.changes), set[str]()
-    left_out, tangled = list[Change](), list[str]()
+    left_out: list[Change] = []
+    tangled: list[str] = []
     for change in found.changes:
         paths = {path for file in change.files for path in (file.path, file.old_path) if path}
         if change.patch is None:

@@ -1,6 +1,7 @@
 """The commands that start a run or check its script: run, resume and validate."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +17,10 @@ from perdure.cli.options import (
     start_options,
 )
 from perdure.cli.render.terminal import show, show_json, tell
+from perdure.common.values import JsonObject
+
+if TYPE_CHECKING:
+    from perdure.client import RunHandle
 
 
 @command("run")
@@ -46,15 +51,14 @@ async def resume(earlier: str, **flags: Any) -> int:
 
 
 async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: str | None, **flags: Any) -> int:
-    from perdure.cli.foreground import announce, follow, interrupts, unless
+    from perdure.cli.interrupts import interrupts, unless
 
     given = None if earlier else plain_input(flags)
-    client = await connect()
     with interrupts() as interrupted:
         if given is not None:
-            starting, clones = client.start(id=run_id, **given), "repo" in given
+            starting, clones = _start_new(given, run_id), "repo" in given
         else:
-            before = client.run(earlier or "")
+            before = (await connect()).run(earlier or "")
             request = await before.latest_request()
             given = plain_input(flags, earlier_args=request.get("args"), needs_source=False)
             starting, clones = before.resume(id=run_id, **given), "repo" in request
@@ -62,9 +66,24 @@ async def _start(earlier: str | None, *, detach: bool, as_json: bool, run_id: st
         if (handle := await (unless(interrupted, starting) if clones else starting)) is None:
             tell("The run was stopped before it began.")
             return EXIT_CODES["stopped"]
+        from perdure.cli.foreground import announce, follow
+
         if detach and not interrupted.is_set():
             return await announce(handle, as_json=as_json)
         return await follow(handle, as_json=as_json, stop_on=interrupted)
+
+
+async def _start_new(given: JsonObject, run_id: str | None) -> "RunHandle":
+    """Does what `Client.start` does, but leaves the imports that follow a run until a worker is busy with it."""
+    from perdure.client.backend import Backend
+    from perdure.client.launch import start_run
+    from perdure.settings.home import Home
+
+    backend = Backend(Home.open(), tell)
+    started = await start_run(backend, given, run_id, on_sent=lambda: import_module("perdure.cli.foreground"))
+    from perdure.client.handle import RunHandle
+
+    return RunHandle(backend, started)
 
 
 @command("validate")

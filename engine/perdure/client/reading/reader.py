@@ -24,7 +24,7 @@ from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
-_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = _BUSY_SECONDS = 1.0
 _LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
 
 
@@ -78,6 +78,7 @@ class Reader:
         """Yields updates until the run ends, at least five times a second."""
         self._fold = SummaryFold(Summary("")) if from_start else None
         watch, pause = asyncio.create_task(self._until_gone()), _QUICKEST_POLL
+        busy_at = time.monotonic()
         try:
             while True:
                 is_gone = watch.done()
@@ -91,10 +92,19 @@ class Reader:
                 if update.summary.has_ended:
                     return
                 pause = min(1.1 * pause, _SLOWEST_POLL)
-                await asyncio.wait([watch], timeout=pause)
+                busy_at = time.monotonic() if update.events else busy_at
+                await self._pause(watch, pause, is_busy=time.monotonic() - busy_at < _BUSY_SECONDS)
         finally:
             if not watch.cancel():
                 watch.exception()
+
+    async def _pause(self, watch: "asyncio.Task[_Gone]", seconds: float, *, is_busy: bool) -> None:
+        """A busy run may end at any moment, and asking only that costs far less than an update."""
+        steps = round(seconds / _QUICKEST_POLL) if is_busy else 1
+        for left in reversed(range(steps)):
+            await asyncio.wait([watch], timeout=seconds / steps)
+            if watch.done() or (left and await self._backend.store.read(runs.has_ended, self._row.key)):
+                return
 
     async def abandon(self, reason: str) -> Summary:
         """Records the run as stopped, without asking Temporal."""
