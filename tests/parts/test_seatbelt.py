@@ -10,7 +10,8 @@ from perdure.settings.home import Home
 from perdure.workspace.git.repository import Repository
 from perdure.workspace.git.trees import Tree
 from perdure.workspace.sandbox import policy, seatbelt, tree_rules
-from perdure.workspace.sandbox.launcher import SEATBELT, Sandbox
+from perdure.workspace.sandbox.launcher import Sandbox
+from perdure.workspace.sandbox.program import SEATBELT
 from support.seatbelt import Profile
 from support.simulation import plan_for
 

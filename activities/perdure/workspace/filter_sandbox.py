@@ -18,8 +18,9 @@ from perdure.workspace.git.filters import Filters
 from perdure.workspace.git.repository import GitError, Repository, is_plain
 from perdure.workspace.git.trees import Tree
 from perdure.workspace.sandbox.bounds import CAN_REMAP
-from perdure.workspace.sandbox.launcher import SEATBELT, Sandbox
+from perdure.workspace.sandbox.launcher import Sandbox
 from perdure.workspace.sandbox.policy import TreeView, bounds_for, environment_for
+from perdure.workspace.sandbox.program import SEATBELT
 
 _ENGINES_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALLOW_PROTOCOL"),

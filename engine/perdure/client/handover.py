@@ -17,7 +17,7 @@ from perdure.settings.programs import RIPGREP
 from perdure.settings.providers import CLOUDS
 from perdure.store import tickets
 from perdure.store.connection import Connection
-from perdure.workspace.sandbox.launcher import sandbox_program
+from perdure.workspace.sandbox.program import sandbox_program
 
 
 async def ready_local_worker(backend: Backend, holder: str, ready: Checked) -> str:

@@ -12,8 +12,7 @@ from perdure.settings.home import Home
 LOOPBACK = "127.0.0.1"
 _TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
-    "history.timerProcessorMaxPollRPS": 20,
-    "history.queueReaderStuckCriticalAttempts": 1_000_000,
+    "history.queueReaderStuckCriticalAttempts": 1_000_000,  # or short timers make it write a checkpoint every 40 ms
     "history.timerProcessorMaxTimeShift": "20ms",  # by default no timer is shorter than a second
     "history.transferProcessorEnsureCloseBeforeDelete": False,  # by default a deletion can wait a minute
     "system.enableActivityEagerExecution": True,

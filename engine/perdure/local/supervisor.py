@@ -259,8 +259,17 @@ class Supervisor:
         self._publish(is_ready=False)
 
 
+def _schedule_as_batch() -> None:
+    """The services inherit this. They keep their share of the CPU, but no longer interrupt each other at each message."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 async def supervise(home: Home, *, implicit: bool) -> None:
     configure_logs()
+    _schedule_as_batch()
     try:
         await Supervisor(home, implicit=implicit).run()
     except Timeout:

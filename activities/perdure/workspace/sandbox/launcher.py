@@ -6,19 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure.common.errors import Refused
-from perdure.settings.programs import BUBBLEWRAP
 from perdure.workspace.sandbox import bubblewrap, seatbelt
 from perdure.workspace.sandbox.bounds import Bounds
-
-SEATBELT = Path("/usr/bin/sandbox-exec")
-
-
-def no_sandbox(cause: str) -> Refused:
-    return Refused(
-        f"Agents cannot be sandboxed here: {cause}\n"
-        "Fix that (perdure doctor checks it), or run without a sandbox: --permissions full-access"
-    )
 
 
 @dataclass(frozen=True)
@@ -44,12 +33,3 @@ class Sandbox:
                     bounds, cleanup, has_overlays=self.has_overlays, share_network=share_network
                 )
                 yield [str(self.program), *given, *argv]
-
-
-async def sandbox_program() -> Path:
-    if sys.platform == "darwin":
-        return SEATBELT
-    try:
-        return await BUBBLEWRAP.ensure()
-    except Refused as error:
-        raise no_sandbox(str(error)) from None

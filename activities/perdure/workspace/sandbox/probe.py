@@ -12,7 +12,8 @@ from pathlib import Path
 from perdure.workspace.git.trees import remove_folder
 from perdure.workspace.sandbox import layers
 from perdure.workspace.sandbox.bounds import Bounds, Rule
-from perdure.workspace.sandbox.launcher import Sandbox, no_sandbox, sandbox_program
+from perdure.workspace.sandbox.launcher import Sandbox
+from perdure.workspace.sandbox.program import no_sandbox, sandbox_program
 from perdure.workspace.sandbox.shell import Shell
 
 _TALK_TO_ITSELF = "import socket as s; l = s.create_server(('127.0.0.1', 0)); s.create_connection(l.getsockname(), 5)"

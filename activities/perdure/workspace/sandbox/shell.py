@@ -10,9 +10,10 @@ from functools import partial
 from perdure.workspace.sandbox.background import Background, Log
 from perdure.workspace.sandbox.bounds import Bounds, Rule
 from perdure.workspace.sandbox.git_guard import GitGuard
-from perdure.workspace.sandbox.launcher import Sandbox, no_sandbox
+from perdure.workspace.sandbox.launcher import Sandbox
 from perdure.workspace.sandbox.network import Network, private_network
 from perdure.workspace.sandbox.process import Finished, Process, run_process, started
+from perdure.workspace.sandbox.program import no_sandbox
 
 _MAX_NOTES = 20
 _MAX_BACKGROUND = 16
