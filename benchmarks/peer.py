@@ -7,6 +7,8 @@ import scratch  # noqa: F401
 
 from support.model import say, use
 
+PEER_SETTINGS = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_WORKFLOW_MAX_CONCURRENT_AGENTS": "16"}
+
 
 def peer_command(program):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

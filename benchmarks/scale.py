@@ -4,9 +4,8 @@ import statistics
 import sys
 import time
 from itertools import pairwise
-from pathlib import Path
 
-from scratch import scratch_lab
+from scratch import peak_megabytes, scratch_lab
 
 from perdure.cli.watch.app import Watch
 from support.lab import script, until
@@ -17,10 +16,6 @@ FAN_OUT = (
     "return (await parallel(Array.from({ length: args }, (_, n) => () => agent(`item ${n}`)))).filter(Boolean).length"
 )
 CHAIN = "let done = 0; while (done < args && await agent(`step ${done}`)) done++; return done"
-
-
-def peak_megabytes(lab):
-    return int(Path(f"/proc/{lab.pid('worker')}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def timed(lab, body, calls, **options):

@@ -17,3 +17,7 @@ def scratch_lab(**variables):
         os.environ.clear()
         os.environ.update(lab.env)
         yield lab
+
+
+def peak_megabytes(lab):
+    return int(Path(f"/proc/{lab.pid('worker')}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import time
 
-from peer import is_peers_own, peer_command, start_workflow
+from peer import PEER_SETTINGS, is_peers_own, peer_command, start_workflow
 from scratch import scratch_lab
 
 from support.lab import PERDURE, script
@@ -51,11 +51,7 @@ def seconds_for(lab, command, body, requests):
 
 def measure(command, workload):
     """On fresh services, which one small run has warmed."""
-    peer_settings = {
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        "CLAUDE_CODE_WORKFLOW_MAX_CONCURRENT_AGENTS": "16",
-    }
-    with scratch_lab(**peer_settings) as lab:
+    with scratch_lab(**PEER_SETTINGS) as lab:
         lab.model.is_strict = False
         lab.workspace.commit(**{f"{n}.txt": "one line of text\n" * 200 for n in range(READS)})
         seconds_for(lab, command, *WORKLOADS["one"])

@@ -42,6 +42,8 @@ class Reply:
     """A media type and a body, which a proxy or a gateway sends in place of the API's own reply."""
     notes: str = ""
     """The text of the thinking block, which is sent only if the request asks for it."""
+    deltas: int = 2
+    """How many pieces each text is sent in. With more than 2, each event is a write of its own."""
 
 
 def say(text, **more):
@@ -230,7 +232,8 @@ def _events(request):
             start, deltas = {**block, "input": {}}, [("input_json_delta", "partial_json", text)]
         yield {"type": "content_block_start", "index": index, "content_block": start}
         for kind, name, text in deltas:
-            for piece in [text] if name == "signature" else (text[: len(text) // 2], text[len(text) // 2 :]):
+            count = 1 if name == "signature" else reply.deltas if name == "text" else 2
+            for piece in (text[len(text) * at // count : len(text) * (at + 1) // count] for at in range(count)):
                 yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, name: piece}}
         for citation in block.get("citations", []):
             delta = {"type": "citations_delta", "citation": citation}
@@ -315,9 +318,11 @@ class _Handler(BaseHTTPRequestHandler):
         events = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in _events(request)]
         if request.reply.breaks == "pings":
             return self._ping(events)
-        stream = b"".join(events)
+        first, *rest = events if request.reply.deltas > 2 else [b"".join(events)]
         self.close_connection = request.reply.breaks == "drops"
-        return self._send(200, stream, {"content-type": "text/event-stream"}, missing=self.close_connection)
+        missing = sum(map(len, rest)) + self.close_connection
+        self._send(200, first, {"content-type": "text/event-stream"}, missing=missing)
+        return self.wfile.writelines(rest)
 
     def _ping(self, events):
         self.close_connection, release = True, self.server.release

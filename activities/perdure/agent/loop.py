@@ -7,6 +7,7 @@ import msgspec
 
 from perdure.agent.compaction import Compactor
 from perdure.agent.conversation import CUT_SHORT, Conversation, text_of, tool_calls
+from perdure.agent.encoded_messages import EncodedMessages
 from perdure.agent.interruptions import lost_commands, moved_to
 from perdure.agent.limits import is_about_size
 from perdure.agent.models import traits_of
@@ -65,6 +66,7 @@ class Agent:
         self._reply_cap: int | None = None
         """A `max_tokens` found by trial, for a server that does not state its limits."""
         self._compacts_early = True
+        self._encoded = EncodedMessages()
         self._has_tried_shortening = False
 
     async def run(self) -> Json:
@@ -173,6 +175,7 @@ class Agent:
             task.stall_seconds or _STALL_SECONDS,
             needed,
             "hour" if conversation.has_long_pauses and traits.has_hour_cache else "minutes",
+            self._encoded,
         )
 
     async def _make_acceptable(self, request: Request, input_tokens: int, error: ProviderError) -> None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
+from perdure.agent.encoded_messages import EncodedMessages
 from perdure.common.values import JsonObject
 from perdure.model.calls import Usage
 
@@ -28,6 +29,8 @@ class Request:
     """The lowest value to which a spending limit may reduce `max_tokens`."""
     cache: Literal["minutes", "hour", "read", "none"] = "minutes"
     """How long to keep the request in the prompt cache. "read" uses what is there, and adds nothing."""
+    encoded: EncodedMessages = field(default_factory=EncodedMessages, compare=False, repr=False)
+    """It is shared by the requests of one conversation."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ def _lines(file: BinaryIO, skipped: int) -> Iterator[tuple[str, bool]]:
     """Yields a piece of each line, starting after `skipped` characters, and whether the line continues past it."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="\n")
     while piece := text.readline(_MAX_LINE):
+        if piece[-1] == "\n":
+            yield piece[skipped:].rstrip("\r\n"), False
+            continue
         shown, length = piece[skipped:], len(piece)
         while not piece.endswith("\n") and (piece := text.readline(_MAX_LINE)):
             shown += piece[max(0, skipped - length) :] if len(shown) < _MAX_LINE + 3 else ""
@@ -40,8 +43,9 @@ def _numbered(file: BinaryIO, given: JsonObject) -> str:
 
 
 def _content(context: ToolContext, given: JsonObject) -> Content:
-    with context.files.open(path := given["file_path"]) as file:
-        context.reads.note(context.files.name_of(path), status := os.fstat(file.fileno()))
+    name = context.files.name_of(path := given["file_path"])
+    with context.files.open(path, name) as file:
+        context.reads.note(name, status := os.fstat(file.fileno()))
         start = file.read(8192)
         file.seek(0)
         if is_image(start):

@@ -173,6 +173,7 @@ async def _stay_alive(activities: Activities, store: Store) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(activities.placement.keep_announcing())
         tasks.create_task(activities.leased_calls.metrics.keep_counting_runs(store))
+        tasks.create_task(activities.leased_calls.release_memory_when_idle())
         await activities.leased_calls.renew_leases()
 
 

@@ -85,7 +85,15 @@ def encode(value: object) -> str:
 
 
 def decode(text: str | bytes, kind: "TypeForm[T]") -> T:
-    return from_plain(json.loads(text), kind)
+    return from_plain(parse_quickly(text), kind)
+
+
+def parse_quickly(text: str | bytes) -> Json:
+    """Returns what `json.loads` does. msgspec is faster, but refuses lone surrogates."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return json.loads(text)
 
 
 def digest(value: object) -> str:

@@ -17,6 +17,7 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from perdure.agent.spans import SPANS
+from perdure.common.memory import MemoryWatch
 from perdure.model.calls import AgentTask, Call, CallHeld, CallId, Outcome, Usage
 from perdure.model.commands import EventBatch
 from perdure.model.entries import Entry
@@ -119,6 +120,13 @@ class LeasedCalls:
                         leased.interrupt("lost")
                     elif revoked[lease]:
                         leased.interrupt("revoked")
+
+    async def release_memory_when_idle(self) -> None:
+        watch = MemoryWatch()
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            if not self._calls:
+                watch.release_if_grown()
 
     async def drain(self, seconds: float) -> None:
         """Lets requests and commands in flight finish, and frees each lease, so that no worker need wait for it."""

@@ -87,11 +87,12 @@ class Bounds:
 
     def denial(self, given: str, *, writing: bool) -> str | None:
         """Says why the restrictions deny a path, under the name that it is given by or the one that it leads to."""
-        if not self.restrictions.patterns:
+        if not any(writing or pattern.hides for pattern in self.restrictions.patterns):
             return None
         real = self.resolve(given)
-        for path in (Path(os.path.normpath(self.cwd / os.path.expanduser(given))), real):
-            found = self.restrictions.covering(path, is_folder=os.path.isdir(self.on_host(real)))
+        is_folder = os.path.isdir(self.on_host(real))
+        for path in dict.fromkeys((Path(os.path.normpath(self.cwd / os.path.expanduser(given))), real)):
+            found = self.restrictions.covering(path, is_folder=is_folder)
             if found and (writing or found.hides):
                 return found.reason
         return None

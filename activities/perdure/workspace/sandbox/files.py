@@ -26,8 +26,9 @@ class Files:
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
 
-    def open(self, given: str) -> BinaryIO:
-        path = self._checked(given, writing=False)
+    def open(self, given: str, name: str | None = None) -> BinaryIO:
+        """`name` is the result of `name_of`, for a caller that has it already."""
+        path = self._checked(given, writing=False, name=name)
         with _folder(path.parent, create=False) as folder:
             if layers.is_deleted(os.stat(path.name or ".", dir_fd=folder, follow_symlinks=False)):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
@@ -74,8 +75,8 @@ class Files:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
 
-    def _checked(self, given: str, *, writing: bool) -> Path:
-        path = self._bounds.resolve(given)
+    def _checked(self, given: str, *, writing: bool, name: str | None = None) -> Path:
+        path = Path(name) if name else self._bounds.resolve(given)
         access = self._bounds.rule_for(path).access
         if access == "hidden":
             raise OutOfBounds("It is hidden from agents")

@@ -1,8 +1,10 @@
 """Builds the body of a request to the Messages API."""
 
+import msgspec
+
 from perdure.agent.models import traits_of
 from perdure.agent.provider import Request
-from perdure.common.values import JsonObject
+from perdure.common.values import JsonObject, utf8_json
 
 
 def body_of(request: Request) -> JsonObject:
@@ -24,6 +26,14 @@ def body_of(request: Request) -> JsonObject:
     if effort := traits.nearest_effort(request.effort):
         body["output_config"] = {"effort": effort}
     return body
+
+
+def encoded_body_of(request: Request) -> bytes:
+    body = body_of(request)
+    messages = request.encoded.of(body.pop("messages"))
+    return msgspec.json.encode(
+        {name: msgspec.Raw(utf8_json(value)) for name, value in body.items()} | {"messages": messages}
+    )
 
 
 def _marked(request: Request, mark: JsonObject) -> list[JsonObject]:

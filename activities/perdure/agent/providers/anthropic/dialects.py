@@ -21,7 +21,8 @@ def regular(reply: Reply, request: Request) -> Reply:
 
 def _with_unique_ids(content: list[JsonObject], messages: list[JsonObject]) -> list[JsonObject]:
     """Gives a new id to each tool call whose id is missing, malformed or used. Results are matched to calls by id."""
-    used = {block["id"] for message in messages for block in message["content"] if block["type"] == "tool_use"}
+    replies = (message["content"] for message in messages if message["role"] == "assistant")
+    used = {block["id"] for blocks in replies for block in blocks if block["type"] == "tool_use"}
 
     def unique(call: JsonObject) -> JsonObject:
         given = call.get("id")

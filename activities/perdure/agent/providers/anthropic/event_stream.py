@@ -1,11 +1,8 @@
 """Decodes server-sent events that hold JSON. The SDK's decoder costs more than all the rest of a long reply."""
 
-import json
 from collections.abc import Iterator
 
-from perdure.common.values import JsonObject
-
-_decode_json = json.JSONDecoder().decode
+from perdure.common.values import JsonObject, parse_quickly
 
 
 class EventDecoder:
@@ -23,7 +20,7 @@ class EventDecoder:
                 self._is_error = line[6:].strip() == b"error"
             elif not line:
                 data, is_error, self._data, self._is_error = b"\n".join(self._data).lstrip(), self._is_error, [], False
-                event = _decode_json(data.decode()) if data.startswith(b"{") else {}
+                event = parse_quickly(data) if data.startswith(b"{") else {}
                 if data or is_error:
                     yield {"type": "error", **event} if is_error else event
 

@@ -11,9 +11,9 @@ import httpx2
 
 from perdure.agent.key_command import key_from
 from perdure.agent.provider import ProviderError, Request
-from perdure.agent.providers.anthropic.body import body_of
+from perdure.agent.providers.anthropic.body import encoded_body_of
 from perdure.agent.providers.anthropic.messages_api import HEADER_VALUE, WEB_TOOLS, MessagesApi
-from perdure.common.values import JsonObject, utf8_json
+from perdure.common.values import JsonObject
 from perdure.settings.credentials import NO_KEY
 
 _PATH = "v1/messages"
@@ -73,7 +73,7 @@ class AnthropicProvider(MessagesApi[anthropic.AsyncAnthropic]):
         return bool(self._api_key_command)
 
     async def _post(self, client: anthropic.AsyncAnthropic, request: Request) -> httpx2.Response:
-        body = utf8_json(body_of(request))
+        body = encoded_body_of(request)
         if client.custom_auth:
             return await client.post(f"/{_PATH}", content=body, cast_to=httpx2.Response, stream=True)
         # With a plain key, only the body differs between requests, and the SDK would spend more on the rest.
