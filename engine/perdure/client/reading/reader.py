@@ -1,6 +1,7 @@
 """Reads a run from the store, and reconciles that with what Temporal reports."""
 
 import asyncio
+import math
 import shlex
 import time
 from collections.abc import AsyncGenerator
@@ -23,7 +24,7 @@ from perdure.store import calls, ceilings, events, runs
 from perdure.store.connection import Connection
 from perdure.store.runs import RunRow
 
-_QUICKEST_POLL, _SLOWEST_POLL = 0.02, 0.2
+_QUICKEST_POLL, _END_POLL, _SLOWEST_POLL = 0.01, 0.04, 0.2
 _CHECK_SECONDS = _BUSY_SECONDS = 1.0
 _LOCAL_PATIENCE, _REMOTE_PATIENCE = 10.0, 300.0
 
@@ -91,7 +92,7 @@ class Reader:
                 yield update
                 if update.summary.has_ended:
                     return
-                pause = min(1.1 * pause, _SLOWEST_POLL)
+                pause = min(1.2 * pause, _SLOWEST_POLL)
                 busy_at = time.monotonic() if update.events else busy_at
                 await self._pause(watch, pause, is_busy=time.monotonic() - busy_at < _BUSY_SECONDS)
         finally:
@@ -100,7 +101,7 @@ class Reader:
 
     async def _pause(self, watch: "asyncio.Task[_Gone]", seconds: float, *, is_busy: bool) -> None:
         """A busy run may end at any moment, and asking only that costs far less than an update."""
-        steps = round(seconds / _QUICKEST_POLL) if is_busy else 1
+        steps = math.ceil(seconds / _END_POLL) if is_busy else 1
         for left in reversed(range(steps)):
             await asyncio.wait([watch], timeout=seconds / steps)
             if watch.done() or (left and await self._backend.store.read(runs.has_ended, self._row.key)):

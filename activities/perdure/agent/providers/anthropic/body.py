@@ -1,7 +1,5 @@
 """Builds the body of a request to the Messages API."""
 
-import msgspec
-
 from perdure.agent.models import traits_of
 from perdure.agent.provider import Request
 from perdure.common.values import JsonObject, utf8_json
@@ -29,11 +27,10 @@ def body_of(request: Request) -> JsonObject:
 
 
 def encoded_body_of(request: Request) -> bytes:
+    """Returns the JSON of `body_of`. A long conversation is copied only once."""
     body = body_of(request)
-    messages = request.encoded.of(body.pop("messages"))
-    return msgspec.json.encode(
-        {name: msgspec.Raw(utf8_json(value)) for name, value in body.items()} | {"messages": messages}
-    )
+    messages = [piece for each in request.encoded.of(body.pop("messages")) for piece in (b",", each)][1:]
+    return b"".join([utf8_json(body).removesuffix(b"}"), b',"messages":[', *messages, b"]}"])
 
 
 def _marked(request: Request, mark: JsonObject) -> list[JsonObject]:
