@@ -212,6 +212,30 @@ def inspected(lab):
     return oddly_signalled(lab)
 
 
+def stored_journal(lab):
+    """It covers the plan flag STORED_JOURNAL, with a resume whose reuse outlasts `continueWith`."""
+    lab.home.config_file.write_text("history_events = 50\n")
+    body = """
+        const sizes = args ?? []
+        while (sizes.length < COUNT) {
+          sizes.push((await perdure.exec(`seq ${sizes.length % 2 ? 3000 : 700}`)).stdout.length)
+          if (sizes.length === BREAK) await perdure.continueWith(sizes)
+        }
+        return sizes"""
+    first = lab.run(body.replace("COUNT", "3").replace("BREAK", "0"), allow_exec=True)
+    return lab.resume(first, body.replace("COUNT", "14").replace("BREAK", "2")).run_id
+
+
+def sent_ahead(lab):
+    """It covers the plan flag SEND_AHEAD, with calls that get no slot in time."""
+    lab.model.answer = lambda request: lab.model.hold(request) if 4 <= int(request.prompt) < 12 else answer(request)
+    run_id = lab.start("return await parallel([...Array(24).keys()].map(n => () => agent(`${n}`)))", concurrency=8)
+    until(lambda: len(lab.model.requests) == 12)
+    time.sleep(4)
+    lab.model.release.set()
+    return lab.wait(run_id).run_id
+
+
 SCENARIOS = (
     fan_out,
     resumed,
@@ -228,6 +252,8 @@ SCENARIOS = (
     with_activities,
     oddly_signalled,
     inspected,
+    stored_journal,
+    sent_ahead,
 )
 
 
@@ -272,13 +298,11 @@ def record(scenario, path):
         time.sleep(1)  # the workflow closes just after its summary is stored
         histories = without_this_machine(asyncio.run(executions(lab, run_id)), root)
         with closing(sqlite3.connect(lab.home.store_file)) as store:
-            claimed = b"".join(base64.b64decode(data) for data in _payloads(histories))
-            rows = store.execute("SELECT digest, data FROM blobs")
-            blobs = {
-                digest: data.replace(root, b"/x".ljust(len(root), b"x"))
-                for digest, data in rows
-                if digest.encode() in claimed
-            }
+            stored = dict(store.execute("SELECT digest, data FROM blobs"))
+        claimed, blobs = b"".join(base64.b64decode(data) for data in _payloads(histories)), {}
+        while more := [digest for digest in stored.keys() - blobs.keys() if digest.encode() in claimed]:
+            blobs |= {digest: stored[digest].replace(root, b"/x".ljust(len(root), b"x")) for digest in more}
+            claimed = b"".join(stored[digest] for digest in more)  # a journal refers to results
         recorded = {
             "run_id": run_id,
             "histories": histories,

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psycopg
 import pytest
 
+from support.crowd import Crowd
 from support.lab import Lab, free_port, script, until
 from support.model import say, use
 from support.postgres import PASSWORD
@@ -150,3 +151,14 @@ def test_a_worker_serves_metrics_and_sends_traces(cluster):
         until(lambda: b"RunActivity:perdure.agent" in collector.received)
         collector.shutdown()
     assert 'activity_type="perdure.agent"' in urllib.request.urlopen(f"http://{address}/metrics").read().decode()
+
+
+@pytest.mark.ci_only
+def test_concurrency_is_exact_across_workers(cluster):
+    add_workers(cluster, 2, PERDURE_CACHED_RUNS="0")  # so that either may take each step, and the calls that it starts
+    cluster.model.answer, seen = (crowd := Crowd()), set()
+    body = "return await parallel(Array.from({ length: 80 }, (_, n) => () => agent(`${n}`)))"
+    run_id = cluster.start(body, concurrency=8)
+    until(lambda: seen.update(holders(cluster)) or len(cluster.model.requests) == 80)
+    assert cluster.wait(run_id).result == [str(n) for n in range(80)]
+    assert (len(seen), crowd.most <= 8) == (2, True)

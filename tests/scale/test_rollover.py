@@ -53,7 +53,7 @@ def test_a_worker_killed_in_a_rollover_loses_nothing(lab):
     lab.run("return 1")
     with closing(sqlite3.connect(lab.home.store_file, isolation_level=None, timeout=60)) as store:
         store.execute(
-            "CREATE TRIGGER hold BEFORE INSERT ON blobs WHEN instr(NEW.data, CAST('binary/plain' AS BLOB)) "
+            "CREATE TRIGGER hold BEFORE INSERT ON blobs WHEN instr(NEW.data, CAST('\"CallReturned\"' AS BLOB)) "
             "BEGIN SELECT abs(-9223372036854775807 - 1); END"
         )
         run_id = lab.start(f"{CHAIN} return said.map(Number)", args=30)

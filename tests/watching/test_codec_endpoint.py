@@ -162,3 +162,11 @@ def test_an_endpoint_gives_no_transcript_of_another_namespace(lab):
     _, result = agent_payloads(lab, lab.run("await agent('a')").run_id)
     with served(lab, TEMPORAL_NAMESPACE="another") as url:
         assert convert(f"{url}/{TOKEN}/decode", result) == [result]
+
+
+@cached_only
+def test_a_large_result_that_temporal_only_refers_to_is_filled_in(lab):
+    lab.model.answer = turns(say(PROMPT))
+    _, result = agent_payloads(lab, lab.run("await agent('a')").run_id)
+    [whole] = convert(f"{read_services(lab.home).codec_url}/decode", result)
+    assert ("value" in json.loads(result.data), json.loads(whole.data)["value"]) == (False, PROMPT)
