@@ -1,8 +1,8 @@
 # Temporal's dynamic configuration: the same as the local server's, in engine/perdure/local/server.py.
 history.transferProcessorMaxPollRPS:
   - value: 1000
-history.timerProcessorMaxPollRPS:
-  - value: 1000
+history.queueReaderStuckCriticalAttempts:
+  - value: 1000000
 history.timerProcessorMaxTimeShift:
   - value: 20ms
 history.transferProcessorEnsureCloseBeforeDelete:

@@ -5,8 +5,7 @@ import json
 
 import anthropic
 import httpx2
-from hypothesis import given
-from hypothesis import strategies as st
+import pytest
 
 from perdure.agent.encoded_messages import EncodedMessages
 from perdure.agent.providers.anthropic.event_stream import EventDecoder
@@ -20,26 +19,24 @@ async def events_by_the_sdk(stream):
     ]
 
 
-@given(
-    texts=st.lists(st.text(max_size=9), max_size=4),
-    ending=st.sampled_from(["\n", "\r\n", "\r"]),
-    space=st.sampled_from(["", " "]),
-    indent=st.sampled_from([None, 0]),
-    cuts=st.lists(st.integers(0, 300)),
-)
-def test_a_stream_gives_the_same_events_however_it_is_written_and_cut(texts, ending, space, indent, cuts):
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("space", "indent"), [(" ", None), ("", 0)])
+def test_a_stream_gives_the_same_events_however_it_is_written_and_cut(ending, space, indent):
+    texts = ["", "caf\u00e9 \u2028\x85 \U0001f600", "data: a\r\n\nb"]
     events, lines = [{"type": "delta", "text": text} for text in texts], []
     for event in events:
         data = json.dumps(event, ensure_ascii=False, indent=indent).split("\n")
         lines += [": a comment", f"event:{space}delta", *(f"data:{space}{line}" for line in data), ""]
-    stream, decoder, cuts = "".join(line + ending for line in lines).encode(), EventDecoder(), sorted(cuts)
-    chunks = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-    assert [event for chunk in chunks for event in decoder.feed(chunk)] == events
+    stream = "".join(line + ending for line in lines).encode()
+    for size in range(1, len(stream) + 1):
+        chunks, decoder = [stream[at : at + size] for at in range(0, len(stream), size)], EventDecoder()
+        assert [event for chunk in chunks for event in decoder.feed(chunk)] == events
     assert asyncio.run(events_by_the_sdk(stream)) == events
 
 
-def test_an_error_event_counts_even_if_it_holds_no_json():
-    assert list(EventDecoder().feed(b"event: error\ndata: Bad gateway\n\ndata: [DONE]\n\n")) == [{"type": "error"}, {}]
+def test_an_event_counts_even_if_it_holds_no_json():
+    stream = b"event: error\ndata: Bad gateway\n\ndata: [DONE]\n\nevent: ping\n\n"
+    assert list(EventDecoder().feed(stream)) == [{"type": "error"}, {}, {}]
 
 
 def test_a_message_is_encoded_again_when_it_grows_or_is_replaced():

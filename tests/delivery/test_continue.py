@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from perdure.common.values import decode, encode
+from perdure.model.calls import Earlier
+from perdure.model.events import ScriptRestarted
 from perdure.model.inputs import EffectDone
 from perdure.model.plan import PlanFlag
 from perdure.replay.core.run import Run
@@ -104,3 +106,57 @@ def test_a_restart_keeps_the_history_short(lab):
     summary = lab.run("if (args < 100) await perdure.continueWith(args + 1)", args=0)
     described = lab.temporal(lambda client: client.get_workflow_handle(summary.run_id).describe())
     assert (summary.status, described.history_length < 350) == ("completed", True)
+
+
+ITEMS = {
+    "equal calls": "return agent('Find a bug')",
+    "threads": "await agent('Find a bug', { thread: `${n}` }); return agent('Explain it', { thread: `${n}` })",
+    "worktrees": "return agent('Fix it', { worktree: perdure.worktree() })",
+    "timers": """
+        let timer
+        const late = new Promise(done => timer = setTimeout(done, 3000, 'late'))
+        return Promise.race([late, ...n === 2 ? [] : [agent(`${n}`)]]).finally(() => clearTimeout(timer))""",
+}
+
+
+def in_batches(item, between="if (n % 2) await perdure.continueWith(said)"):
+    return f"""
+        const said = args ?? [], one = async n => {{ {item} }}
+        for (let n = said.length; n < 5; n++) {{ said.push(await one(n)); {between} }}
+        return said"""
+
+
+@cached_only
+@pytest.mark.parametrize("item", ITEMS.values(), ids=ITEMS)
+def test_a_script_that_is_cut_into_batches_gets_the_same_results_and_so_does_the_next_resume(lab, item):
+    lab.workspace.commit(a="a")
+    lab.model.answer = lambda request: say(request.id)
+    first = lab.run(in_batches(item, between=""))
+    second = lab.resume(first, in_batches(f"if (n === 3) throw Error('halfway'); {item}"))
+    assert (second.error.message, lab.model.requests) == ("halfway", [])
+    third = lab.resume(second, in_batches(item))
+    assert (third.result, lab.model.requests) == (first.result, [])
+
+
+@cached_only
+def test_a_keyed_worktree_keeps_its_files_while_a_resume_catches_up(lab):
+    lab.workspace.commit(a="a")
+    first = lab.run("await agent('never asked for again')", allow_exec=True)
+    item = "return (await perdure.exec('echo >> a; wc -l < a', { worktree: perdure.worktree({ key: 'k' }) })).stdout"
+    batched = in_batches(item, between="await perdure.continueWith(said)")
+    assert lab.resume(first, batched).result == [f"{n}\n" for n in range(1, 6)]
+
+
+@cached_only
+def test_an_edit_to_a_loop_gives_no_later_round_an_old_result(lab):
+    body = "if (args === ROUND) return agent('deploy'); await perdure.continueWith(args + 1)"
+    resumed = lab.resume(lab.run(body.replace("ROUND", "0"), args=0), body.replace("ROUND", "2"))
+    assert (resumed.status, lab.model.prompts) == ("completed", ["deploy"])
+
+
+def test_a_resume_stops_catching_up_with_calls_that_it_never_makes():
+    body = "await parallel(Array(40).fill(() => agent('new'))); if (args < 4) await perdure.continueWith(args + 1)"
+    plan = replace(plan_for(body, args_json="0", resume="earlier"), flags=tuple(PlanFlag), reuse_carries_over=True)
+    (world := World(plan, earlier=[Earlier("gone#1")])).finish()
+    restarts = [each for each in world.events if isinstance(each, ScriptRestarted)]
+    assert [each.catching_up for each in restarts] == [True, True, False, False]

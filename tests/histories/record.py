@@ -219,11 +219,12 @@ def stored_journal(lab):
         const sizes = args ?? []
         while (sizes.length < COUNT) {
           sizes.push((await perdure.exec(`seq ${sizes.length % 2 ? 3000 : 700}`)).stdout.length)
-          if (sizes.length === BREAK) await perdure.continueWith(sizes)
+          BREAK
         }
         return sizes"""
-    first = lab.run(body.replace("COUNT", "3").replace("BREAK", "0"), allow_exec=True)
-    return lab.resume(first, body.replace("COUNT", "14").replace("BREAK", "2")).run_id
+    first = lab.run(body.replace("COUNT", "3").replace("BREAK", ""), allow_exec=True)
+    batched = body.replace("COUNT", "14").replace("BREAK", "if (sizes.length === 2) await perdure.continueWith(sizes)")
+    return lab.resume(first, batched).run_id
 
 
 def sent_ahead(lab):

@@ -66,7 +66,7 @@ def test_a_last_reply_is_stored_with_its_cost_even_if_the_call_then_waits():
         record.settle_soon(Amount(), usage, "model")
         await asyncio.sleep(0.1)
         assert await worker.store.read(calls.transcript_of, call.id) == [entry]
-        assert await worker.store.read(calls.usage_by_call, "key") == {1: usage}
+        assert await worker.store.read(calls.usage_by_call, "key", only_open=True) == {1: usage}
 
     with closing(worker.store):
         asyncio.run(scenario())

@@ -11,6 +11,7 @@ import pytest
 from temporalio.worker import Replayer
 
 from perdure.model.events import Logged
+from perdure.model.plan import PlanFlag
 from perdure.replay.core.frames import UnrecordedGuard
 from perdure.worker import PerdurePlugin
 from support.lab import cached_only, until
@@ -54,7 +55,7 @@ def test_a_script_is_warned_and_then_ended_at_its_cpu_limit_which_continue_with_
         return succeed(call.task.prompt)
 
     guard = BusyGuard()
-    world = World(replace(plan_for(body), max_cpu_seconds=35), answer=answer, guard=guard)
+    world = World(replace(plan_for(body), flags=tuple(PlanFlag), max_cpu_seconds=35), answer=answer, guard=guard)
     summary = world.finish()
     [warning] = {event.message for event in world.events if isinstance(event, Logged)}
     assert ("halfway to its limit of 35 s" in warning, summary.calls.succeeded) == (True, calls)
@@ -66,11 +67,14 @@ def test_a_script_is_warned_and_then_ended_at_its_cpu_limit_which_continue_with_
 @pytest.mark.ci_only
 @cached_only
 def test_real_cpu_time_counts_across_a_kill(lab):
-    lab.home.config_file.write_text('max_script_cpu = "4s"')
-    run_id = lab.start("for (let n = 0; ; n++) { await agent(`${n}`); for (let i = 0; i < 2e7; i++); }")
-    until(lambda: "halfway" in lab.cli("history", run_id).stdout)
-    os.kill(lab.pid("worker"), signal.SIGKILL)
-    assert lab.wait(run_id).error.code == "rebuild_limit"
+    lab.home.config_file.write_text('max_script_cpu = "3s"')
+    run_id = lab.start("for (;;) { for (let i = 0; i < 2e7; i++); await perdure.ask('More?') }")
+    was_killed = False
+    while (summary := lab.wait(run_id)).questions:
+        if not was_killed and (was_killed := "halfway" in lab.cli("history", run_id).stdout):
+            os.kill(lab.pid("worker"), signal.SIGKILL)
+        lab.call(run_id, "answer", value="yes")
+    assert (summary.error.code, was_killed) == ("rebuild_limit", True)
 
 
 def test_a_run_that_read_too_much_is_resumed_in_batches_and_pays_for_nothing_twice(lab):

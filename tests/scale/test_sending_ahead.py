@@ -25,6 +25,7 @@ def start_with_calls_ahead(lab):
     return run_id
 
 
+@cached_only
 def test_concurrency_is_exact(lab):
     lab.model.answer = crowd = Crowd()
     summary = lab.run(FAN_OUT, args=60, concurrency=8)

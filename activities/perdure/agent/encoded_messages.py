@@ -6,7 +6,7 @@ from perdure.common.values import JsonObject, utf8_json
 class EncodedMessages:
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], tuple[object, bytes]] = {}
-        """By the identity and length of a message's list of blocks, which is kept so that no other takes its identity."""
+        """By the id and length of a message's list of blocks, which is kept so that no other list takes its id."""
 
     def of(self, messages: list[JsonObject]) -> list[bytes]:
         """A message may gain blocks or be given another list of them, but a block must never change."""

@@ -35,7 +35,10 @@ class Meter:
         entry_type: type[ModelReply | Compaction],
         on_content: Callable[[], None],
     ) -> ModelOutput:
-        """Returns the reply's entry, which is stored before any tool runs. `input_tokens` is an upper bound. Raises ProviderError."""
+        """Returns the reply's entry, which is stored before any tool runs. Raises ProviderError.
+
+        `input_tokens` is an upper bound.
+        """
         held = await self._record.reserve(self._quote(request, input_tokens))
         sent, purpose = replace(request, max_tokens=held.tokens), "turn" if entry_type is ModelReply else "compaction"
         try:

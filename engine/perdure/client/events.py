@@ -221,6 +221,7 @@ class ScriptRestartedEvent(_Event):
     type: Literal["script_restarted"]
     args_json: str | None
     calls: int
+    catching_up: NotRequired[bool]
 
 
 class ScriptErrorEvent(_Event):

@@ -260,7 +260,7 @@ class Supervisor:
 
 
 def _schedule_as_batch() -> None:
-    """The services inherit this. They keep their share of the CPU, but no longer interrupt each other at each message."""
+    """The services inherit this. They keep their share of the CPU, but do not interrupt each other at each message."""
     if sys.platform == "linux":
         with suppress(OSError):
             if os.sched_getscheduler(0) == os.SCHED_OTHER:

@@ -223,7 +223,7 @@ class Call:
     restarts: int = 0
     """The number of times that a person has restarted the call from the beginning."""
     behind: tuple[int, ...] | msgspec.UnsetType = msgspec.UNSET
-    """For an agent that is sent ahead, the calls before it. It begins once fewer than `--concurrency` of them are open."""
+    """The calls before an agent that is sent ahead. It begins once fewer than `--concurrency` of them are open."""
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,8 @@ class ScriptRestarted(_Event, tag="script_restarted"):
     args_json: str | None
     calls: int
     """The number of the last call before it."""
+    catching_up: bool = False
+    """Whether the run kept the results of the run that it resumes. A resume of this one then ignores the restart."""
 
 
 class UnitChanged(_Event, tag="unit"):

@@ -170,4 +170,4 @@ class Plan:
     max_result_bytes: int | None = None
     """The most bytes of large results that a rebuild may have to read."""
     reuse_carries_over: bool = False
-    """Whether a resume keeps the earlier results that it has not yet asked for when it calls `continueWith`."""
+    """Whether a resume keeps the earlier results when it calls `continueWith`, until it has caught up with them."""

@@ -138,7 +138,8 @@ def load_config(home: Home, environment: Mapping[str, str] = os.environ) -> Conf
     given = {name: environment[variable] for name, variable in _VARIABLES.items() if environment.get(variable)}
     config = replace(config, **given)  # type: ignore[arg-type]
     seconds_in("PERDURE_DRAIN" if "drain" in given else f"drain in {path}", config.drain)
-    seconds_in(f"max_script_cpu in {path}", config.max_script_cpu)
+    if seconds_in(f"max_script_cpu in {path}", config.max_script_cpu) < 1:
+        raise Refused(f"max_script_cpu in {path} is under a second. Write it like 3m.")
     if (kept := config.store_retention_seconds) is not None and kept < 3600:
         raise Refused("store_retention is under an hour. Write it like 90d, or leave it out to keep every run.")
     if config.payload_codec is not None and not re.fullmatch(r"[\w.]+:[\w.]+", config.payload_codec):

@@ -62,7 +62,7 @@ class Addition:
     first_seq: int
     entries: Sequence[Entry]
     by_reference: bool = False
-    """Whether large results are stored once. Workers of an earlier release would read those as null."""
+    """Whether a large result, here or in the outcome, is stored as a blob. An earlier release would read it as null."""
 
 
 class _Row(NamedTuple):

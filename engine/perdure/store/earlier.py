@@ -1,7 +1,5 @@
 """Reads the results that a resumed run can reuse from earlier runs. It needs nothing from Temporal."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -11,7 +9,6 @@ from perdure.model.calls import TAKES_TREE, CallId, Earlier, Outcome
 from perdure.model.entries import MergeVerdict
 from perdure.model.events import CallEnded, CallQueued, Checkpointed, ScriptRestarted, TimerFired, UnitChanged
 from perdure.model.units import UNFINISHED_STATES
-from perdure.replay.core.reuse import key_of, left_after
 from perdure.store import calls, continuation, events, results, runs
 from perdure.store.connection import Connection
 
@@ -41,10 +38,6 @@ class _Log:
     checkpoint: Json = None
     merges: list[tuple[CallQueued, str | None]] = field(default_factory=list)
     """Each call that has released its worktree: a merge that landed, or a commit."""
-    asked_before: Counter[str] = field(default_factory=Counter)
-    """The keys of the calls and timers before the last `continueWith`."""
-    files_before: dict[int, str | None] = field(default_factory=dict)
-    """The files that each of those calls shared."""
 
 
 def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
@@ -52,14 +45,10 @@ def load(connection: Connection, run_key: str) -> tuple[Earlier, ...]:
 
     A run that ended early passes on the calls that it never reached, unless it changed files that they saw.
     """
-    return _load(connection, runs.lineage(connection, run_key), set())
-
-
-def _load(connection: Connection, lineage: Sequence[str], changed: set[str]) -> tuple[Earlier, ...]:
     reader = _Reader(connection)
     records: dict[str, Earlier] = {}
-    merged = set[str | None]()
-    for at, key in enumerate(lineage, 1):
+    changed, merged = set[str](), set[str | None]()
+    for key in runs.lineage(connection, run_key):
         log = reader.log(key)
         queued = log.queued
         stale = {each.identity for each in queued.values() if each.files in changed and not each.final}
@@ -73,27 +62,15 @@ def _load(connection: Connection, lineage: Sequence[str], changed: set[str]) -> 
         merged |= {each.identity for each, _ in log.merges}
         merged |= {each.identity for each in diffs if each.call < last_merges.get(each.files, 0)}
         if log.continuations:
-            if runs.plan_of(connection, key).reuse_carries_over:
-                changed |= {log.files_before.get(number) or "" for number in _writers(connection, key)}
-                for record in left_after(_load(connection, lineage[at:], changed), log.asked_before):
-                    records.setdefault(record.identity, record)
             break
     return tuple(replace(each, was_merged=True) if each.identity in merged else each for each in records.values())
 
 
-def _writers(connection: Connection, run_key: str) -> list[int]:
-    query = "SELECT number, outcome FROM calls WHERE run_key = ? AND outcome LIKE ?"
-    rows = connection.rows(query, run_key, '%"wrote":true%')
-    return [number for number, outcome in rows if decode(outcome, Outcome).wrote]
-
-
 def inheritance(connection: Connection, run_key: str) -> Inheritance:
     reader, found = _Reader(connection), Inheritance()
-    for key in reversed(runs.lineage(connection, run_key)):
-        log = reader.log(key)
-        has_forgotten = log.continuations and not runs.plan_of(connection, key).reuse_carries_over
+    for log in map(reader.log, reversed(runs.lineage(connection, run_key))):
         merges = {(each.files, commit) for each, commit in log.merges if each.kind == "merge" and each.files and commit}
-        found.merges = merges if has_forgotten else found.merges | merges
+        found.merges = merges if log.continuations else found.merges | merges
         found.failed_trees |= {tree for unit, tree in log.unit_trees if log.unit_states.get(unit) in UNFINISHED_STATES}
         found.continuations += log.continuations
         found.checkpoint = found.checkpoint if log.checkpoint is None else log.checkpoint
@@ -124,24 +101,18 @@ class _Reader:
         log = _Log()
         queued, settled = log.queued, log.records
         identities: dict[int, str] = {}
-        keeps_asked = runs.plan_of(self._connection, run_key).reuse_carries_over
         restart = events.last_restart(self._connection, run_key)
         for event in events.all_after(self._connection, run_key):
             if isinstance(event, CallQueued) and event.unit is not None and event.files:
                 log.unit_trees.add((event.unit, event.files))
-            is_forgotten = restart and event.seq < restart.seq
             match event:
                 case UnitChanged(key, state):
                     log.unit_states[key] = state
                 case Checkpointed(value):
                     log.checkpoint = value
-                case ScriptRestarted():
+                case ScriptRestarted(catching_up=False):
                     log.continuations += 1
-                case CallQueued(identity=str(identity)) | TimerFired(identity) if is_forgotten and keeps_asked:
-                    log.asked_before[key_of(identity)] += 1
-                    if isinstance(event, CallQueued):
-                        log.files_before[event.call] = event.files
-                case _ if is_forgotten:
+                case _ if restart and event.seq < restart.seq:
                     pass
                 case TimerFired(identity):
                     settled.append(Earlier(identity))
@@ -152,15 +123,12 @@ class _Reader:
                 case CallEnded(answer={"value": value}):
                     settled.append(Earlier(identities[event.call], outcome=Outcome("succeeded", value)))
                 case CallEnded(source=CallId() as source):
-                    settled.append(replace(self._stored(source), identity=identities[event.call]))
+                    settled.append(self._stored(source))
                 case CallEnded() if event.call in self.rows(run_key):
                     settled.append(self._stored(CallId(run_key, event.call)))
         started = [self._stored(CallId(run_key, number)) for number in self.rows(run_key)]
-        continued = [
-            replace(self._stored(each.why_live.continues), identity=identities[number])
-            for number, each in queued.items()
-            if each.why_live and each.why_live.continues
-        ]
+        sources = [event.why_live.continues for event in queued.values() if event.why_live]
+        continued = [self._stored(source) for source in sources if source]
         settled += [*started, *continued]
         by_identity = {record.identity: record for record in reversed(settled) if record.source}
         for each in queued.values():

@@ -52,9 +52,11 @@ def of_calls(connection: Connection, run_key: str, numbers: Sequence[int]) -> di
 
 
 def last_restart(connection: Connection, run_key: str) -> ScriptRestarted | None:
+    """Returns the restart from which a resume begins. A run that is catching up has had no other kind."""
     query = "SELECT body FROM events WHERE run_key = ? AND call IS NULL AND body LIKE ? ORDER BY seq DESC LIMIT 1"
     body = connection.value(query, run_key, '{"type":"script_restarted"%')
-    return decode(body, ScriptRestarted) if body else None
+    restart = decode(body, ScriptRestarted) if body else None
+    return None if restart and restart.catching_up else restart
 
 
 def fold(connection: Connection, run_key: str) -> SummaryFold:

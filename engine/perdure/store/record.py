@@ -103,7 +103,7 @@ class CallRecord:
         await self._write(calls.settle, held, spent_by(usage), self.usage)
 
     def settle_soon(self, held: Amount, usage: Usage, model: str) -> None:
-        """Settles in the next write, or as soon as the call waits for anything else. A last reply so needs no commit."""
+        """Settles in the next write, or as soon as the call waits. So a last reply needs no commit of its own."""
 
         def write_if_left() -> None:
             if self._unsettled:

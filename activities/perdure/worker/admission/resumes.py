@@ -7,7 +7,7 @@ from perdure.model.options import Options
 from perdure.model.plan import Plan
 from perdure.planning.checks import check_resumable
 from perdure.replay.core.rebuild_cost import REBUILD_LIMIT
-from perdure.store import runs
+from perdure.store import events, runs
 from perdure.store.connection import Connection
 
 
@@ -20,6 +20,7 @@ class Predecessor:
     """The keys of the runs that were in its chain when the resume was first checked."""
     was_too_long: bool
     """Whether it ended at a limit that `continueWith` avoids."""
+    was_catching_up: bool
 
     def continued_by(self, plan: Plan) -> Plan:
         """Returns the new plan with the chain, base commit and branch of this run."""
@@ -27,8 +28,11 @@ class Predecessor:
         if checkout and before.checkout and before.checkout.base_commit:
             checkout = replace(checkout, base_commit=before.checkout.base_commit)
         options = replace(plan.options, resume=before.run_id, branch=before.options.branch)
-        # An edit may have cut the script into batches, and the earlier calls are then asked for in any of them.
-        carries_over = before.reuse_carries_over or self.was_too_long or plan.script.source != before.script.source
+        # Only an edit that cuts the script into batches moves calls past a `continueWith`. In a loop that had one
+        # already, an equal call in a later round is new work.
+        is_edited = plan.script.source != before.script.source
+        is_newly_batched = is_edited and (self.was_too_long or "continueWith" not in before.script.source)
+        carries_over = self.was_catching_up or is_newly_batched
         return replace(plan, chain=before.chain, checkout=checkout, options=options, reuse_carries_over=carries_over)
 
     def claim(self, connection: Connection, own_key: str) -> None:
@@ -60,7 +64,12 @@ def predecessor_of(connection: Connection, options: Options, namespace: str) -> 
             code="still_open",
         )
     error = summary.error if (summary := runs.summary_of(connection, row.key)) else None
-    return Predecessor(before, frozenset(each.key for each in chain), error is not None and error.code == REBUILD_LIMIT)
+    return Predecessor(
+        before,
+        frozenset(each.key for each in chain),
+        was_too_long=error is not None and error.code == REBUILD_LIMIT,
+        was_catching_up=before.reuse_carries_over and events.last_restart(connection, row.key) is None,
+    )
 
 
 def _place(options: Options) -> str:

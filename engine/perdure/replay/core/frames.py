@@ -26,7 +26,7 @@ class StepGuard(Protocol):
     def overran(self, step: int, limit: OutOfTime | OutOfMemory) -> None: ...
 
     def seconds_if_yielding(self, action: int) -> int | None:
-        """Returns the CPU time since the last yield, if the workflow task should end. It is called after each action."""
+        """Returns the CPU time since the last yield, if the workflow task should end after this action."""
 
 
 class UnrecordedGuard:

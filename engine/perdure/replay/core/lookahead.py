@@ -1,7 +1,7 @@
 """Tracks the agents that are sent to a worker before they have a slot, so that a slot never waits for Temporal.
 
-Such a call names the calls before it, and its worker begins it once enough of those have ended. The run applies the same
-rule to their results, and so knows that the call has begun without being told.
+Such a call names the calls before it, and its worker begins it once enough of those have ended. The run applies the
+same rule to their results, and so knows that the call has begun without being told.
 """
 
 from collections.abc import Callable

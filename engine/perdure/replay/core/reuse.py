@@ -1,13 +1,17 @@
 """Decides, call by call, what a resumed run reuses from the runs before it."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from perdure.common.values import Json
 from perdure.model.calls import CallId, Earlier, Outcome
 from perdure.model.events import WhyLive
 from perdure.model.options import Options
+
+EarlierIndex = Mapping[str, tuple[int, Earlier]]
+"""The earlier records by identity, each with its position."""
+
+_SPARE_CALLS = 100
 
 
 @dataclass(frozen=True)
@@ -17,65 +21,49 @@ class Reused:
     outcome: Outcome
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReuseProgress:
-    """How far a resume had got when it last called `continueWith`."""
+    """How far a resume has got. It outlasts `continueWith` while the resume is catching up with the earlier runs."""
 
-    asked: list[int]
-    """How often it had asked for each key of the earlier runs, in the order in which the keys first occur there."""
-    first_change: int | None
-    first_writer: dict[str, int]
-
-
-def key_of(identity: str) -> str:
-    return identity.rpartition("#")[0]
+    occurrences: dict[str, int] = field(default_factory=dict)
+    first_change: int | None = None
+    first_writer: dict[str, int] = field(default_factory=dict)
+    records_reached: int = 0
+    new_calls: int = 0
 
 
-def left_after(earlier: Sequence[Earlier], asked: Mapping[str, int]) -> list[Earlier]:
-    """Drops the first records of each key that has been asked for, and numbers the others from 1 again."""
-    occurrences, renamed = Counter[str](), {}
-    for record in sorted(earlier, key=lambda each: int(each.identity.rpartition("#")[2])):
-        occurrences[key := key_of(record.identity)] += 1
-        if (occurrence := occurrences[key] - asked.get(key, 0)) > 0:
-            renamed[record.identity] = f"{key}#{occurrence}"
-    return [replace(each, identity=renamed[each.identity]) for each in earlier if each.identity in renamed]
+def indexed(earlier: Sequence[Earlier]) -> EarlierIndex:
+    return {record.identity: (order, record) for order, record in enumerate(earlier)}
 
 
 class Reuse:
     def __init__(
         self,
-        earlier: Sequence[Earlier],
+        earlier: EarlierIndex,
         options: Options,
         load: Callable[[str], bytes],
         *,
         is_resumed: bool,
         progress: ReuseProgress | None = None,
     ) -> None:
-        self._asked_before = dict.fromkeys((key_of(record.identity) for record in earlier), 0)
-        if progress:
-            self._asked_before = dict(zip(self._asked_before, progress.asked, strict=True))
-            earlier = left_after(earlier, self._asked_before)
-        self._earlier = {record.identity: (order, record) for order, record in enumerate(earlier)}
-        self._is_resumed, self._load = is_resumed, load
+        self._earlier, self._is_resumed, self._load = earlier, is_resumed, load
         self._stops_at_change = options.reuse == "prefix"
-        self._occurrences: Counter[str] = Counter()
-        self._first_change = progress.first_change if progress else None
-        self._first_writer = dict(progress.first_writer) if progress else {}
+        self.progress = progress or ReuseProgress()
 
-    def progress(self) -> ReuseProgress | None:
-        """Returns None once every earlier record has been asked for."""
-        if all(int(identity.rpartition("#")[2]) <= self._occurrences[key_of(identity)] for identity in self._earlier):
-            return None
-        asked = [count + self._occurrences[key] for key, count in self._asked_before.items()]
-        return ReuseProgress(asked, self._first_change, self._first_writer)
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether the run may yet ask for earlier records. An edited script may never reach some of them."""
+        records = len(self._earlier)
+        return self.progress.records_reached < records and self.progress.new_calls <= records + _SPARE_CALLS
 
     def identify(self, key: str) -> str:
-        self._occurrences[key] += 1
-        return f"{key}#{self._occurrences[key]}"
+        self.progress.occurrences[key] = occurrence = self.progress.occurrences.get(key, 0) + 1
+        self.progress.records_reached += (identity := f"{key}#{occurrence}") in self._earlier
+        return identity
 
     def note_write(self, files: str, number: int) -> None:
         """Records that a live call has settled and may have changed these files."""
-        self._first_writer.setdefault(files, number)
+        self.progress.first_writer.setdefault(files, number)
 
     def has_changed(self, identity: str, value: Json) -> bool:
         """Whether a call that ran again has another result than it had before."""
@@ -84,7 +72,7 @@ class Reuse:
 
     def has_landed(self, key: str) -> bool:
         """Whether the next call with this key is a merge that landed in an earlier run."""
-        found = self._earlier.get(f"{key}#{self._occurrences[key] + 1}")
+        found = self._earlier.get(f"{key}#{self.progress.occurrences.get(key, 0) + 1}")
         return found is not None and found[1].was_merged
 
     def decide(
@@ -96,16 +84,17 @@ class Reuse:
         """
         if not self._is_resumed:
             return None
+        self.progress.new_calls += identity not in self._earlier
         if is_live and not (identity in self._earlier and self._earlier[identity][1].was_merged):
             return WhyLive("always", "A call of this kind is never reused.")
         decision = self._decide(identity, reads)
-        if isinstance(decision, WhyLive) and self._first_change is None:
-            self._first_change = number
+        if isinstance(decision, WhyLive) and self.progress.first_change is None:
+            self.progress.first_change = number
         return decision
 
     def fired_timer(self, identity: str) -> int | None:
         """Returns the timer's position among the reused results, or None if it has to run live."""
-        if identity not in self._earlier or (self._stops_at_change and self._first_change is not None):
+        if identity not in self._earlier or (self._stops_at_change and self.progress.first_change is not None):
             return None
         return self._earlier[identity][0]
 
@@ -113,10 +102,14 @@ class Reuse:
         if identity not in self._earlier:
             return WhyLive("new", "It is new or edited: the earlier run made no equal call.")
         order, record = self._earlier[identity]
-        if self._stops_at_change and self._first_change is not None:
-            return WhyLive("after_change", f"It comes after call {self._first_change}, the first that was not reused.")
-        if reads in self._first_writer:
-            return WhyLive("after_write", f"Call {self._first_writer[reads]} ran live and may have changed files.")
+        if self._stops_at_change and self.progress.first_change is not None:
+            return WhyLive(
+                "after_change", f"It comes after call {self.progress.first_change}, the first that was not reused."
+            )
+        if reads in self.progress.first_writer:
+            return WhyLive(
+                "after_write", f"Call {self.progress.first_writer[reads]} ran live and may have changed files."
+            )
         if record.outcome and record.outcome.status == "succeeded":
             return Reused(order, record.source, record.outcome)
         if record.is_unfinished:

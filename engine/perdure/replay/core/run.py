@@ -44,7 +44,7 @@ from perdure.replay.core.interpreter import Interpreter
 from perdure.replay.core.outbox import Outbox
 from perdure.replay.core.ready_queue import ReadyQueue
 from perdure.replay.core.rebuild_cost import RebuildCost
-from perdure.replay.core.reuse import Reuse
+from perdure.replay.core.reuse import Reuse, indexed
 from perdure.replay.core.totals import Totals
 
 _ACTIONS_BETWEEN_YIELDS = 500
@@ -71,7 +71,7 @@ class Run:
         load: Callable[[str], bytes] = _no_blob,
     ) -> None:
         """`load` returns the blob that has a given digest. A blob never changes, so this is as good as an input."""
-        self.plan, self._earlier, self._load = plan, earlier, load
+        self.plan, self._earlier, self._load = plan, indexed(earlier), load
         self.has_ended = False
         self.carried = carried
         """The totals as of the last `continueWith`. With them, a rebuild needs only the inputs that came later."""
@@ -90,7 +90,7 @@ class Run:
         self._fold, self._outbox, self._ready = self._totals.fold, Outbox(self._totals), ReadyQueue()
         progress = self._totals.reuse
         is_resumed = plan.options.resume is not None and (carried is None or progress is not None)
-        self._earlier = self._earlier if carried is None or progress else ()
+        self._earlier = self._earlier if carried is None or progress else {}
         self._reuse = Reuse(self._earlier, plan.options, self._load, is_resumed=is_resumed, progress=progress)
         self._cost = RebuildCost(plan, self._outbox, self._load)
         self._scripts = Interpreter(
@@ -270,10 +270,16 @@ class Run:
 
     def _continue(self, args_json: str | None) -> None:
         before, totals = self._outbox, self._totals
-        before.emit(ScriptRestarted(args_json, totals.calls))
-        failures, continuations = totals.failures.remaining(), totals.continuations + 1
-        reuse = self._reuse.progress() if self.plan.reuse_carries_over else None
-        self.carried = replace(totals, args_json=args_json, failures=failures, continuations=continuations, reuse=reuse)
+        is_catching_up = self.plan.reuse_carries_over and self._reuse.is_catching_up
+        before.emit(ScriptRestarted(args_json, totals.calls, is_catching_up))
+        self.carried = replace(
+            totals,
+            args_json=args_json,
+            failures=totals.failures.remaining(),
+            continuations=totals.continuations + 1,
+            catch_ups=totals.catch_ups + is_catching_up,
+            reuse=self._reuse.progress if is_catching_up else None,
+        )
         self._set_up()
         self._outbox.commands[:0], self._outbox.events[:0] = before.commands, before.events
 

@@ -54,6 +54,8 @@ class Totals:
     seen_on_branch: set[str] = field(default_factory=set)
     ignored_signal: IgnoredSignal | None = None
     reuse: ReuseProgress | None = None
+    catch_ups: int = 0
+    """How many of the continuations carried `reuse` over. To the names of calls and worktrees, those never happened."""
 
     @staticmethod
     def at_start(plan: Plan) -> "Totals":

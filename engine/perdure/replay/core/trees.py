@@ -1,6 +1,7 @@
 """Tracks the worktrees that scripts have asked for: each one's identity, and whether it is in use."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class TreeRegistry:
         self._trees: dict[str, TreeState] = {}
         self._retired = set(plan.retired_trees)
         self._dropped: set[str | None] = set()
+        self._keyed = Counter[str]()
+        """Counts from each `continueWith`, so that a key leads to the same worktree again."""
 
     def declare(self, request: JsonObject) -> None:
         self._trees[request["tree"]] = TreeState(request)
@@ -86,10 +89,13 @@ class TreeRegistry:
         start = optional_commit(details, "from")
         attempt = [details["attempt"]] if "attempt" in details else []
         own: list[object] = [self._plan.key] if is_scratch or key in self._dropped else []
-        # Only a key carries a worktree over `continueWith`.
-        continuations = self._plan.continuations + self._totals.continuations
-        own += filter(None, [start, continuations if key is None or is_scratch else 0])
-        identity = self._reuse.identify(digest(("tree", key, call_key if key is None else None, *attempt, *own)))
+        outlasts_script = key is not None and not is_scratch
+        continuations = self._plan.continuations + self._totals.continuations - self._totals.catch_ups
+        own += filter(None, [start, 0 if outlasts_script else continuations])
+        kind = digest(("tree", key, call_key if key is None else None, *attempt, *own))
+        if outlasts_script:
+            self._keyed[kind] += 1
+        identity = f"{kind}#{self._keyed[kind]}" if outlasts_script else self._reuse.identify(kind)
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", key or "")[-40:].strip("-") or "tree"
         while (name := f"{readable}-{digest(identity)[:10]}") in self._retired:
             identity = name

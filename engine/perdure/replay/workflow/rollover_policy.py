@@ -25,7 +25,7 @@ _CALLS_QUEUED_IN_TEN_SECONDS = 20_000
 def task_timeout_after(state: Rollover, journal: Journal) -> timedelta:
     """Returns the workflow task timeout for the next execution.
 
-    One task should have time for a cold replay, and must have it for a step that queues every call that the run may make.
+    One task should have time for a cold replay, and must have it for a step that queues all of the run's calls.
     """
     replay = 4 * sum(state.breaths.values()) + journal.length // _INPUTS_REBUILT_IN_A_SECOND
     fan_out = 10 * (state.prepared.plan.options.max_agents // _CALLS_QUEUED_IN_TEN_SECONDS)

@@ -1,6 +1,7 @@
 """What a workflow needs of the store. Its worker provides this as an extern function.
 
-Nothing here can change a replay. A blob is named by its content, and only a query reads anything else.
+Nothing here can change a replay. A blob is named by its content, so it may be read or written any number of times. Only
+a query reads anything else.
 """
 
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from perdure.common.values import JsonObject, parse_quickly
 class EventDecoder:
     def __init__(self) -> None:
         self._unended: list[bytes] = []
-        self._was_return = self._is_error = False
+        self._was_return, self._name = False, b""
         self._data: list[bytes] = []
 
     def feed(self, chunk: bytes) -> Iterator[JsonObject]:
@@ -17,12 +17,12 @@ class EventDecoder:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
             elif line.startswith(b"event:"):
-                self._is_error = line[6:].strip() == b"error"
+                self._name = line[6:].strip()
             elif not line:
-                data, is_error, self._data, self._is_error = b"\n".join(self._data).lstrip(), self._is_error, [], False
+                data, name, self._data, self._name = b"\n".join(self._data).lstrip(), self._name, [], b""
                 event = parse_quickly(data) if data.startswith(b"{") else {}
-                if data or is_error:
-                    yield {"type": "error", **event} if is_error else event
+                if data or name:
+                    yield {"type": "error", **event} if name == b"error" else event
 
     def _lines(self, chunk: bytes) -> list[bytes]:
         """Returns the lines that the chunk ends. A line can end with CR, LF or both."""
