@@ -59,10 +59,14 @@ def run(lab, command, agents, on_turn=lambda turn: None):
     return time.monotonic() - began, dict(sizes)
 
 
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
 def turn_costs(lab, worker):
     """The agents wait for each other at the ends of two spans of turns, where the worker's CPU time is read."""
     used = []
-    together = threading.Barrier(AT_ONCE, lambda: used.append(sum(worker.cpu_times()[:2])), timeout=120)
+    together = threading.Barrier(AT_ONCE, lambda: used.append(cpu_seconds(worker)), timeout=120)
     _, sizes = run(lab, RUN, AT_ONCE, lambda turn: turn in (*FIRST_TURNS, *LAST_TURNS) and together.wait())
     for (start, end), seconds in ((FIRST_TURNS, used[1] - used[0]), (LAST_TURNS, used[3] - used[2])):
         each, size = 1000 * seconds / (AT_ONCE * (end - start)), sizes[(start + end) // 2] / 1000
@@ -78,9 +82,12 @@ def main():
         lab.run("await agent('warm up')")
         worker = psutil.Process(lab.pid("worker"))
         before = worker.memory_info().rss >> 20
+        began = {each: cpu_seconds(each) for each in (worker, psutil.Process())}
         seconds, sizes = run(lab, RUN, options.agents)
+        own, models = (cpu_seconds(each) - was for each, was in began.items())
         time.sleep(3)
         print(f"perdure: {seconds:.1f} s, with requests of up to {max(sizes.values()) / 1000:,.0f} KB")
+        print(f"CPU of the worker: {own:.1f} s; of the scripted model: {models:.1f} s")
         print(
             f"worker: {before} MB before, {peak_megabytes(lab)} MB at most, {worker.memory_info().rss >> 20} MB after"
         )
