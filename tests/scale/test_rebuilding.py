@@ -11,6 +11,7 @@ import pytest
 from temporalio.worker import Replayer
 
 from perdure.model.events import Logged
+from perdure.model.inputs import Answered
 from perdure.model.plan import PlanFlag
 from perdure.replay.core.frames import UnrecordedGuard
 from perdure.worker import PerdurePlugin
@@ -62,6 +63,17 @@ def test_a_script_is_warned_and_then_ended_at_its_cpu_limit_which_continue_with_
     assert (summary.error and (summary.error.code, "continueWith" in summary.error.message)) == (
         ("rebuild_limit", True) if calls == 4 else None
     )
+
+
+def test_a_run_that_yields_after_an_answer_no_longer_says_that_it_is_waiting():
+    guard = BusyGuard()
+    plan = plan_for("await perdure.ask('More?'); return await perdure.ask('Sure?')")
+    world = World(replace(plan, flags=tuple(PlanFlag)), guard=guard)
+    assert world.run.summary().status == "waiting"
+    guard.seconds = 2
+    world.send(Answered(1, "yes"))
+    summary = world.run.summary()
+    assert (summary.status, len(summary.questions)) == ("running", 0)
 
 
 @pytest.mark.ci_only

@@ -204,6 +204,8 @@ class Run:
             if self._cost.error and not self._scripts.has_finished:
                 self._returned(None, self._cost.error)
         if self._ready:
+            if PlanFlag.STORED_JOURNAL in self.plan.flags:  # an older run says that it waits until the work is done
+                self._set_waiting(False)
             self._yield_task()
             return
         self._calls.dispatch()
