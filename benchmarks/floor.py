@@ -11,7 +11,7 @@ from datetime import timedelta
 
 import psutil
 import uvloop
-from scratch import scratch_lab
+from scratch import scratch_lab, with_cpu_seconds
 from speed import WORKLOADS, seconds_for
 from temporalio import activity, workflow
 from temporalio.client import Client
@@ -52,20 +52,13 @@ async def run_floor(address, shape):
         return time.monotonic() - began
 
 
-def measured(work, *processes):
-    """Returns the seconds that the work reports, and the CPU seconds of each process."""
-    before = [sum(each.cpu_times()[:2]) for each in processes]
-    seconds = work()
-    return seconds, *(sum(each.cpu_times()[:2]) - was for each, was in zip(processes, before, strict=True))
-
-
 def compare(lab, name):
     server, worker = (psutil.Process(lab.pid(each)) for each in ("server", "worker"))
     address, command = read_services(lab.home).address, [PERDURE, "run", "script.js", "--json"]
     rounds = [
         (
-            measured(lambda: uvloop.run(run_floor(address, SHAPES[name])), psutil.Process(), server),
-            measured(lambda: seconds_for(lab, command, *WORKLOADS[name])[0], worker, server),
+            with_cpu_seconds(lambda: uvloop.run(run_floor(address, SHAPES[name])), psutil.Process(), server),
+            with_cpu_seconds(lambda: seconds_for(lab, command, *WORKLOADS[name])[0], worker, server),
         )
         for _ in range(ROUNDS)
     ]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import psutil
 from peer import PEER_SETTINGS, is_peers_own, peer_command, start_workflow
-from scratch import peak_megabytes, scratch_lab
+from scratch import cpu_seconds, peak_megabytes, scratch_lab, with_cpu_seconds
 
 from support.lab import PERDURE, script
 from support.model import Reply, tool_call
@@ -59,10 +59,6 @@ def run(lab, command, agents, on_turn=lambda turn: None):
     return time.monotonic() - began, dict(sizes)
 
 
-def cpu_seconds(process):
-    return sum(process.cpu_times()[:2])
-
-
 def turn_costs(lab, worker):
     """The agents wait for each other at the ends of two spans of turns, where the worker's CPU time is read."""
     used = []
@@ -82,9 +78,9 @@ def main():
         lab.run("await agent('warm up')")
         worker = psutil.Process(lab.pid("worker"))
         before = worker.memory_info().rss >> 20
-        began = {each: cpu_seconds(each) for each in (worker, psutil.Process())}
-        seconds, sizes = run(lab, RUN, options.agents)
-        own, models = (cpu_seconds(each) - was for each, was in began.items())
+        (seconds, sizes), own, models = with_cpu_seconds(
+            lambda: run(lab, RUN, options.agents), worker, psutil.Process()
+        )
         time.sleep(3)
         print(f"perdure: {seconds:.1f} s, with requests of up to {max(sizes.values()) / 1000:,.0f} KB")
         print(f"CPU of the worker: {own:.1f} s; of the scripted model: {models:.1f} s")

@@ -21,3 +21,14 @@ def scratch_lab(**variables):
 
 def peak_megabytes(lab):
     return int(Path(f"/proc/{lab.pid('worker')}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
+def with_cpu_seconds(work, *processes):
+    """Returns the work's result, followed by the CPU seconds that each process used meanwhile."""
+    before = [cpu_seconds(each) for each in processes]
+    result = work()
+    return result, *(cpu_seconds(each) - was for each, was in zip(processes, before, strict=True))

@@ -101,7 +101,7 @@ class PlanFlag(StrEnum):
     STORED_JOURNAL = "stored_journal"
     """The journal, large results and what a resume reuses stay in the store, and the workflow refers to them.
 
-    An execution also rolls over before it has become slow to replay.
+    An execution also rolls over before it has become slow to replay, and a run that yields is no longer `waiting`.
     """
     SEND_AHEAD = "send_ahead"
     """While agents end quickly, the next ones are sent to a worker before they have a slot, and wait for it there."""
